@@ -1,0 +1,1 @@
+"""Input checks, label encoding, configuration, threads, random streams and progress."""

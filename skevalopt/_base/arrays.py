@@ -1,0 +1,106 @@
+"""From what users pass to arrays that the kernels can read, without copying where possible."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import issparse
+
+from skevalopt._base.checks import InvalidOptionError
+
+Array = NDArray[Any]
+Floats = NDArray[np.float64]
+
+KERNEL_TYPES = "?bBhHiIlLqQfd"
+
+
+def as_array(values: Any, name: str) -> Array:
+    """Return `values` as a non-empty NumPy array of one or two dimensions."""
+    if type(values) is not np.ndarray:
+        if issparse(values):
+            raise InvalidOptionError(f"{name} is sparse; pass a dense array, from .toarray().")
+        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+            raise_missing(name, int(np.nonzero(values.mask)[0][0]))
+        try:
+            values = np.asarray(values)
+        except ValueError as error:
+            raise ValueError(f"{name} has rows of unequal length; pass a table.") from error
+    if values.ndim == 0:
+        raise InvalidOptionError(f"{name} must be an array or a list, got {values.item()!r}.")
+    if values.ndim > 2:
+        raise ValueError(f"{name} has shape {values.shape}; pass at most two dimensions.")
+    if values.size == 0:
+        raise ValueError(f"{name} is empty (shape {values.shape}); pass at least one value.")
+    return values
+
+
+def as_vector(array: Array, name: str) -> Array:
+    """Return a one-dimensional array, accepting a single column."""
+    if array.ndim == 1:
+        return array
+    if array.shape[1] != 1:
+        raise ValueError(f"{name} has shape {array.shape}; pass one value a row.")
+    return array[:, 0]
+
+
+def as_numbers(values: ArrayLike, name: str) -> Array:
+    """Return real numbers in a dtype that kernels read. The kernel checks that they are finite."""
+    array = as_array(values, name)
+    if array.dtype.char in KERNEL_TYPES:
+        return array
+    if array.dtype.kind not in "fO":
+        raise ValueError(f"{name} has dtype {array.dtype}; pass real numbers.")
+    try:
+        return array.astype(np.float32 if array.dtype.char == "e" else np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(
+            f"{name} has a missing or non-numeric value ({error}); pass real numbers."
+        ) from error
+
+
+def as_finite_floats(values: ArrayLike, name: str) -> Floats:
+    """Return finite float64 numbers, for code that reads them with NumPy."""
+    array = as_numbers(values, name).astype(np.float64, copy=False)
+    check_finite(array, name)
+    return array
+
+
+def check_finite(array: Array, name: str) -> None:
+    """Refuse NaN and infinity, naming the first row that has one."""
+    if array.dtype.kind == "f" and not (np.isfinite(array.min()) and np.isfinite(array.max())):
+        position = np.unravel_index(np.isfinite(array).argmin(), array.shape)
+        cause = "NaN" if np.isnan(array[position]) else "infinity"
+        raise ValueError(f"{name} contains {cause} at row {position[0]}; remove or replace it.")
+
+
+def raise_missing(name: str, row: int) -> NoReturn:
+    """Refuse a null, None or masked value."""
+    raise ValueError(f"{name} has a missing value (NaN or null) at row {row}; remove or fill it.")
+
+
+def check_length(n_rows: int, name: str, expected: int, reference: str = "y_true") -> None:
+    """Refuse an argument whose length differs from that of the reference argument."""
+    if n_rows != expected:
+        raise ValueError(
+            f"{name} has length {n_rows} but {reference} has length {expected}; "
+            "pass one value for each row."
+        )
+
+
+def as_weights(
+    sample_weight: ArrayLike | None, n_rows: int, reference: str = "y_true"
+) -> Array | None:
+    """Return finite, non-negative weights, one a row and not all zero, in their own dtype."""
+    if sample_weight is None:
+        return None
+    weights = as_vector(as_numbers(sample_weight, "sample_weight"), "sample_weight")
+    check_length(len(weights), "sample_weight", n_rows, reference)
+    lowest, highest = weights.min(), weights.max()
+    if not (lowest >= 0 and 0 < highest < np.inf):
+        check_finite(weights, "sample_weight")
+        if lowest < 0:
+            raise ValueError(
+                f"sample_weight is negative at row {weights.argmin()}; pass weights of 0 or more."
+            )
+        raise ValueError("sample_weight is all zero; give at least one row a non-zero weight.")
+    return weights

@@ -1,0 +1,79 @@
+cc = meson.get_compiler('c')
+cython = [py, '-m', 'cython']
+package = 'skevalopt._kernels'
+
+kernels = run_command('sh', '-c', 'ls *.pyx | grep -v ^cpu | sed s/.pyx//', check: true).stdout().split()
+headers = files(run_command('sh', '-c', 'ls *.pxd *.h', check: false).stdout().split())
+
+numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)
+common_args = [
+  '-I' + numpy_include.stdout().strip(),
+  '-DNPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION',
+  '-DCYTHON_CLINE_IN_TRACEBACK=0',
+]
+
+if cc.get_argument_syntax() == 'msvc'
+  level_args = {'baseline': [], 'avx2': ['/arch:AVX2'], 'avx512': ['/arch:AVX512']}
+else
+  # Never -ffast-math: it would remove the NaN checks. These flags change no result.
+  common_args += cc.get_supported_arguments('-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd')
+  level_args = {
+    'baseline': [],
+    'avx2': ['-march=x86-64-v3'],
+    'avx512': ['-march=x86-64-v4', '-mprefer-vector-width=512'],
+  }
+endif
+
+levels = []
+foreach level : host_machine.cpu_family() == 'x86_64' ? get_option('levels') : ['baseline']
+  if cc.has_multi_arguments(level_args[level])
+    levels += level
+  endif
+endforeach
+
+checked = get_option('boundscheck') ? 'True' : 'False'
+directives = [
+  '-3',
+  '-Xboundscheck=' + checked,
+  '-Xinitializedcheck=' + checked,
+  '-Xwraparound=False',
+  '-Xcdivision=True',
+  '-Xauto_pickle=False',
+]
+module_options = {
+  'dependencies': cc.find_library('m', required: false),
+  'install': true,
+  'subdir': 'skevalopt/_kernels',
+}
+
+# Memoryview support is compiled once here instead of once per kernel and level.
+runtime = custom_target(output: 'runtime.c', command: [cython, '-3', '--generate-shared=@OUTPUT@'])
+py.extension_module('runtime', runtime, kwargs: module_options)
+
+foreach name : ['cpu'] + kernels
+  source = custom_target(
+    input: name + '.pyx',
+    output: name + '.c',
+    depend_files: headers,
+    command: [
+      cython, directives, '-I', meson.project_source_root(), '--shared', package + '.runtime',
+      '--module-name', package + '.' + name, '@INPUT@', '-o', '@OUTPUT@',
+    ],
+  )
+  py.install_sources(name + '.pyi', subdir: 'skevalopt/_kernels')
+  if name == 'cpu'
+    py.extension_module(name, source, kwargs: module_options)
+    continue
+  endif
+  foreach level : levels
+    module = name + '_' + level
+    py.extension_module(
+      module,
+      source,
+      c_args: common_args + level_args[level] + ['-DPyInit_@0@=PyInit_@1@'.format(name, module)],
+      kwargs: module_options,
+    )
+  endforeach
+endforeach
+
+py.install_sources('__init__.py', subdir: 'skevalopt/_kernels')

@@ -1,0 +1,1 @@
+"""skevalopt.linear_model"""

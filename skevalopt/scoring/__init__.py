@@ -1,0 +1,1 @@
+"""skevalopt.scoring"""
