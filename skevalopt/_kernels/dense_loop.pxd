@@ -1,0 +1,94 @@
+# Steps that move every parameter.
+
+from libc.string cimport memset
+
+from skevalopt._kernels.lanes cimport add_scaled, dot, rescale
+from skevalopt._kernels.rows cimport read_row
+from skevalopt._kernels.rules cimport Block, Gains, begin_step, decay_weights, step_block
+from skevalopt._kernels.simd cimport prefetch
+from skevalopt._kernels.training cimport Training, loss_of, prefetch_ahead, row_ahead, weight_of
+
+
+cdef struct Dense:  # each array has `width` numbers, unless noted
+    double* ridge
+    double* lasso
+    double* raw_row
+    double* row
+    double* rotated
+    double* change
+    double* gradient  # n_outputs by width
+    double* basis  # width by width, or NULL: the directions along which the rule steps
+    Py_ssize_t lookahead  # rows between a prefetch and its use
+
+
+cdef inline void dense_outputs(Training* job, Dense* work, Py_ssize_t position) noexcept nogil:
+    cdef Py_ssize_t k, size = job.rows.value_size, row_size = job.rows.n_columns * size
+    cdef const char* later = <const char*>work.row
+    prefetch_ahead(job, position)
+    if job.rows.indptr == NULL:
+        later = job.rows.values + row_ahead(job, position, work.lookahead) * row_size
+        prefetch(later + job.width * size - 1)
+    rescale(
+        work.row, read_row(&job.rows, job.order[position], job.width, work.raw_row),
+        job.scale, job.shift, job.width, later, size,
+    )
+    for k in range(job.n_outputs):
+        job.outputs[k] = dot(work.row, job.state + k * job.width, job.width)
+
+
+cdef inline double dense_gradient(
+    Training* job, Dense* work, Py_ssize_t position, bint alone
+) noexcept nogil:
+    """Add one row to the batch's gradient and return its loss."""
+    cdef Py_ssize_t k, row = job.order[position]
+    cdef double weight = weight_of(job, row)
+    dense_outputs(job, work, position)
+    cdef double loss = weight * loss_of(job, row)
+    for k in range(job.n_outputs):
+        job.outputs[k] *= weight
+        if not alone:  # The gradient of a lone row is the row itself, times its slope.
+            add_scaled(work.gradient + k * job.width, job.outputs[k], work.row, job.width)
+    return loss
+
+
+cdef inline void step_rotated(
+    const Training* job, Dense* work, Gains gains, Block block
+) noexcept nogil:
+    cdef Py_ssize_t j, width = job.width
+    cdef double* params = block.params
+    for j in range(width):
+        work.change[j] = block.factor * block.gradient[j] + work.ridge[j] * params[j]
+    for j in range(job.rows.n_columns + 1):
+        work.rotated[j] = dot(work.basis + j * width, work.change, width)
+    memset(work.change, 0, width * sizeof(double))
+    block.params, block.gradient, block.factor, block.ridge = work.change, work.rotated, 1, NULL
+    step_block(&job.rule, gains, &block)
+    for j in range(job.rows.n_columns + 1):
+        add_scaled(params, work.change[j], work.basis + j * width, width)
+
+
+cdef inline void dense_step(
+    Training* job, Dense* work, Py_ssize_t batch_size, double rate, bint averaging
+) noexcept nogil:
+    cdef Py_ssize_t k, plane = job.n_outputs * job.width
+    cdef Gains gains = begin_step(&job.rule)
+    cdef Block block
+    block.size, block.rate, block.slot_stride = job.width, rate, plane
+    block.ridge = work.ridge
+    block.lasso = work.lasso if job.l1_plane else NULL
+    for k in range(job.n_outputs):
+        block.params = job.state + k * job.width
+        block.slots = block.params + plane if job.n_planes > 1 else block.params
+        if batch_size == 1:
+            block.gradient, block.factor = work.row, job.outputs[k]
+        else:
+            block.gradient, block.factor = work.gradient + k * job.width, 1.0 / batch_size
+        decay_weights(&job.rule, rate, block.params, job.rows.n_columns)
+        if work.basis == NULL:
+            step_block(&job.rule, gains, &block)
+        else:
+            step_rotated(job, work, gains, block)
+    if batch_size > 1:
+        memset(work.gradient, 0, plane * sizeof(double))
+    if averaging:
+        add_scaled(job.state + job.sum_plane * plane, 1, job.state, plane)

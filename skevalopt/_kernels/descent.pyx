@@ -1,0 +1,314 @@
+"""Epochs of gradient descent on a linear model."""
+
+import numpy as np
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport fabs
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memset
+
+from skevalopt._kernels.dense_loop cimport Dense, dense_gradient, dense_outputs, dense_step
+from skevalopt._kernels.lanes cimport flush_subnormals, restore_subnormals
+from skevalopt._kernels.lazy_loop cimport (
+    HEADER, General, Lazy, Plain, lazy_gradient, lazy_step, load_records, sparse_outputs,
+    store_records,
+)
+from skevalopt._kernels.margins cimport (
+    EPSILON_INSENSITIVE, HINGE, HUBER, LOG_LOSS, MODIFIED_HUBER, QUANTILE,
+    SQUARED_EPSILON_INSENSITIVE, SQUARED_ERROR, SQUARED_HINGE, Loss, row_loss,
+)
+from skevalopt._kernels.rows cimport address_of, rows_of
+from skevalopt._kernels.rules cimport Rule, count_slots
+from skevalopt._kernels.training cimport (
+    Counts, Schedule, Training, loss_of, prefetch_ahead, rate_at, weight_of,
+)
+
+LOSSES = {
+    "squared_error": SQUARED_ERROR,
+    "huber": HUBER,
+    "epsilon_insensitive": EPSILON_INSENSITIVE,
+    "squared_epsilon_insensitive": SQUARED_EPSILON_INSENSITIVE,
+    "quantile": QUANTILE,
+    "log_loss": LOG_LOSS,
+    "hinge": HINGE,
+    "squared_hinge": SQUARED_HINGE,
+    "modified_huber": MODIFIED_HUBER,
+}
+
+cdef enum:
+    WORK_BETWEEN_SIGNALS = 1 << 24  # numbers read between two looks for Ctrl-C
+    ROWS_BETWEEN_RESETS = 1024  # the least over which the L1 thresholds accumulate
+
+
+def aligned_zeros(*shape):
+    """Return float64 zeros that begin on a cache line."""
+    size = int(np.prod(shape, dtype=object))
+    padded = np.zeros(size + 8)
+    return padded[-padded.ctypes.data % 64 // 8:][:size].reshape(shape)
+
+
+cdef inline uint64_t next_random(uint64_t* state) noexcept nogil:
+    """SplitMix64."""
+    state[0] += 0x9E3779B97F4A7C15ULL
+    cdef uint64_t z = state[0]
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
+    return z ^ (z >> 31)
+
+
+cdef void shuffle(int64_t* order, Py_ssize_t n, uint64_t seed) noexcept nogil:
+    cdef uint64_t size, draw, state = next_random(&seed)
+    cdef Py_ssize_t i
+    for i in range(n - 1, 0, -1):
+        size, draw = i + 1, next_random(&state)
+        draw = draw % size if size >> 32 else ((draw >> 32) * size) >> 32
+        order[i], order[draw] = order[draw], order[i]
+
+
+cdef class Descent:
+    """One problem and the working memory to descend on it. `state` and `order` change in place."""
+
+    cdef Training job
+    cdef Dense dense
+    cdef Lazy lazy
+    cdef bint is_lazy, is_plain
+    cdef list arrays  # owns what the structs point at
+    cdef Py_ssize_t work_a_row, work_done
+    cdef unsigned int float_mode
+
+    def __cinit__(
+        self, X, targets, weights, order, Loss loss, double l2, double l1, int rule_kind,
+        scale, shift, state, bint averaging, basis, active,
+    ):
+        cdef Training* job = &self.job
+        self.arrays = [X]
+        self.is_lazy = active is not None
+        job.rows = rows_of(X)
+        job.loss, job.l2, job.l1, job.rule.kind = loss, l2, l1, rule_kind
+        job.n_order, job.n_outputs = len(order), state.shape[1]
+        job.width = job.rows.n_columns // 8 * 8 + 8
+        job.n_planes = 1 + count_slots(rule_kind)
+        job.l1_plane = job.n_planes if l1 else 0
+        job.n_planes += 2 * (l1 != 0)
+        job.sum_plane = job.n_planes if averaging else 0
+        job.n_planes += averaging + self.is_lazy
+        if not (job.n_order and job.n_outputs) or (l1 and basis is not None):
+            raise ValueError("A descent needs rows and outputs, and no basis with L1.")
+
+        job.state = self.floats(state, (job.n_planes, job.n_outputs, job.width))
+        job.targets = self.floats(targets, (job.rows.n_rows,))
+        job.weights = NULL if weights is None else self.floats(weights, (job.rows.n_rows,))
+        job.order = self.indices(order, job.rows.n_rows)
+        job.scale = self.floats(scale, (job.width,))
+        job.shift = self.floats(shift, (job.width,))
+        job.outputs = self.scratch(job.n_outputs)
+        if self.is_lazy:
+            self.prepare_lazy(X, scale, shift, active)
+        else:
+            self.prepare_dense(scale, basis)
+
+    cdef double* floats(self, array, shape) except NULL:
+        if array.dtype != np.float64 or array.shape != shape:
+            raise ValueError(f"Expected float64 of shape {shape}, got {array.dtype} {array.shape}.")
+        self.arrays.append(array)
+        return <double*>address_of(array)
+
+    cdef int64_t* indices(self, array, Py_ssize_t limit) except NULL:
+        if array.dtype != np.int64 or array.ndim != 1:
+            raise ValueError("Expected a vector of int64.")
+        if len(array) and array.view(np.uint64).max() >= limit:
+            raise ValueError(f"Expected indices from 0 to {limit - 1}.")
+        self.arrays.append(array)
+        return <int64_t*>address_of(array)
+
+    cdef double* scratch(self, size) except NULL:
+        return self.floats(aligned_zeros(size), (size,))
+
+    cdef prepare_dense(self, scale, basis):
+        cdef Dense* work = &self.dense
+        cdef Py_ssize_t j, width = self.job.width
+        work.ridge = self.scratch((6 + self.job.n_outputs) * width)
+        work.lasso = work.ridge + width
+        work.raw_row = work.lasso + width
+        work.row = work.raw_row + width
+        work.rotated = work.row + width
+        work.change = work.rotated + width
+        work.gradient = work.change + width
+        for j in range(width):
+            work.ridge[j] = self.job.l2 * self.job.scale[j] * self.job.scale[j]
+            work.lasso[j] = self.job.l1 * self.job.scale[j]
+        work.basis = NULL if basis is None else self.floats(basis, (width, width))
+        work.lookahead = min(16, 1 + 6144 // (width * self.job.rows.value_size))
+        self.work_a_row = (width + 32) * self.job.n_outputs * (1 if basis is None else 16)
+
+    cdef prepare_lazy(self, X, scale, shift, active):
+        cdef Training* job = &self.job
+        cdef Lazy* work = &self.lazy
+        if job.rows.indptr == NULL:
+            raise ValueError("Lazy updates need a CSR matrix.")
+        n_records = job.rows.n_columns + 1
+        shifted = np.flatnonzero(shift).astype(np.int64)
+        work.active, work.n_active = self.indices(active, n_records), len(active)
+        work.shifted, work.n_shifted = self.indices(shifted, n_records), len(shifted)
+        work.record_size = HEADER + job.n_outputs * job.n_planes + (job.sum_plane != 0)
+        work.records = self.scratch(n_records * work.record_size)
+        work.common_l2 = job.l2 if (scale[:job.rows.n_columns] == 1).all() else 0
+        work.batch = <double**>self.scratch(n_records)
+        work.gradient = self.scratch(n_records * job.n_outputs)
+        longest = int(np.diff(X.indptr).max()) + work.n_shifted
+        work.row_places = <Py_ssize_t*>self.scratch(longest + 1)
+        work.row_values = self.scratch(longest + 1)
+        self.work_a_row = 8 * (X.nnz // job.rows.n_rows + 8) * job.n_outputs
+
+    cdef inline int count_work(self, Py_ssize_t work) except -1 nogil:
+        """Let Ctrl-C through now and then. If it raises, the floating-point mode is restored."""
+        self.work_done += work
+        if self.work_done > WORK_BETWEEN_SIGNALS:
+            self.work_done = 0
+            restore_subnormals(self.float_mode)
+            with gil:
+                PyErr_CheckSignals()
+            flush_subnormals()
+        return 0
+
+    cdef double penalty(self) noexcept nogil:
+        """Return the penalty; NaN if any parameter is not finite."""
+        cdef Training* job = &self.job
+        cdef Py_ssize_t i, j, k
+        cdef double coef, total = 0
+        for k in range(job.n_outputs):
+            for i in range(self.lazy.n_active if self.is_lazy else job.width):
+                j = self.lazy.active[i] if self.is_lazy else i
+                coef = fabs(job.state[k * job.width + j] * job.scale[j])
+                total += coef * (0.5 * job.l2 * coef + job.l1)
+        return total
+
+    cdef double batch_loss(self, Py_ssize_t start, Py_ssize_t stop) except? -1 nogil:
+        cdef Py_ssize_t position
+        cdef double loss = 0
+        for position in range(start, stop):
+            if not self.is_lazy:
+                loss += dense_gradient(&self.job, &self.dense, position, stop - start == 1)
+            elif self.is_plain:
+                loss += lazy_gradient(<Plain*>NULL, &self.job, &self.lazy, position)
+            else:
+                loss += lazy_gradient(<General*>NULL, &self.job, &self.lazy, position)
+            self.count_work(self.work_a_row)
+        return loss
+
+    cdef double epoch(
+        self, const Schedule* schedule, Py_ssize_t batch_size, Py_ssize_t n_longer,
+        int64_t average_from,
+    ) except? -1 nogil:
+        """Return the mean loss that the rows had when they were read."""
+        cdef Training* job = &self.job
+        cdef Py_ssize_t size, start = 0
+        cdef double rate, loss = 0
+        cdef bint averaging
+        while start < job.n_order:
+            size = min(batch_size + (n_longer > 0), job.n_order - start)
+            n_longer -= 1
+            rate = rate_at(schedule, job.counts.steps)
+            loss += self.batch_loss(start, start + size)
+            start += size
+            job.counts.steps += 1
+            job.counts.rows += size
+            averaging = job.sum_plane and job.counts.rows >= average_from
+            job.counts.averaged += averaging
+            if not self.is_lazy:
+                dense_step(job, &self.dense, size, rate, averaging)
+            elif self.is_plain:
+                lazy_step(<Plain*>NULL, job, &self.lazy, size, rate, averaging)
+            else:
+                lazy_step(<General*>NULL, job, &self.lazy, size, rate, averaging)
+        self.finish_epoch()
+        return loss / job.n_order
+
+    cdef void finish_epoch(self) noexcept nogil:
+        cdef Training* job = &self.job
+        cdef Py_ssize_t plane = job.n_outputs * job.width
+        # Thresholds that grew for ever would hold a parameter at zero long after it should move.
+        cdef bint reset_l1 = (
+            job.l1_plane and job.counts.rows - job.counts.rows_at_reset >= ROWS_BETWEEN_RESETS
+        )
+        if reset_l1:
+            job.counts.rows_at_reset = job.counts.rows
+        if self.is_lazy:
+            store_records(job, &self.lazy, reset_l1)
+        elif reset_l1:
+            memset(job.state + job.l1_plane * plane, 0, 2 * plane * sizeof(double))
+
+    def run(
+        self, Rule rule, Schedule schedule, Counts counts, Py_ssize_t n_epochs,
+        Py_ssize_t batch_size, bint even_batches, int64_t average_from, seed, double ceiling,
+    ):
+        """Run epochs, shuffled unless `seed` is None, until one's objective passes `ceiling`.
+
+        Return the objective of each epoch, and the rule and the counts as they now stand.
+        """
+        cdef Training* job = &self.job
+        if rule.kind != job.rule.kind or not 1 <= batch_size <= job.n_order:
+            raise ValueError("The rule or the batch size does not match this descent.")
+        job.rule, job.counts = rule, counts
+        self.is_plain = job.n_outputs == 1 and not (job.l1 or job.sum_plane or rule.weight_decay)
+        cdef Py_ssize_t n_batches = (job.n_order - 1) // batch_size + 1, n_longer = 0, done = 0
+        if even_batches:
+            batch_size, n_longer = job.n_order // n_batches, job.n_order % n_batches
+        cdef bint shuffled = seed is not None and n_batches > 1
+        cdef uint64_t stream = seed or 0
+        cdef double loss, before, after
+        curve = np.empty(n_epochs)
+        cdef double[::1] objectives = curve
+        with nogil:
+            self.float_mode = flush_subnormals()
+            if self.is_lazy:
+                load_records(job, &self.lazy)
+            after = self.penalty() if n_batches == 1 else 0
+            while done < n_epochs:
+                if shuffled:
+                    shuffle(job.order, job.n_order, stream + job.counts.steps)
+                loss = self.epoch(&schedule, batch_size, n_longer, average_from)
+                before, after = after, self.penalty()
+                # A lone batch is read before its step, so its loss goes with the earlier penalty.
+                objectives[done] = loss + (before if n_batches == 1 and after == after else after)
+                done += 1
+                if not objectives[done - 1] <= ceiling:
+                    break
+            restore_subnormals(self.float_mode)
+        return curve[:done], job.rule, job.counts
+
+    def objective(self):
+        """Return the objective of the current parameters, from a pass that changes nothing."""
+        cdef Training* job = &self.job
+        cdef Py_ssize_t position, row
+        cdef double loss = 0
+        with nogil:
+            self.float_mode = flush_subnormals()
+            for position in range(job.n_order):
+                row = job.order[position]
+                if self.is_lazy:
+                    prefetch_ahead(job, position)
+                    sparse_outputs(job, &self.lazy, row)
+                else:
+                    dense_outputs(job, &self.dense, position)
+                loss += weight_of(job, row) * loss_of(job, row)
+                self.count_work(self.work_a_row)
+            restore_subnormals(self.float_mode)
+        return loss / job.n_order + self.penalty()
+
+    def null_objective(self):
+        """Return the objective of all-zero parameters, over all rows, without reading X."""
+        cdef Training* job = &self.job
+        cdef Py_ssize_t row
+        cdef double slope, loss = 0
+        with nogil:
+            if job.loss.kind < LOG_LOSS:
+                for row in range(job.rows.n_rows):
+                    slope = 0
+                    loss += weight_of(job, row) * row_loss(&job.loss, &slope, 1, job.targets[row])
+            else:  # Every class has the same loss there.
+                for row in range(job.rows.n_rows):
+                    loss += weight_of(job, row)
+                memset(job.outputs, 0, job.n_outputs * sizeof(double))
+                loss *= loss_of(job, 0)
+        return loss / job.rows.n_rows

@@ -1,0 +1,88 @@
+/* Vector loops over padded rows. Every length is a multiple of 8. */
+#ifndef SKEVALOPT_LANES_H
+#define SKEVALOPT_LANES_H
+
+#include <stddef.h>
+#include <string.h>
+
+#include "simd.h"
+
+typedef double* __restrict skevalopt_unaliased;
+
+#if defined(__GNUC__) || defined(__clang__)
+#if defined(__AVX512F__)
+#define LANES 8
+#elif defined(__AVX__)
+#define LANES 4
+#else
+#define LANES 2
+#endif
+typedef double lanes __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
+typedef double two_lanes __attribute__((vector_size(16)));
+#else
+#define LANES 1
+typedef double lanes;
+#endif
+
+#define LANES_AT(address) (*(lanes*)(address))
+
+/* Adds as a tree: in stochastic descent each step waits for this sum. */
+static inline double lanes_total(lanes v) {
+#if LANES == 8
+    two_lanes t = ((two_lanes){v[0], v[1]} + (two_lanes){v[4], v[5]})
+                + ((two_lanes){v[2], v[3]} + (two_lanes){v[6], v[7]});
+    return t[0] + t[1];
+#elif LANES == 4
+    two_lanes t = (two_lanes){v[0], v[1]} + (two_lanes){v[2], v[3]};
+    return t[0] + t[1];
+#elif LANES == 2
+    return v[0] + v[1];
+#else
+    return v;
+#endif
+}
+
+static inline double lanes_dot(const double* a, const double* b, ptrdiff_t n) {
+    lanes even = {0}, odd = {0};
+    ptrdiff_t j = 0;
+    for (; j + 2 * LANES <= n; j += 2 * LANES) {
+        even += LANES_AT(a + j) * LANES_AT(b + j);
+        odd += LANES_AT(a + j + LANES) * LANES_AT(b + j + LANES);
+    }
+    if (j < n) even += LANES_AT(a + j) * LANES_AT(b + j);
+    return lanes_total(even + odd);
+}
+
+static inline void lanes_add_scaled(double* total, double factor, const double* x, ptrdiff_t n) {
+    for (ptrdiff_t j = 0; j < n; j += LANES) LANES_AT(total + j) += factor * LANES_AT(x + j);
+}
+
+/* out = x * scale + shift. Asks for one line of a later row per line read: a burst of requests
+   for a whole wide row would stall. */
+static inline void lanes_rescale(double* out, const double* x, const double* scale,
+                                 const double* shift, ptrdiff_t n, const char* later,
+                                 ptrdiff_t later_item_size) {
+    for (ptrdiff_t line = 0; line < n; line += 8) {
+        skevalopt_prefetch(later + line * later_item_size);
+        for (int lane = 0; lane < 8; lane += LANES) {
+            ptrdiff_t j = line + lane;
+            LANES_AT(out + j) = LANES_AT(x + j) * LANES_AT(scale + j) + LANES_AT(shift + j);
+        }
+    }
+}
+
+/* Decaying averages end among the subnormal numbers, which x86 handles many times slower. */
+#if defined(__SSE2__) || defined(_M_X64)
+#include <xmmintrin.h>
+static inline unsigned int flush_subnormals(void) {
+    unsigned int mode = _mm_getcsr();
+    _mm_setcsr(mode | _MM_FLUSH_ZERO_ON);
+    return mode;
+}
+static inline void restore_subnormals(unsigned int mode) { _mm_setcsr(mode); }
+#else
+static inline unsigned int flush_subnormals(void) { return 0; }
+static inline void restore_subnormals(unsigned int mode) { (void)mode; }
+#endif
+
+#endif

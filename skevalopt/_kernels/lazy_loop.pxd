@@ -1,0 +1,258 @@
+# Steps that move only the columns which a batch of sparse rows stores. A column pays the penalty
+# of the steps that it missed when it is next read.
+
+from libc.stdint cimport int64_t
+
+from skevalopt._kernels.rows cimport Rows, column_at, row_start, value_at
+from skevalopt._kernels.rules cimport (
+    ADADELTA, ADAGRAD, ADAM, MOMENTUM, NESTEROV, RMSPROP, SGD,
+    Adadelta, Adagrad, Adam, Amsgrad, Gains, Momentum, Nesterov, Rmsprop, Rule, Sgd,
+    begin_step, rule_step, rule_tag, shrink,
+)
+from skevalopt._kernels.simd cimport prefetch
+from skevalopt._kernels.training cimport Training, loss_of, prefetch_ahead, row_ahead, weight_of
+
+
+# All that a column needs lies together, to cost one cache miss: this header, then the planes of
+# each output, then, when averaging, the count of averaged steps at the column's last visit.
+cdef enum:
+    VISITED  # the clock at the last visit; while in the batch, -1 - its place there
+    SCALE
+    HEADER
+
+
+cdef struct Lazy:
+    double* records
+    Py_ssize_t record_size
+    const int64_t* active  # the columns whose parameters can differ from zero
+    Py_ssize_t n_active
+    const int64_t* shifted  # the columns with a shift, which every row stores
+    Py_ssize_t n_shifted
+    double clock  # the sum of the rates so far
+    double common_l2  # the L2 strength, if all columns have the same one, else 0
+    double** batch  # the records that the batch has read
+    Py_ssize_t n_batch
+    double* gradient  # n_outputs numbers for each of them
+    Py_ssize_t* row_places  # for each entry of the current row, its place in the batch
+    double* row_values
+
+
+# Tags: the commonest model (one output, no L1, averaging or weight decay) gets loops of its own.
+cdef struct Plain:
+    char tag
+cdef struct General:
+    char tag
+
+ctypedef fused model_tag:
+    Plain
+    General
+
+
+cdef inline double decayed(double value, double exponent) noexcept nogil:
+    """Return value * exp(-exponent) to third order; it never overshoots zero."""
+    return value / (1 + exponent * (1 + exponent * (0.5 + exponent * (1.0 / 6))))
+
+
+cdef inline void catch_up(const Training* job, const Lazy* work, double* record) noexcept nogil:
+    cdef Py_ssize_t k
+    cdef double missed = work.clock - record[VISITED], scale = record[SCALE]
+    cdef double before, response, missed_steps = 0
+    cdef double decay = job.rule.weight_decay if scale else 0
+    cdef double* cell
+    if job.sum_plane:
+        missed_steps = job.counts.averaged - record[work.record_size - 1]
+        record[work.record_size - 1] = job.counts.averaged
+    for k in range(job.n_outputs):
+        cell = record + HEADER + k * job.n_planes
+        before, response = cell[0], cell[job.n_planes - 1]
+        cell[0] = decayed(before, missed * (job.l2 * scale * scale * response + decay))
+        if job.l1_plane:
+            cell[0] = shrink(
+                cell[0], job.l1 * scale * response, missed,
+                cell + job.l1_plane, cell + job.l1_plane + 1,
+            )
+        if job.sum_plane:
+            cell[job.sum_plane] += missed_steps * 0.5 * (before + cell[0])
+
+
+cdef inline double read_entry(
+    model_tag* model, const Training* job, Lazy* work, double* record, double value,
+    Py_ssize_t entry,
+) noexcept nogil:
+    """Bring a column into the batch and note its value in this row. Return its first output."""
+    cdef Py_ssize_t k, place = work.n_batch
+    cdef double scale = record[SCALE]
+    if record[VISITED] < 0:
+        place = <Py_ssize_t>(-1 - record[VISITED])
+    else:
+        if model_tag is Plain:
+            record[HEADER] = decayed(
+                record[HEADER],
+                (work.clock - record[VISITED]) * job.l2 * scale * scale
+                * record[work.record_size - 1],
+            )
+            work.gradient[place] = 0
+        else:
+            catch_up(job, work, record)
+            for k in range(job.n_outputs):
+                work.gradient[place * job.n_outputs + k] = 0
+        record[VISITED] = -1 - place
+        work.batch[place] = record
+        work.n_batch = place + 1
+    work.row_places[entry] = place
+    work.row_values[entry] = value
+    if model_tag is General:
+        for k in range(1, job.n_outputs):
+            job.outputs[k] += value * record[HEADER + k * job.n_planes]
+    return value * record[HEADER]
+
+
+cdef inline double lazy_gradient(
+    model_tag* model, Training* job, Lazy* shared, Py_ssize_t position
+) noexcept nogil:
+    """Add one row to the batch's gradient and return its loss."""
+    cdef Lazy work = shared[0]  # Local copies stay in registers.
+    cdef Rows rows = job.rows
+    cdef Py_ssize_t row = job.order[position], following = row_ahead(job, position, 1)
+    cdef Py_ssize_t start = row_start(&rows, row), size = row_start(&rows, row + 1) - start
+    cdef Py_ssize_t later = row_start(&rows, following), end = row_start(&rows, following + 1)
+    cdef Py_ssize_t entry, j, k, n_outputs = 1 if model_tag is Plain else job.n_outputs
+    cdef double slope, first = 0, weight = weight_of(job, row)
+    cdef double* record
+    prefetch_ahead(job, position)
+    for k in range(n_outputs):
+        job.outputs[k] = 0
+    for entry in range(size):
+        if later + entry < end:
+            record = work.records + column_at(&rows, later + entry) * work.record_size
+            prefetch(record)
+            prefetch(record + work.record_size - 1)
+        record = work.records + column_at(&rows, start + entry) * work.record_size
+        first += read_entry(
+            model, job, &work, record, value_at(&rows, start + entry) * record[SCALE], entry
+        )
+    for entry in range(work.n_shifted):
+        j = work.shifted[entry]
+        record = work.records + j * work.record_size
+        first += read_entry(model, job, &work, record, job.shift[j], size + entry)
+    shared.n_batch = work.n_batch
+    job.outputs[0] = first
+    cdef double loss = weight * loss_of(job, row)
+    for k in range(n_outputs):
+        slope = weight * job.outputs[k]
+        for entry in range(size + work.n_shifted):
+            work.gradient[work.row_places[entry] * n_outputs + k] += slope * work.row_values[entry]
+    return loss
+
+
+cdef inline void step_records(
+    rule_tag* tag, model_tag* model, const Training* job, Lazy work, Gains gains, double factor,
+    double rate, bint averaging,
+) noexcept nogil:
+    cdef Rule rule = job.rule
+    cdef Py_ssize_t place, k, n_planes = job.n_planes
+    cdef Py_ssize_t n_outputs = 1 if model_tag is Plain else job.n_outputs
+    cdef double g, scale, value, response, l2 = job.l2
+    cdef double* record
+    cdef double* cell
+    for place in range(work.n_batch):
+        record = work.batch[place]
+        record[VISITED] = work.clock
+        scale = record[SCALE]
+        for k in range(n_outputs):
+            cell = record + HEADER + k * n_planes
+            value = cell[0]
+            g = factor * work.gradient[place * n_outputs + k] + l2 * scale * scale * value
+            if model_tag is General:
+                value *= 1 - rate * rule.weight_decay * (scale != 0)
+            value -= rate * rule_step(tag, &rule, gains, g, cell + 1, cell + 2, cell + 3, &response)
+            if model_tag is General:
+                if job.l1_plane:
+                    value = shrink(
+                        value, job.l1 * scale * response, rate,
+                        cell + job.l1_plane, cell + job.l1_plane + 1,
+                    )
+                if averaging:
+                    cell[job.sum_plane] += value
+                    record[work.record_size - 1] = job.counts.averaged
+            cell[0] = value
+            cell[n_planes - 1] = response
+
+
+cdef inline void lazy_step(
+    model_tag* model, Training* job, Lazy* work, Py_ssize_t batch_size, double rate, bint averaging
+) noexcept nogil:
+    cdef Gains gains = begin_step(&job.rule)
+    cdef double factor = 1.0 / batch_size, lost = rate * work.common_l2
+    cdef int kind = job.rule.kind
+    # The series of -log(1 - lost) / lost makes `decayed` match a product of (1 - lost).
+    work.clock += max(rate * (1 + lost * (0.5 + lost * (1.0 / 3))), 0.0)
+    if kind == SGD:
+        step_records(<Sgd*>NULL, model, job, work[0], gains, factor, rate, averaging)
+    elif kind == MOMENTUM:
+        step_records(<Momentum*>NULL, model, job, work[0], gains, factor, rate, averaging)
+    elif kind == NESTEROV:
+        step_records(<Nesterov*>NULL, model, job, work[0], gains, factor, rate, averaging)
+    elif kind == ADAGRAD:
+        step_records(<Adagrad*>NULL, model, job, work[0], gains, factor, rate, averaging)
+    elif kind == ADADELTA:
+        step_records(<Adadelta*>NULL, model, job, work[0], gains, factor, rate, averaging)
+    elif kind == RMSPROP:
+        step_records(<Rmsprop*>NULL, model, job, work[0], gains, factor, rate, averaging)
+    elif kind == ADAM:
+        step_records(<Adam*>NULL, model, job, work[0], gains, factor, rate, averaging)
+    else:
+        step_records(<Amsgrad*>NULL, model, job, work[0], gains, factor, rate, averaging)
+    work.n_batch = 0
+
+
+cdef inline void load_records(const Training* job, Lazy* work) noexcept nogil:
+    cdef Py_ssize_t i, j, k, plane
+    cdef double* record
+    work.clock = 0
+    work.n_batch = 0
+    for i in range(work.n_active):
+        j = work.active[i]
+        record = work.records + j * work.record_size
+        record[VISITED], record[SCALE] = 0, job.scale[j]
+        for k in range(job.n_outputs):
+            for plane in range(job.n_planes):
+                record[HEADER + k * job.n_planes + plane] = (
+                    job.state[(plane * job.n_outputs + k) * job.width + j]
+                )
+        if job.sum_plane:
+            record[work.record_size - 1] = job.counts.averaged
+
+
+cdef inline void store_records(Training* job, Lazy* work, bint reset_l1) noexcept nogil:
+    """Bring every column up to date and copy it to the planes."""
+    cdef Py_ssize_t i, j, k, plane
+    cdef double* record
+    cdef double* cell
+    for i in range(work.n_active):
+        j = work.active[i]
+        record = work.records + j * work.record_size
+        catch_up(job, work, record)
+        record[VISITED] = work.clock
+        for k in range(job.n_outputs):
+            cell = record + HEADER + k * job.n_planes
+            if reset_l1:
+                cell[job.l1_plane] = cell[job.l1_plane + 1] = 0
+            for plane in range(job.n_planes):
+                job.state[(plane * job.n_outputs + k) * job.width + j] = cell[plane]
+
+
+cdef inline void sparse_outputs(Training* job, const Lazy* work, Py_ssize_t row) noexcept nogil:
+    """Compute the outputs of a row from the planes, changing no parameter."""
+    cdef Py_ssize_t entry, j, k
+    cdef double total
+    cdef const double* params
+    for k in range(job.n_outputs):
+        params = job.state + k * job.width
+        total = 0
+        for entry in range(row_start(&job.rows, row), row_start(&job.rows, row + 1)):
+            j = column_at(&job.rows, entry)
+            total += value_at(&job.rows, entry) * job.scale[j] * params[j]
+        for entry in range(work.n_shifted):
+            total += job.shift[work.shifted[entry]] * params[work.shifted[entry]]
+        job.outputs[k] = total

@@ -1,0 +1,157 @@
+"""The regressor."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import column_or_1d
+
+from skevalopt._base.arrays import Floats, as_numbers, check_finite, check_length
+from skevalopt._base.checks import check_number
+from skevalopt._base.randomness import RandomState
+from skevalopt.linear_model._estimator import GradientDescentModel, training_weights
+from skevalopt.linear_model._features import LARGEST_VALUE, raise_too_large
+from skevalopt.linear_model._losses import REGRESSION_LOSSES
+from skevalopt.linear_model._options import Options, check_options
+from skevalopt.linear_model._trainer import Problem
+from skevalopt.optim import UpdateRule
+
+
+class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
+    """Linear regression by gradient descent, which needs no scaler and no tuning to converge.
+
+    Parameters
+    ----------
+    loss : str, default="squared_error"
+        "squared_error" (halved), "huber", "epsilon_insensitive", "squared_epsilon_insensitive"
+        or "quantile".
+    {shared parameters}
+    epsilon : float, default=0.1
+        In the units of y: where "huber" turns linear, or the error that costs nothing.
+    quantile : float, default=0.5
+        The quantile that the "quantile" loss predicts.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+        The coefficients, in the units of X and y.
+    intercept_ : ndarray of shape (1,)
+        The intercept.
+    {shared attributes}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from skevalopt.linear_model import GradientDescentRegressor
+    >>> X, y = load_diabetes(return_X_y=True, scaled=False)
+    >>> round(GradientDescentRegressor(random_state=0).fit(X, y).score(X, y), 2)
+    0.52
+    """
+
+    def __init__(
+        self,
+        loss: str = "squared_error",
+        *,
+        update_rule: str | UpdateRule = "adam",
+        batch_size: int | str | None = "auto",
+        eta0: float | str = "auto",
+        precondition: bool = True,
+        penalty: str | None = "l2",
+        alpha: float = 1e-4,
+        l1_ratio: float | None = 0.15,
+        fit_intercept: bool = True,
+        max_iter: int = 10_000,
+        tol: float | None = 1e-4,
+        shuffle: bool = True,
+        verbose: int = 0,
+        random_state: RandomState = None,
+        learning_rate: str = "auto",
+        power_t: float = 0.25,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        warm_start: bool = False,
+        average: bool | int = False,
+        epsilon: float = 0.1,
+        quantile: float = 0.5,
+    ) -> None:
+        self.loss = loss
+        self.update_rule = update_rule
+        self.batch_size = batch_size
+        self.eta0 = eta0
+        self.precondition = precondition
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.shuffle = shuffle
+        self.verbose = verbose
+        self.random_state = random_state
+        self.learning_rate = learning_rate
+        self.power_t = power_t
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.average = average
+        self.epsilon = epsilon
+        self.quantile = quantile
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        coef_init: ArrayLike | None = None,
+        intercept_init: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the model. If that fails, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The features.
+        y : array-like of shape (n_samples,)
+            The targets.
+        sample_weight : array-like of shape (n_samples,), optional
+            Multiplies the loss of each row.
+        coef_init, intercept_init : array-like, optional
+            Where the descent starts.
+        """
+        with self._all_or_nothing():
+            problem, options = self._prepare(X, y, sample_weight, streaming=False)
+            self._fit(problem, options, coef_init, intercept_init)
+        return self
+
+    def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Run one epoch on these rows, going on from the current model and rule state.
+
+        The arguments are those of :meth:`fit`.
+        """
+        with self._all_or_nothing():
+            self._partial_fit(*self._prepare(X, y, sample_weight, streaming=True))
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """Return the prediction for each row of X."""
+        return self._outputs(X)[:, 0]
+
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None, *, streaming: bool
+    ) -> tuple[Problem, Options]:
+        quantile = check_number(self.quantile, "quantile", low=0, high=1)
+        ends: Any = "()" if self.loss == "huber" else "[)"
+        epsilon = check_number(self.epsilon, "epsilon", low=0, ends=ends)
+        parameter = quantile if self.loss == "quantile" else epsilon
+        options = check_options(self, REGRESSION_LOSSES, parameter)
+        X = self._features_for(X, y, options, streaming=streaming)
+        targets = np.asarray(column_or_1d(as_numbers(y, "y"), warn=True), dtype=np.float64)
+        check_length(len(targets), "y", X.shape[0], "X")
+        if not -LARGEST_VALUE <= targets.min() <= targets.max() <= LARGEST_VALUE:
+            check_finite(targets, "y")
+            raise_too_large("y")
+        return Problem(X, targets, training_weights(sample_weight, len(targets)), 1), options

@@ -1,0 +1,171 @@
+"""How the rate changes from step to step, and when descent stops."""
+
+from collections.abc import Callable
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from skevalopt.linear_model._trainer import DivergenceError, Model, Schedule, Trainer
+
+_FIRST_CYCLE_STEPS = 64
+_MAX_RETRIES = 12
+_FAR_WORSE = 1e3  # times the objective of a model that has learnt nothing
+
+Validator = Callable[[Model], float]
+
+
+class Outcome(NamedTuple):
+    model: Model
+    converged: bool = True
+    validation_scores: list[float] | None = None
+
+
+def descend(trainer: Trainer, validate: Validator | None) -> Outcome:
+    """Train as the options ask. A derived rate that diverges is lowered; a given one is refused."""
+    start, retries = trainer.checkpoint(), 0
+    while True:
+        try:
+            return _descend_once(trainer, validate, 0.25**retries)
+        except DivergenceError as error:
+            if trainer.options.eta0 is not None or retries == _MAX_RETRIES:
+                remedy = "" if trainer.options.precondition else ", or set precondition=True"
+                raise ValueError(
+                    f"Descent diverged in epoch {error.epoch} at the step size {error.rate:.3g}. "
+                    f"Lower eta0, or use eta0='auto' with learning_rate='auto'{remedy}."
+                ) from None
+        trainer.restore(start, forget_epochs=True)
+        retries += 1
+
+
+def _descend_once(trainer: Trainer, validate: Validator | None, share: float) -> Outcome:
+    options = trainer.options
+    open_ended = trainer.streaming or validate is not None
+    if options.learning_rate == "auto" and not open_ended:
+        if options.tol is not None:
+            return _anneal_until_settled(trainer, options.tol, share)
+        schedule = _annealing(trainer, share * _peak(trainer, options.max_iter), options.max_iter)
+    else:
+        schedule = _open_schedule(trainer, share)
+
+    if not trainer.streaming and (validate or options.tol is not None):
+        outcome = _run_until_plateau(trainer, schedule, validate)
+    else:
+        trainer.run(schedule, 1 if trainer.streaming else options.max_iter)
+        outcome = Outcome(trainer.model())
+    far_worse = _FAR_WORSE * (trainer.reference or inf)
+    # Chunks of a stream differ too much to judge by the loss of one.
+    if not trainer.streaming and trainer.curve[-1] > far_worse:
+        raise DivergenceError(
+            1 + int(np.argmax(np.greater(trainer.curve, far_worse))), schedule.eta
+        )
+    return outcome
+
+
+def _peak(trainer: Trainer, n_epochs: int) -> float:
+    return trainer.options.eta0 or trainer.step_size.rate(n_epochs * trainer.steps_an_epoch)
+
+
+def _annealing(trainer: Trainer, peak: float, n_epochs: int) -> Schedule:
+    """Return a straight fall from `peak` to zero over the next epochs."""
+    n_steps = n_epochs * trainer.steps_an_epoch
+    return Schedule(peak / n_steps, float(n_steps + trainer.counts["steps"]), -1.0)
+
+
+def _open_schedule(trainer: Trainer, share: float) -> Schedule:
+    """Return a schedule that does not need to know when it will end."""
+    options, step_size = trainer.options, trainer.step_size
+    eta = options.eta0 or share * step_size.rate(10 * step_size.settling_steps)
+    if options.learning_rate == "invscaling":
+        return Schedule(eta, 1.0, 1.0, -options.power_t)
+    if options.learning_rate == "optimal":  # 1 / (alpha * (t0 + t)), with t0 set by the first rate
+        strength = options.alpha * trainer.coordinates.spread**2 / trainer.coordinates.unit
+        return Schedule(eta, 1.0, eta * strength, -1.0)
+    if options.formula.name == "adagrad":  # It lowers its own rate.
+        return Schedule(eta)
+    if options.learning_rate == "auto":
+        return Schedule(eta, 1.0, 1 / step_size.settling_steps, -0.5)
+    if options.learning_rate == "constant" and options.eta0 is None:
+        return Schedule(eta * step_size.quiet_share)
+    return Schedule(eta)
+
+
+def _run_until_plateau(trainer: Trainer, schedule: Schedule, validate: Validator | None) -> Outcome:
+    """Stop after `n_iter_no_change` epochs without a gain of `tol`; "adaptive" slows down first."""
+    options = trainer.options
+    slowest = schedule.eta * 1e-4
+    scores: list[float] = []
+    best, best_model, stalled, converged = -inf, None, 0, options.tol is None
+    for _ in range(options.max_iter):
+        trainer.run(schedule, 1)
+        score = -trainer.curve[-1]
+        if validate:
+            model = trainer.model()
+            scores.append(score := validate(model))
+            if score >= best:
+                best_model = model
+            if options.verbose:
+                print(f"Epoch {len(scores)}: validation score {score:.6g}", flush=True)
+        stalled = stalled + 1 if options.tol is not None and score <= best + options.tol else 0
+        best = max(best, score)
+        if stalled >= options.n_iter_no_change:
+            if converged := options.learning_rate != "adaptive" or schedule.eta <= slowest:
+                break
+            schedule, stalled = schedule._replace(eta=schedule.eta / 5), 0
+    return Outcome(best_model or trainer.model(), converged, scores if validate else None)
+
+
+def _anneal_until_settled(trainer: Trainer, tol: float, share: float) -> Outcome:
+    """Anneal in cycles, each twice as long as the last, until two in a row change nothing.
+
+    A cycle ends without noise, so its exact objective can be compared with the last one's. Since
+    it is as long as all earlier cycles together, slow progress shows too.
+    """
+    options = trainer.options
+    derived = options.eta0 is None
+    length = -(-_FIRST_CYCLE_STEPS // trainer.steps_an_epoch)
+    peak = share * _peak(trainer, min(length, options.max_iter))
+    best, last_gain, retries = trainer.kernel.objective(), inf, 0
+    while epochs_left := options.max_iter - len(trainer.curve):
+        n_epochs = min(length, epochs_left)
+        checkpoint = trainer.checkpoint()
+        try:
+            trainer.run(_annealing(trainer, peak, n_epochs), n_epochs)
+            trainer.restart_from_average()
+            objective = trainer.kernel.objective()
+            if not objective <= _FAR_WORSE * (trainer.reference or inf):
+                raise DivergenceError(len(trainer.curve), peak)
+        except DivergenceError:
+            if not derived or (retries := retries + 1) > _MAX_RETRIES:
+                raise
+            trainer.restore(checkpoint, forget_epochs=True)
+            peak /= 4
+            continue
+
+        gain = best - objective
+        noise = float(np.mean(trainer.curve[-n_epochs:])) - (best + objective) / 2
+        if gain < 0:
+            trainer.restore(checkpoint, forget_epochs=False)
+            peak /= 4 if gain < -tol else 2
+        elif derived and noise < gain:
+            peak *= 2
+        best = min(best, objective)
+        # Gains that grow with the cycles, however small, come from a direction far from its end.
+        gathering = gain > max(1.5 * abs(last_gain), tol / 100)
+        if max(abs(gain), abs(last_gain)) <= tol and not gathering and 2 * n_epochs >= length:
+            return Outcome(trainer.model())
+        last_gain, length = gain, 2 * length
+        _lengthen_memory(trainer)
+    return Outcome(trainer.model(), converged=False)
+
+
+def _lengthen_memory(trainer: Trainer) -> None:
+    """Let the average of squared gradients span more steps, up to some epochs.
+
+    A short average rises with the very gradient that it divides. That damps large gradients, and
+    the rule would settle beside the optimum however small its rate.
+    """
+    rho = trainer.rule["rho"]
+    if trainer.options.formula.name in ("adadelta", "rmsprop", "adam", "amsgrad"):
+        forgetting = max((1 - rho) / 8, 0.1 / trainer.steps_an_epoch)
+        trainer.rule = trainer.rule | {"rho": max(rho, 1 - forgetting)}

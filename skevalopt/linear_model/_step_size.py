@@ -1,0 +1,69 @@
+"""The automatic step size of each rule."""
+
+from dataclasses import dataclass
+from math import sqrt
+
+from skevalopt.linear_model._geometry import Geometry
+from skevalopt.optim._update_rule import Formula
+
+_TINY = 1e-290
+
+
+@dataclass(frozen=True)
+class StepSize:
+    """Derives rates from the rows' geometry and the loss's curvature and slope."""
+
+    formula: Formula
+    geometry: Geometry
+    batch_size: int
+    n_rows: int
+    curvature: float
+    slope: float
+    ridge: float  # the largest curvature of the penalty
+
+    @property
+    def stable(self) -> float:
+        """Return a rate at which plain descent on these batches is safely stable."""
+        rows = self.geometry
+        spread = max(rows.heavy_norm / self.batch_size * self._noise_share, rows.top)
+        return 0.5 / (self.curvature * spread + self.ridge + _TINY)
+
+    @property
+    def _noise_share(self) -> float:
+        """Rows are drawn without replacement, so a batch of all of them has no noise."""
+        return 1 - (self.batch_size - 1) / self.n_rows
+
+    @property
+    def settling_steps(self) -> float:
+        """Return about how many steps at the stable rate forget the start."""
+        per_column = self.curvature * self.geometry.norm / self.geometry.columns
+        return 10 + min(2 / (self.stable * per_column + _TINY), 1e9)
+
+    @property
+    def quiet_share(self) -> float:
+        """Return the share of the rate at which noise adds about 1% to the loss."""
+        noise = self.stable * self.curvature * self.geometry.norm / (2 * self.batch_size)
+        return min(1.0, 0.01 / (noise * self._noise_share + _TINY))
+
+    def rate(self, n_steps: float) -> float:
+        """Return the rule's starting rate for a run of about `n_steps` steps."""
+        formula, rows = self.formula, self.geometry
+        if formula.name == "sgd":
+            return self.stable
+        if formula.name in ("momentum", "nesterov"):
+            # Momentum multiplies the noise, but tolerates the curvature of the whole data.
+            quiet = self.stable * (1 - formula.momentum)
+            boost = self.batch_size * rows.top / (rows.heavy_norm * self._noise_share + _TINY)
+            return min(quiet * max(1.0, boost), self.stable)
+
+        # The other rules divide by the size of the gradient: multiply by a guess of it.
+        entry = sqrt(rows.norm / rows.entries)
+        visits = self.batch_size * rows.entries / rows.columns
+        size = sqrt(max(visits, 1)) / self.batch_size + min(visits, 1) / sqrt(rows.columns) / 4
+        rate = 0.3 * self.stable * self.slope * entry * size
+        n_visits = max(1.0, n_steps * min(visits, 1))
+        if formula.name == "adagrad":  # Its steps shrink with the root of their number.
+            return rate * sqrt(min(n_visits, 4 * self.settling_steps))
+        if formula.name == "adadelta":  # Its steps start at the root of eps, and grow.
+            return rate / sqrt(formula.eps * (1 + (1 - formula.rho) * n_visits / 2))
+        return rate

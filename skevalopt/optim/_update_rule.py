@@ -1,0 +1,152 @@
+"""What all update rules share: their state, and the step on an array."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+
+from skevalopt._base.arrays import Array, Floats, check_finite
+from skevalopt._base.checks import InvalidOptionError, check_integer, check_number
+from skevalopt._base.threads import map_chunks
+from skevalopt._kernels import stepping
+
+
+class Formula(NamedTuple):
+    """A rule's checked settings, under the names that the kernels use."""
+
+    name: str
+    momentum: float = 0.0
+    rho: float = 0.0
+    eps: float = 0.0
+    weight_decay: float = 0.0
+
+    @property
+    def n_slots(self) -> int:
+        return stepping.slots_of(stepping.RULES[self.name])
+
+    def for_kernel(self, steps_taken: int = 0) -> dict[str, Any]:
+        return self._asdict() | {
+            "kind": stepping.RULES[self.name],
+            "momentum_power": self.momentum**steps_taken,
+            "rho_power": self.rho**steps_taken,
+        }
+
+
+@dataclass(eq=False)
+class RuleState:
+    """What a rule remembers between steps. Made by ``rule.init``; it can be pickled.
+
+    Attributes
+    ----------
+    rule : str
+        The formula that the state belongs to.
+    slots : ndarray of shape (n_slots, *params.shape)
+        The rule's sums or averages, in float64, in the order in which its formula defines them.
+    t : int
+        The number of steps taken.
+    """
+
+    rule: str
+    slots: Floats
+    t: int = 0
+
+
+class UpdateRule(BaseEstimator):
+    """The base of the six update rules. A rule holds settings only, so it can be shared."""
+
+    def _formula(self) -> Formula:
+        raise InvalidOptionError(
+            f"{type(self).__name__} has no compiled formula; "
+            "use SGD, Momentum, Adagrad, Adadelta, RMSprop or Adam."
+        )
+
+    def init(self, params: Array) -> RuleState:
+        """Return the state before the first step.
+
+        Parameters
+        ----------
+        params : ndarray of float32 or float64
+            The parameters, of any shape.
+        """
+        _check_params(params)
+        formula = self._formula()
+        return RuleState(formula.name, np.zeros((formula.n_slots, *params.shape)))
+
+    def step(
+        self, params: Array, gradient: ArrayLike, state: RuleState, learning_rate: float = 0.01
+    ) -> None:
+        """Take one step, changing `params` and `state` in place. Bad input changes neither.
+
+        Parameters
+        ----------
+        params : ndarray of float32 or float64
+            The parameters.
+        gradient : array-like of the same shape
+            The gradient of the objective at `params`.
+        state : RuleState
+            From :meth:`init`.
+        learning_rate : float
+            What the rule's step is multiplied by. Adadelta is usually run with 1.
+        """
+        formula = self._formula()
+        rate = check_number(learning_rate, "learning_rate", low=0, ends="[)")
+        _check_params(params)
+        if not params.flags.writeable:
+            raise ValueError("params is read-only, but a step changes it in place; pass a copy.")
+        _check_state(state, formula, params.shape)
+        slopes = _as_gradient(gradient, params)
+        if params.size:
+            # float32 parameters stay narrow only if that does not round the gradient.
+            dtype = np.result_type(params.dtype, slopes.dtype).newbyteorder("=")
+            work = np.require(params, dtype, ["C", "A", "E"])
+            slots = np.require(state.slots, np.float64, ["C", "A", "W"])
+            arguments = (
+                formula.for_kernel(state.t),
+                rate,
+                work.reshape(-1),
+                np.require(slopes, dtype, ["C", "A"]).reshape(-1),
+                slots.reshape(len(slots), params.size),
+            )
+            check_finite(work.reshape(-1), "params")
+            map_chunks(lambda start, stop: stepping.step(*arguments, start, stop), params.size)
+            if work is not params:
+                params[...] = work
+            state.slots = slots
+        state.t += 1
+
+
+def _check_params(params: Any) -> None:
+    if not (isinstance(params, np.ndarray) and params.dtype.char in "fd"):
+        got = params.dtype if isinstance(params, np.ndarray) else type(params).__name__
+        raise InvalidOptionError(
+            f"params must be a NumPy array of float32 or float64, to change in place; got {got}."
+        )
+
+
+def _check_state(state: Any, formula: Formula, shape: tuple[int, ...]) -> None:
+    if not isinstance(state, RuleState):
+        raise InvalidOptionError(f"state must come from rule.init(params), got {state!r}.")
+    if state.rule != formula.name or np.shape(state.slots) != (formula.n_slots, *shape):
+        raise ValueError(
+            f"state is for the rule {state.rule!r} and has slots of shape {np.shape(state.slots)}, "
+            f"but this is {formula.name!r} on params of shape {shape}; call rule.init(params)."
+        )
+    check_integer(state.t, "state.t")
+
+
+def _as_gradient(gradient: ArrayLike, params: Array) -> Array:
+    slopes = np.asarray(gradient)
+    if slopes.dtype.kind not in "biuf":
+        raise ValueError(f"gradient has dtype {slopes.dtype}; pass real numbers.")
+    if slopes.shape != params.shape:
+        raise ValueError(
+            f"gradient has shape {slopes.shape} but params has shape {params.shape}; "
+            "pass one value for each parameter."
+        )
+    if slopes.dtype.char not in "fd" or np.may_share_memory(slopes, params):
+        slopes = slopes.astype(np.float64)
+    if slopes.size:
+        check_finite(np.atleast_1d(slopes), "gradient")
+    return slopes
