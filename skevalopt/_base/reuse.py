@@ -1,0 +1,51 @@
+"""Lets several metrics of the same arrays share one encoding, count or sort."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_results: ContextVar[dict[Hashable, Any] | None] = ContextVar("results", default=None)
+
+
+@contextmanager
+def reusing_results() -> Iterator[None]:
+    """Remember the results of reusable functions. The arrays must not change meanwhile."""
+    token = _results.set({})
+    try:
+        yield
+    finally:
+        _results.reset(token)
+
+
+def _identity(argument: Any) -> Hashable:
+    if isinstance(argument, np.ndarray):
+        return (
+            argument.__array_interface__["data"],
+            argument.shape,
+            argument.strides,
+            argument.dtype,
+        )
+    return (argument,) if isinstance(argument, (int, str)) else id(argument)
+
+
+def reusable(function: Function) -> Function:
+    """Mark a function of positional arguments whose result callers do not modify."""
+
+    @wraps(function)
+    def wrapper(*arguments: Any) -> Any:
+        results = _results.get()
+        if results is None:
+            return function(*arguments)
+        key = (function, *map(_identity, arguments))
+        if key not in results:
+            # Holding the arguments keeps their addresses from being given to other objects.
+            results[key] = function(*arguments), arguments
+        return results[key][0]
+
+    return cast(Function, wrapper)

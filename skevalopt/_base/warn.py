@@ -1,0 +1,21 @@
+"""Warnings that point at the user's line."""
+
+import sys
+import warnings
+from types import FrameType
+
+from sklearn.exceptions import UndefinedMetricWarning
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn from the nearest caller outside this package."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith("skevalopt."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_undefined(message: str) -> None:
+    """Warn that a metric has no value on this input."""
+    warn(message, UndefinedMetricWarning)

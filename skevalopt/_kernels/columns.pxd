@@ -1,0 +1,53 @@
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uint64_t
+
+
+cdef extern from "columns.h" nogil:
+    enum:
+        BLOCK
+    const int64_t NOT_A_LABEL
+
+    ctypedef struct Column:
+        const char* data
+        Py_ssize_t size, stride
+        char kind
+        int itemsize, swapped
+
+    const int64_t* read_integers(const Column*, Py_ssize_t start, Py_ssize_t n, int64_t* buffer)
+    const double* read_doubles(const Column*, Py_ssize_t start, Py_ssize_t n, double* buffer)
+    double block_sum(const double* values, const double* weights, Py_ssize_t n)
+    uint64_t bits_of(double)
+    double double_of(uint64_t)
+
+
+cdef inline int require(bint condition) except -1:
+    if not condition:
+        raise ValueError("A kernel was given arrays whose shapes or types do not fit together.")
+    return 0
+
+
+cdef inline Column column_of(cnp.ndarray array, Py_ssize_t start, Py_ssize_t stop) except *:
+    """Return rows start to stop of a real array's first column; no data for None."""
+    cdef Column column = Column(NULL, stop - start, 0, 0, 0, 0)
+    require(0 <= start <= stop)
+    if array is None:
+        return column
+    require(1 <= cnp.PyArray_NDIM(array) <= 2 and stop <= cnp.PyArray_DIM(array, 0))
+    require(cnp.PyArray_TYPE(array) <= cnp.NPY_DOUBLE)
+    require(cnp.PyArray_NDIM(array) == 1 or cnp.PyArray_DIM(array, 1) > 0)
+    column.stride = cnp.PyArray_STRIDE(array, 0)
+    column.data = cnp.PyArray_BYTES(array) + start * column.stride
+    column.kind = array.descr.kind
+    column.itemsize = cnp.PyArray_ITEMSIZE(array)
+    column.swapped = cnp.PyArray_ISBYTESWAPPED(array)
+    return column
+
+
+cdef inline const double* read_weights(
+    const Column* weights, Py_ssize_t start, Py_ssize_t n, double* buffer
+) noexcept nogil:
+    return read_doubles(weights, start, n, buffer) if weights.data else NULL
+
+
+cdef inline Py_ssize_t block_at(Py_ssize_t start, Py_ssize_t size) noexcept nogil:
+    return min(<Py_ssize_t>BLOCK, size - start)

@@ -1,0 +1,195 @@
+"""Finding the distinct values of a column, and numbering its rows by them."""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.ref cimport PyObject
+from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN, int32_t, int64_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memcpy, memset
+
+from skevalopt._kernels.columns cimport (
+    BLOCK, Column, block_at, column_of, read_integers, require
+)
+
+import numpy as np
+
+cnp.import_array()
+
+cdef enum:
+    CACHE_BITS = 12
+    SIGNAL_ROWS = 1 << 20
+
+cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL
+
+
+def survey(cnp.ndarray labels not None, Py_ssize_t start, Py_ssize_t stop):
+    """Return the lowest and highest label, and a mask with bit `label % 64` set for each."""
+    cdef Column column = column_of(labels, start, stop)
+    cdef int64_t buffer[BLOCK]
+    cdef const int64_t* block
+    cdef int64_t low = INT64_MAX, high = INT64_MIN
+    cdef uint64_t mask = 0, one = 1
+    cdef Py_ssize_t at = 0, i, n
+    with nogil:
+        while at < column.size:
+            n = block_at(at, column.size)
+            block = read_integers(&column, at, n, buffer)
+            for i in range(n):
+                low = min(low, block[i])
+                high = max(high, block[i])
+                mask |= one << (block[i] & 63)
+            at += n
+    return low, high, mask
+
+
+def mark_present(
+    cnp.ndarray labels not None, Py_ssize_t start, Py_ssize_t stop, int64_t low,
+    unsigned char[::1] present not None,
+):
+    """Set `present[label - low]` for each label."""
+    cdef Column column = column_of(labels, start, stop)
+    cdef int64_t buffer[BLOCK]
+    cdef const int64_t* block
+    cdef uint64_t offset
+    cdef Py_ssize_t at = 0, i, n
+    with nogil:
+        while at < column.size:
+            n = block_at(at, column.size)
+            block = read_integers(&column, at, n, buffer)
+            for i in range(n):
+                offset = <uint64_t>block[i] - <uint64_t>low
+                if offset < <uint64_t>present.shape[0]:
+                    present[offset] = 1
+            at += n
+
+
+def look_up(
+    cnp.ndarray labels not None, Py_ssize_t start, const int64_t[::1] known, int64_t low,
+    const int32_t[::1] positions not None, int32_t[::1] out not None,
+):
+    """Write the position of each label, or -1 for an unknown one.
+
+    `positions` runs parallel to the sorted labels `known` or, for None, to `low, low + 1, ...`.
+    """
+    cdef Column column = column_of(labels, start, start + out.shape[0])
+    cdef int64_t buffer[BLOCK]
+    cdef const int64_t* block
+    cdef uint64_t offset
+    cdef Py_ssize_t at = 0, i, n, first, remaining, half, size = positions.shape[0]
+    cdef bint direct = known is None
+    require(size > 0 and (direct or known.shape[0] == size))
+    with nogil:
+        while at < column.size:
+            n = block_at(at, column.size)
+            block = read_integers(&column, at, n, buffer)
+            if direct:
+                for i in range(n):
+                    offset = <uint64_t>block[i] - <uint64_t>low
+                    out[at + i] = positions[offset] if offset < <uint64_t>size else -1
+            else:
+                for i in range(n):
+                    first, remaining = 0, size
+                    while remaining > 1:
+                        half = remaining >> 1
+                        first += half * (known[first + half] <= block[i])
+                        remaining -= half
+                    out[at + i] = positions[first] if known[first] == block[i] else -1
+            at += n
+
+
+cdef inline uint64_t hash_item(const char* item, Py_ssize_t size) noexcept nogil:
+    cdef uint64_t state = 0
+    cdef uint32_t word
+    cdef Py_ssize_t i
+    for i in range(size >> 2):
+        memcpy(&word, item + 4 * i, 4)
+        state = (state ^ word ^ (state >> 32)) * GOLDEN
+    for i in range(size & ~3, size):
+        state = (state ^ <unsigned char>item[i]) * GOLDEN
+    return state
+
+
+cdef inline uint64_t find_slot(
+    const Column* column, const char* item, const int32_t* slots, int bits, const int64_t* firsts
+) noexcept nogil:
+    cdef uint64_t slot = hash_item(item, column.itemsize) >> (64 - bits)
+    while slots[slot] >= 0 and memcmp(
+        item, column.data + firsts[slots[slot]] * column.stride, column.itemsize
+    ):
+        slot = (slot + 1) & ((<uint64_t>1 << bits) - 1)
+    return slot
+
+
+def factorize_bytes(cnp.ndarray items not None):
+    """Number fixed-width items by first appearance. Return the codes and each code's first row."""
+    require(cnp.PyArray_NDIM(items) == 1 and not items.dtype.hasobject)
+    cdef Column column = Column(
+        cnp.PyArray_BYTES(items), len(items), cnp.PyArray_STRIDE(items, 0), 0, items.itemsize, 0
+    )
+    code_array = np.empty(column.size, np.int32)
+    first_array = np.empty(0, np.int64)
+    cdef int32_t[::1] codes = code_array, slots
+    cdef int64_t[::1] firsts = first_array
+    cdef Py_ssize_t row = 0, n_codes = 0, code, stop
+    cdef int bits = 8
+    cdef uint64_t slot
+    while row < column.size:
+        if n_codes == firsts.shape[0]:
+            bits += 2
+            if bits > 32:
+                raise ValueError(f"A column may have at most {n_codes:,} distinct values.")
+            slots = np.full(<int64_t>1 << bits, -1, np.int32)
+            firsts = first_array = np.resize(first_array, <int64_t>1 << (bits - 1))
+            with nogil:
+                for code in range(n_codes):
+                    slots[find_slot(
+                        &column, column.data + firsts[code] * column.stride, &slots[0], bits,
+                        &firsts[0],
+                    )] = code
+        stop = min(column.size, row + SIGNAL_ROWS)
+        with nogil:
+            while row < stop and n_codes < firsts.shape[0]:
+                slot = find_slot(
+                    &column, column.data + row * column.stride, &slots[0], bits, &firsts[0]
+                )
+                if slots[slot] < 0:
+                    slots[slot] = n_codes
+                    firsts[n_codes] = row
+                    n_codes += 1
+                codes[row] = slots[slot]
+                row += 1
+        PyErr_CheckSignals()
+    return code_array, first_array[:n_codes]
+
+
+def factorize_objects(cnp.ndarray items not None):
+    """Like `factorize_bytes`, for hashable Python objects."""
+    require(cnp.PyArray_NDIM(items) == 1 and cnp.PyArray_TYPE(items) == cnp.NPY_OBJECT)
+    code_array = np.empty(len(items), np.int32)
+    cdef int32_t[::1] codes = code_array
+    cdef dict code_of = {}
+    cdef list firsts = []
+    # Most columns repeat a few objects, which their address identifies without hashing.
+    cdef PyObject* cached_object[1 << CACHE_BITS]
+    cdef int32_t cached_code[1 << CACHE_BITS]
+    cdef PyObject* item
+    cdef Py_ssize_t row
+    cdef uint64_t slot
+    memset(cached_object, 0, sizeof(cached_object))
+    for row in range(codes.shape[0]):
+        memcpy(&item, cnp.PyArray_GETPTR1(items, row), sizeof(item))
+        if item == NULL:
+            item = <PyObject*>None
+        slot = (<uint64_t><size_t>item * GOLDEN) >> (64 - CACHE_BITS)
+        if cached_object[slot] != item:
+            key = <object>item
+            code = code_of.get(key)
+            if code is None:
+                require(len(firsts) < INT32_MAX)
+                code = code_of[key] = len(firsts)
+                firsts.append(row)
+            cached_object[slot] = item
+            cached_code[slot] = code
+        codes[row] = cached_code[slot]
+        if row % SIGNAL_ROWS == 0:
+            PyErr_CheckSignals()
+    return code_array, np.array(firsts, np.int64)

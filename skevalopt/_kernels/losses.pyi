@@ -1,0 +1,58 @@
+from enum import IntEnum
+from typing import Any
+
+from numpy.typing import NDArray
+
+_Array = NDArray[Any]
+
+class Loss(IntEnum):
+    SQUARED = 0
+    ABSOLUTE = 1
+    RELATIVE = 2
+    LARGEST = 3
+    LOGARITHMIC = 4
+    TOP_K = 5
+
+def error_sums(
+    loss: Loss,
+    y_true: _Array,
+    y_pred: _Array,
+    weights: _Array | None,
+    out: _Array | None,
+    start: int,
+    stop: int,
+) -> _Array: ...
+def moment_sums(
+    y_true: _Array, y_pred: _Array, weights: _Array | None, centres: _Array, start: int, stop: int
+) -> _Array: ...
+def binary_sums(
+    loss: Loss,
+    labels: _Array,
+    positive: int,
+    proba: _Array,
+    weights: _Array | None,
+    eps: float,
+    out: _Array | None,
+    start: int,
+    stop: int,
+) -> tuple[float, float, int]: ...
+def class_sums(
+    loss: Loss,
+    classes: _Array,
+    scores: _Array,
+    weights: _Array | None,
+    option: float,
+    out: _Array | None,
+    start: int,
+    stop: int,
+) -> tuple[float, float, int, float]: ...
+def bin_sums(
+    labels: _Array,
+    positive: int,
+    proba: _Array,
+    weights: _Array | None,
+    edges: _Array,
+    out: _Array | None,
+    start: int,
+    stop: int,
+) -> tuple[_Array, int]: ...

@@ -1,0 +1,302 @@
+"""Sums of row-wise losses. Each kernel can also write the rows' own losses to `out`."""
+
+cimport numpy as cnp
+from libc.math cimport fabs
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memcpy
+
+from skevalopt._kernels.columns cimport (
+    BLOCK, Column, bits_of, block_at, block_sum, column_of, double_of, read_doubles,
+    read_integers, read_weights, require,
+)
+
+import numpy as np
+
+cnp.import_array()
+
+cpdef enum Loss:
+    SQUARED
+    ABSOLUTE
+    RELATIVE
+    LARGEST
+    LOGARITHMIC
+    TOP_K
+
+
+cdef inline double logarithm(double x) noexcept nogil:
+    """Return the log of a positive, normal number. Unlike the C library's, it vectorises."""
+    # x = 2^exponent * mantissa, with the mantissa from sqrt(1/2) to sqrt(2).
+    cdef uint64_t shifted = bits_of(x) + 0x00095F619980C433ULL
+    cdef double exponent = double_of(0x4330000000000000ULL | (shifted >> 52)) - 4503599627371519.0
+    cdef double mantissa = double_of((shifted & 0x000FFFFFFFFFFFFFULL) + 0x3FE6A09E667F3BCDULL)
+    cdef double ratio = (mantissa - 1) / (mantissa + 1), z = ratio * ratio
+    cdef double series = 1 / 11.0 + z * (1 / 13.0 + z * (1 / 15.0 + z * (1 / 17.0 + z / 19.0)))
+    series = 1 / 3.0 + z * (1 / 5.0 + z * (1 / 7.0 + z * (1 / 9.0 + z * series)))
+    return exponent * 0.6931471805599453 + 2 * (ratio + ratio * z * series)
+
+
+cdef inline void log_losses(double* values, Py_ssize_t n, double eps) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        values[i] = -logarithm(min(max(values[i], eps), 1 - eps))
+
+
+cdef inline Py_ssize_t count_improper(const double* values, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i, count = 0
+    for i in range(n):
+        count += not ((values[i] >= 0) & (values[i] <= 1))
+    return count
+
+
+cdef inline double total_weight(const double* weights, Py_ssize_t n) noexcept nogil:
+    return block_sum(weights, NULL, n) if weights else n
+
+
+cdef double* output_at(double[::1] out, Py_ssize_t start, Py_ssize_t stop) except? NULL:
+    if out is None or start == stop:
+        return NULL
+    require(stop <= out.shape[0])
+    return &out[start]
+
+
+cdef inline const double* read_output(
+    Column column, Py_ssize_t offset, Py_ssize_t at, Py_ssize_t n, double* buffer
+) noexcept nogil:
+    column.data += offset
+    return read_doubles(&column, at, n, buffer)
+
+
+cdef Py_ssize_t count_outputs(cnp.ndarray y_true, cnp.ndarray y_pred) except -1:
+    require(y_true.ndim == 2 and y_pred.ndim == 2 and y_true.shape[1] == y_pred.shape[1])
+    return y_true.shape[1]
+
+
+def error_sums(
+    Loss loss, cnp.ndarray y_true not None, cnp.ndarray y_pred not None, cnp.ndarray weights,
+    double[::1] out, Py_ssize_t start, Py_ssize_t stop,
+):
+    """Return each output's weighted loss, then the total weight. `out` gets the last output's.
+
+    Input that is not finite gives a sum that is not finite. LARGEST gives the maximum instead.
+    """
+    cdef Column true = column_of(y_true, start, stop), predicted = column_of(y_pred, start, stop)
+    cdef Column weight_column = column_of(weights, start, stop)
+    cdef Py_ssize_t n_outputs = count_outputs(y_true, y_pred), at = 0, i, j, n
+    cdef Py_ssize_t true_step = y_true.strides[1], predicted_step = y_pred.strides[1]
+    result = np.zeros(n_outputs + 1)
+    cdef double[::1] sums = result
+    cdef double* written = output_at(out, start, stop)
+    cdef double buffers[3][BLOCK]
+    cdef double losses[BLOCK]
+    cdef const double* w
+    cdef const double* y
+    cdef const double* p
+    cdef uint64_t largest
+    with nogil:
+        while at < true.size:
+            n = block_at(at, true.size)
+            w = read_weights(&weight_column, at, n, buffers[0])
+            sums[n_outputs] += total_weight(w, n)
+            for j in range(n_outputs):
+                y = read_output(true, j * true_step, at, n, buffers[1])
+                p = read_output(predicted, j * predicted_step, at, n, buffers[2])
+                if loss == SQUARED:
+                    for i in range(n):
+                        losses[i] = (y[i] - p[i]) * (y[i] - p[i])
+                elif loss == RELATIVE:
+                    for i in range(n):
+                        losses[i] = fabs(y[i] - p[i]) / max(fabs(y[i]), 2.220446049250313e-16)
+                else:
+                    for i in range(n):
+                        losses[i] = fabs(y[i] - p[i])
+                if loss == LARGEST:
+                    largest = bits_of(sums[j])  # As bits, NaN is the largest of all.
+                    for i in range(n):
+                        largest = max(largest, bits_of(losses[i]))
+                    sums[j] = double_of(largest)
+                else:
+                    sums[j] += block_sum(losses, w, n)
+            if written:
+                memcpy(written + at, losses, n * sizeof(double))
+            at += n
+    return result
+
+
+def moment_sums(
+    cnp.ndarray y_true not None, cnp.ndarray y_pred not None, cnp.ndarray weights,
+    const double[:, ::1] centres not None, Py_ssize_t start, Py_ssize_t stop,
+):
+    """Return weighted sums of the powers 0, 1 and 2, shaped (power, target or error, output).
+
+    Target and error are taken from their `centres`, shaped (target or error, output).
+    """
+    cdef Column true = column_of(y_true, start, stop), predicted = column_of(y_pred, start, stop)
+    cdef Column weight_column = column_of(weights, start, stop)
+    cdef Py_ssize_t n_outputs = count_outputs(y_true, y_pred), at = 0, i, j, n, part
+    cdef Py_ssize_t true_step = y_true.strides[1], predicted_step = y_pred.strides[1]
+    require(centres.shape[0] == 2 and centres.shape[1] == n_outputs)
+    result = np.zeros((3, 2, n_outputs))
+    cdef double[:, :, ::1] sums = result
+    cdef double buffers[3][BLOCK]
+    cdef double values[BLOCK]
+    cdef const double* w
+    cdef const double* y
+    cdef const double* p
+    cdef double weight, centre
+    with nogil:
+        while at < true.size:
+            n = block_at(at, true.size)
+            w = read_weights(&weight_column, at, n, buffers[0])
+            weight = total_weight(w, n)
+            for j in range(n_outputs):
+                y = read_output(true, j * true_step, at, n, buffers[1])
+                p = read_output(predicted, j * predicted_step, at, n, buffers[2])
+                for part in range(2):
+                    centre = centres[part, j]
+                    for i in range(n):
+                        values[i] = (y[i] - p[i] if part else y[i]) - centre
+                    sums[0, part, j] += weight
+                    sums[1, part, j] += block_sum(values, w, n)
+                    for i in range(n):
+                        values[i] *= values[i]
+                    sums[2, part, j] += block_sum(values, w, n)
+            at += n
+    return result
+
+
+def binary_sums(
+    Loss loss, cnp.ndarray labels not None, int64_t positive, cnp.ndarray proba not None,
+    cnp.ndarray weights, double eps, double[::1] out, Py_ssize_t start, Py_ssize_t stop,
+):
+    """Return the weighted loss, the total weight, and how many probabilities are improper."""
+    cdef Column label_column = column_of(labels, start, stop)
+    cdef Column proba_column = column_of(proba, start, stop)
+    cdef Column weight_column = column_of(weights, start, stop)
+    cdef double* written = output_at(out, start, stop)
+    cdef int64_t label_buffer[BLOCK]
+    cdef double buffers[2][BLOCK]
+    cdef double losses[BLOCK]
+    cdef const int64_t* y
+    cdef const double* p
+    cdef const double* w
+    cdef double total = 0, weight = 0
+    cdef Py_ssize_t at = 0, i, n, n_improper = 0
+    with nogil:
+        while at < label_column.size:
+            n = block_at(at, label_column.size)
+            y = read_integers(&label_column, at, n, label_buffer)
+            p = read_doubles(&proba_column, at, n, buffers[0])
+            w = read_weights(&weight_column, at, n, buffers[1])
+            n_improper += count_improper(p, n)
+            if loss == LOGARITHMIC:
+                for i in range(n):
+                    losses[i] = fabs(<double>(y[i] != positive) - p[i])
+                log_losses(losses, n, eps)
+            else:
+                for i in range(n):
+                    losses[i] = <double>(y[i] == positive) - p[i]
+                    losses[i] *= losses[i]
+            total += block_sum(losses, w, n)
+            weight += total_weight(w, n)
+            if written:
+                memcpy(written + at, losses, n * sizeof(double))
+            at += n
+    return total, weight, n_improper
+
+
+def class_sums(
+    Loss loss, const int32_t[::1] classes not None, cnp.ndarray scores not None,
+    cnp.ndarray weights, double option, double[::1] out, Py_ssize_t start, Py_ssize_t stop,
+):
+    """Like `binary_sums` for one column a class, then the largest gap between a row's sum and 1.
+
+    `option` is the log loss's eps or TOP_K's k. For TOP_K, improper means not finite.
+    """
+    cdef Column rows = column_of(scores, start, stop), row = rows
+    cdef Column weight_column = column_of(weights, start, stop)
+    require(scores.ndim == 2 and stop <= classes.shape[0])
+    cdef double* written = output_at(out, start, stop)
+    cdef Py_ssize_t width = scores.shape[1], at = 0, i, j, n, own, ahead, n_improper = 0
+    cdef double[::1] row_buffer = np.empty(width)
+    cdef double weight_buffer[BLOCK]
+    cdef double losses[BLOCK]
+    cdef const double* p
+    cdef const double* w
+    cdef double total = 0, weight = 0, gap = 0
+    row.stride = scores.strides[1]
+    with nogil:
+        while at < rows.size:
+            n = block_at(at, rows.size)
+            for i in range(n):
+                row.data = rows.data + (at + i) * rows.stride
+                p = read_doubles(&row, 0, width, &row_buffer[0])
+                own = min(max(<Py_ssize_t>classes[start + at + i], 0), width - 1)
+                if loss == TOP_K:
+                    ahead = 0  # Of tied classes, the later one ranks first.
+                    for j in range(width):
+                        ahead += (p[j] > p[own]) | ((p[j] == p[own]) & (j > own))
+                        n_improper += p[j] - p[j] != 0
+                    losses[i] = ahead < option
+                    continue
+                n_improper += count_improper(p, width)
+                gap = max(gap, fabs(block_sum(p, NULL, width) - 1))
+                if loss == LOGARITHMIC:
+                    losses[i] = p[own]
+                else:
+                    losses[i] = (1 - p[own]) * (1 - p[own])
+                    for j in range(width):
+                        losses[i] += p[j] * p[j] * (j != own)
+            if loss == LOGARITHMIC:
+                log_losses(losses, n, option)
+            w = read_weights(&weight_column, at, n, weight_buffer)
+            total += block_sum(losses, w, n)
+            weight += total_weight(w, n)
+            if written:
+                memcpy(written + at, losses, n * sizeof(double))
+            at += n
+    return total, weight, n_improper, gap
+
+
+def bin_sums(
+    cnp.ndarray labels not None, int64_t positive, cnp.ndarray proba not None,
+    cnp.ndarray weights, const double[::1] edges not None, double[::1] out, Py_ssize_t start,
+    Py_ssize_t stop,
+):
+    """Return each bin's weight, positive weight and weighted probability, and the improper count.
+
+    Bin b ends with `edges[b]`, which it includes; the last takes the rest. `out` gets the bins.
+    """
+    cdef Column label_column = column_of(labels, start, stop)
+    cdef Column proba_column = column_of(proba, start, stop)
+    cdef Column weight_column = column_of(weights, start, stop)
+    cdef double* written = output_at(out, start, stop)
+    result = np.zeros((edges.shape[0] + 1, 3))
+    cdef double[:, ::1] sums = result
+    cdef int64_t label_buffer[BLOCK]
+    cdef double buffers[2][BLOCK]
+    cdef const int64_t* y
+    cdef const double* p
+    cdef const double* w
+    cdef double weight
+    cdef Py_ssize_t at = 0, i, n, first, remaining, half, n_improper = 0
+    with nogil:
+        while at < label_column.size:
+            n = block_at(at, label_column.size)
+            y = read_integers(&label_column, at, n, label_buffer)
+            p = read_doubles(&proba_column, at, n, buffers[0])
+            w = read_weights(&weight_column, at, n, buffers[1])
+            n_improper += count_improper(p, n)
+            for i in range(n):
+                first, remaining = 0, sums.shape[0]
+                while remaining > 1:
+                    half = remaining >> 1
+                    first += half * (edges[first + half - 1] < p[i])
+                    remaining -= half
+                weight = w[i] if w else 1.0
+                sums[first, 0] += weight
+                sums[first, 1] += weight * (y[i] == positive)
+                sums[first, 2] += weight * p[i]
+                if written:
+                    written[at + i] = first
+            at += n
+    return result, n_improper

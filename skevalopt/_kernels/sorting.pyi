@@ -1,0 +1,23 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+_Array = NDArray[Any]
+
+class Sorter:
+    entries: _Array
+    payload: _Array | None
+    n_buckets: int
+    n_nonnegative_buckets: int
+    def __init__(
+        self,
+        labels: _Array,
+        positive: int,
+        scores: _Array,
+        weights: _Array | None,
+        keep_rows: bool,
+        splitters: _Array | None,
+    ) -> None: ...
+    def count(self, start: int, stop: int) -> _Array | None: ...
+    def scatter(self, start: int, stop: int, starts: _Array) -> None: ...
+    def sort(self, bounds: list[int]) -> tuple[float, float, int]: ...

@@ -1,0 +1,387 @@
+"""Sorting rows by descending score: split into buckets that fit the cache, then radix-sort each.
+
+The sort is stable, splits evenly over threads, carries a payload, and does not depend on NumPy's,
+whose speed varies tenfold between processors and versions.
+"""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport UINT64_MAX, int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memset
+
+from skevalopt._kernels.columns cimport (
+    BLOCK, Column, bits_of, block_at, block_sum, column_of, read_doubles, read_integers, require
+)
+from skevalopt._kernels.entries cimport key_of, tied
+from skevalopt._kernels.simd cimport prefetch
+
+cnp.import_array()
+
+cdef enum:
+    INSERTION_ROWS = 20
+    DIGIT_BITS = 11
+    MAX_BUCKETS = 4096
+    CELLS_PER_BUCKET = 16
+
+cdef extern from *:
+    """
+    #define SIGN_KEY 0x8000000000000000ULL
+    #define EXPONENT 0x7FF0000000000000ULL
+    """
+    const uint64_t SIGN_KEY, EXPONENT
+
+cdef struct Rows:
+    uint64_t* entries
+    uint64_t* payload
+
+
+cdef inline int bit_length(uint64_t value) noexcept nogil:
+    cdef int length = 0, step = 32
+    while step:
+        if value >> step:
+            value >>= step
+            length += step
+        step >>= 1
+    return length + <int>value
+
+
+cdef inline Rows rows_from(Rows rows, Py_ssize_t start) noexcept nogil:
+    rows.entries += start
+    if rows.payload:
+        rows.payload += start
+    return rows
+
+
+cdef inline void insertion_sort(Rows rows, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i, j
+    cdef uint64_t entry, carried = 0
+    for i in range(1, n):
+        entry = rows.entries[i]
+        if rows.payload:
+            carried = rows.payload[i]
+        j = i
+        while j and rows.entries[j - 1] > (entry | 1):
+            rows.entries[j] = rows.entries[j - 1]
+            if rows.payload:
+                rows.payload[j] = rows.payload[j - 1]
+            j -= 1
+        rows.entries[j] = entry
+        if rows.payload:
+            rows.payload[j] = carried
+
+
+cdef inline void radix_pass(
+    Rows source, Rows target, Py_ssize_t n, uint64_t low, int shift, uint64_t mask, uint32_t* starts
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef uint64_t entry, digit
+    cdef uint32_t at
+    for i in range(n):
+        entry = source.entries[i]
+        digit = ((entry - low) >> shift) & mask
+        at = starts[digit]
+        starts[digit] = at + 1
+        target.entries[at] = entry
+        if source.payload:
+            target.payload[at] = source.payload[i]
+
+
+cdef void sort_by_prefix(
+    Rows rows, Rows spare, Py_ssize_t n, uint64_t low, int shift, int bits
+) noexcept nogil:
+    """Sort by the two digits of `bits` bits that `entry - low` has above `shift`."""
+    cdef uint32_t lower[1 << DIGIT_BITS]
+    cdef uint32_t upper[1 << DIGIT_BITS]
+    cdef uint64_t mask = (1 << bits) - 1, prefix
+    cdef uint32_t below_lower = 0, below_upper = 0
+    cdef Py_ssize_t i
+    memset(lower, 0, sizeof(uint32_t) << bits)
+    memset(upper, 0, sizeof(uint32_t) << bits)
+    for i in range(n):
+        prefix = (rows.entries[i] - low) >> shift
+        lower[prefix & mask] += 1
+        upper[prefix >> bits] += 1
+    for i in range(1 << bits):
+        lower[i], below_lower = below_lower, below_lower + lower[i]
+        upper[i], below_upper = below_upper, below_upper + upper[i]
+    radix_pass(rows, spare, n, low, shift, mask, lower)
+    radix_pass(spare, rows, n, low, shift + bits, mask, upper)
+
+
+cdef inline Py_ssize_t next_descent(
+    const uint64_t* entries, Py_ssize_t at, Py_ssize_t n
+) noexcept nogil:
+    """Return the first position from `at` whose key is below the one before it, or n."""
+    cdef Py_ssize_t i
+    cdef uint64_t found
+    while at + 16 <= n:
+        found = 0
+        for i in range(at, at + 16):
+            found |= entries[i - 1] > (entries[i] | 1)
+        if found:
+            break
+        at += 16
+    while at < n and entries[at - 1] <= (entries[at] | 1):
+        at += 1
+    return min(at, n)
+
+
+cdef void sort_rows(Rows rows, Rows spare, Py_ssize_t n) noexcept nogil:
+    cdef uint64_t* entries = rows.entries
+    cdef uint64_t low = UINT64_MAX, high = 0, prefix
+    cdef Py_ssize_t i, first, stop
+    cdef int width, bits, shift
+    if n <= INSERTION_ROWS:
+        insertion_sort(rows, n)
+        return
+    for i in range(n):
+        low = min(low, entries[i])
+        high = max(high, entries[i])
+    low &= ~<uint64_t>1
+    width = bit_length((high - low) >> 1)
+    bits = min(<int>DIGIT_BITS, (bit_length(n) + 8) // 2, (width + 1) // 2)
+    shift = 1 + max(0, width - 2 * bits)
+    sort_by_prefix(rows, spare, n, low, shift, bits)
+    # Only rows that share a prefix can still be out of order. Each round settles 12 bits or more.
+    stop = next_descent(entries, 1, n)
+    while stop < n:
+        prefix = (entries[stop] - low) >> shift
+        first = stop - 1
+        while first and (entries[first - 1] - low) >> shift == prefix:
+            first -= 1
+        while stop < n and (entries[stop] - low) >> shift == prefix:
+            stop += 1
+        sort_rows(rows_from(rows, first), spare, stop - first)
+        stop = next_descent(entries, stop, n)
+
+
+cdef void add_totals(Rows rows, Py_ssize_t n, bint weighted, double* totals) noexcept nogil:
+    cdef double weights[BLOCK]
+    cdef double shares[BLOCK]
+    cdef Py_ssize_t at = 0, i, size, n_levels = n > 0, n_positive = 0
+    for i in range(1, n):
+        n_levels += not tied(rows.entries[i - 1], rows.entries[i])
+    totals[2] += n_levels
+    if not weighted:
+        for i in range(n):
+            n_positive += rows.entries[i] & 1
+        totals[0] += n_positive
+        totals[1] += n - n_positive
+        return
+    while at < n:
+        size = block_at(at, n)
+        memcpy(weights, rows.payload + at, size * sizeof(double))
+        for i in range(size):
+            shares[i] = <int64_t>(rows.entries[at + i] & 1)
+        totals[0] += block_sum(weights, shares, size)
+        for i in range(size):
+            shares[i] = 1 - shares[i]
+        totals[1] += block_sum(weights, shares, size)
+        at += size
+
+
+@cython.final
+cdef class Sorter:
+    """One sort. Call `count`, then `scatter` for each chunk of rows, then `sort` on the buckets.
+
+    The payload is each row's number if `keep_rows`, else its weight, if any.
+    """
+
+    cdef readonly object entries, payload
+    cdef readonly Py_ssize_t n_buckets, n_nonnegative_buckets
+    cdef Rows rows
+    cdef cnp.ndarray labels, scores, weights
+    cdef int64_t positive
+    cdef bint keep_rows
+    cdef Py_ssize_t size, n_cells
+    # Bucket b holds the keys below limits[b] that no earlier bucket holds. A cell, found by a
+    # shift, narrows the search to about one comparison. Each sign has its own cells.
+    cdef uint64_t* limits
+    cdef uint16_t* first_bucket
+    cdef uint64_t cell_low[2]
+    cdef int cell_shift[2]
+
+    def __cinit__(
+        self, cnp.ndarray labels not None, int64_t positive, cnp.ndarray scores not None,
+        cnp.ndarray weights, bint keep_rows, const double[::1] splitters,
+    ):
+        """`splitters` are descending scores; one that is repeated gets a bucket of its own."""
+        cdef Py_ssize_t n_splitters = 0 if splitters is None else splitters.shape[0]
+        cdef cnp.npy_intp size = len(scores)
+        require(n_splitters < MAX_BUCKETS - 2)
+        self.labels, self.positive, self.scores, self.weights = labels, positive, scores, weights
+        self.keep_rows, self.size = keep_rows, size
+        self.entries = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT64, 0)
+        self.rows = Rows(<uint64_t*>cnp.PyArray_DATA(self.entries), NULL)
+        if keep_rows or weights is not None:
+            self.payload = cnp.PyArray_EMPTY(
+                1, &size, cnp.NPY_INT64 if keep_rows else cnp.NPY_FLOAT64, 0
+            )
+            self.rows.payload = <uint64_t*>cnp.PyArray_DATA(self.payload)
+        self.n_cells = CELLS_PER_BUCKET * n_splitters + 1
+        self.limits = <uint64_t*>malloc((n_splitters + 2) * sizeof(uint64_t))
+        self.first_bucket = <uint16_t*>malloc(2 * self.n_cells * sizeof(uint16_t))
+        if self.limits == NULL or self.first_bucket == NULL:
+            raise MemoryError
+        self.lay_out_side(0, splitters, n_splitters)
+        self.n_nonnegative_buckets = self.n_buckets
+        self.lay_out_side(1, splitters, n_splitters)
+
+    def __dealloc__(self):
+        free(self.limits)
+        free(self.first_bucket)
+
+    cdef void lay_out_side(self, int side, const double[::1] splitters, Py_ssize_t n) noexcept:
+        cdef uint64_t end = UINT64_MAX if side else SIGN_KEY, key, low, span = 0
+        cdef Py_ssize_t i, cell, first = self.n_buckets, bucket = first
+        low = SIGN_KEY * side
+        for i in range(n):
+            key = key_of(splitters[i])
+            key += i > 0 and splitters[i] == splitters[i - 1]
+            if key >> 63 != side or key >= end or (bucket and key <= self.limits[bucket - 1]):
+                continue
+            self.limits[bucket] = key
+            bucket += 1
+            if splitters[i] != 0:  # Zero lies hundreds of exponents away from other scores.
+                low = self.limits[first]
+                span = key - low
+        self.limits[bucket] = end
+        self.n_buckets = bucket + 1
+        self.cell_low[side] = low
+        self.cell_shift[side] = bit_length(span // <uint64_t>self.n_cells)
+        bucket = first
+        for cell in range(self.n_cells):
+            while cell and bucket + 1 < self.n_buckets and (
+                self.limits[bucket] - low <= <uint64_t>cell << self.cell_shift[side]
+            ):
+                bucket += 1
+            self.first_bucket[side * self.n_cells + cell] = bucket
+
+    cdef bint classify(
+        self, const Column* scores, Py_ssize_t at, Py_ssize_t n, uint64_t* keys, uint32_t* buckets
+    ) noexcept nogil:
+        """Write a block's keys and buckets, and say whether all its scores are finite."""
+        cdef double buffer[BLOCK]
+        cdef const double* block = read_doubles(scores, at, n, buffer)
+        cdef const uint64_t* limits = self.limits
+        cdef const uint16_t* first_bucket = self.first_bucket
+        cdef uint64_t low_0 = self.cell_low[0], low_1 = self.cell_low[1], last = self.n_cells - 1
+        cdef uint64_t shift_0 = self.cell_shift[0], shift_1 = self.cell_shift[1]
+        cdef uint64_t key, low, shift, exponents = 0
+        cdef Py_ssize_t i, bucket, remaining, half
+        for i in range(n):
+            exponents = max(exponents, bits_of(block[i]) & EXPONENT)
+            key = min(key_of(block[i]), UINT64_MAX - 1)
+            low = low_1 if key >> 63 else low_0
+            shift = shift_1 if key >> 63 else shift_0
+            keys[i] = key
+            buckets[i] = <uint32_t>(
+                min((max(key, low) - low) >> shift, last) + (last + 1 if key >> 63 else 0)
+            )
+        if last:
+            for i in range(n):
+                key = keys[i]
+                bucket = first_bucket[buckets[i]]
+                bucket += key >= limits[bucket]
+                if key >= limits[bucket]:
+                    remaining = self.n_buckets - 1 - bucket
+                    while remaining > 1:
+                        half = remaining >> 1
+                        bucket += half * (key >= limits[bucket + half])
+                        remaining -= half
+                    bucket += 1
+                buckets[i] = bucket
+        return exponents != EXPONENT
+
+    def count(self, Py_ssize_t start, Py_ssize_t stop):
+        """Return how many of these rows each bucket gets, or None if a score is not finite."""
+        cdef Column scores = column_of(self.scores, start, stop)
+        cdef cnp.npy_intp n_buckets = self.n_buckets
+        cdef cnp.ndarray result = cnp.PyArray_ZEROS(1, &n_buckets, cnp.NPY_INT64, 0)
+        cdef int64_t* counts = <int64_t*>cnp.PyArray_DATA(result)
+        cdef uint64_t keys[BLOCK]
+        cdef uint32_t buckets[BLOCK]
+        cdef Py_ssize_t at = 0, i, n
+        cdef bint finite = True
+        with nogil:
+            while at < scores.size and finite:
+                n = block_at(at, scores.size)
+                finite = self.classify(&scores, at, n, keys, buckets)
+                for i in range(n):
+                    counts[buckets[i]] += 1
+                at += n
+        return result if finite else None
+
+    def scatter(self, Py_ssize_t start, Py_ssize_t stop, const int64_t[::1] starts not None):
+        """Write these rows into the buckets, from each one's position in `starts`."""
+        cdef Column scores = column_of(self.scores, start, stop)
+        cdef Column labels = column_of(self.labels, start, stop)
+        cdef Column weights = column_of(self.weights, start, stop)
+        cdef uint64_t cursors[MAX_BUCKETS]
+        cdef uint64_t keys[BLOCK]
+        cdef uint64_t carried[BLOCK]
+        cdef uint32_t buckets[BLOCK]
+        cdef int64_t label_buffer[BLOCK]
+        cdef double weight_buffer[BLOCK]
+        cdef const int64_t* block
+        cdef Rows rows = self.rows
+        cdef int64_t positive = self.positive
+        cdef uint64_t to, last = self.size - 1
+        cdef Py_ssize_t at = 0, i, n
+        require(starts.shape[0] == self.n_buckets and stop <= self.size)
+        with nogil:
+            memcpy(cursors, &starts[0], self.n_buckets * sizeof(uint64_t))
+            while at < scores.size:
+                n = block_at(at, scores.size)
+                self.classify(&scores, at, n, keys, buckets)
+                block = read_integers(&labels, at, n, label_buffer)
+                for i in range(n):
+                    keys[i] = keys[i] << 1 | (block[i] == positive)
+                if self.keep_rows:
+                    for i in range(n):
+                        carried[i] = start + at + i
+                elif rows.payload:
+                    memcpy(carried, read_doubles(&weights, at, n, weight_buffer), 8 * n)
+                for i in range(n):
+                    # The bound holds even if another thread has changed the scores since `count`.
+                    to = min(cursors[buckets[i]], last)
+                    cursors[buckets[i]] = to + 1
+                    rows.entries[to] = keys[i]
+                    prefetch(<void*>(<size_t>(rows.entries + to) + 64))
+                    if rows.payload:
+                        rows.payload[to] = carried[i]
+                        prefetch(<void*>(<size_t>(rows.payload + to) + 64))
+                at += n
+
+    def sort(self, list bounds not None):
+        """Sort the buckets between these positions.
+
+        Return their positive weight, negative weight and number of distinct scores. With
+        `keep_rows`, every row weighs one.
+        """
+        cdef double[3] totals = [0, 0, 0]
+        cdef Py_ssize_t i, start, n, room = 0
+        cdef Rows rows, spare = Rows(NULL, NULL)
+        cdef bint weighted = self.rows.payload != NULL and not self.keep_rows, in_order
+        try:
+            for i in range(1, len(bounds)):
+                start, n = bounds[i - 1], bounds[i] - bounds[i - 1]
+                require(0 <= start and 0 <= n <= self.size - start)
+                rows = rows_from(self.rows, start)
+                with nogil:
+                    in_order = next_descent(rows.entries, 1, n) == n
+                    if not in_order and n > room and n >> 32 == 0:
+                        free(spare.entries)
+                        spare.entries = <uint64_t*>malloc((16 if rows.payload else 8) * n)
+                        room = n if spare.entries else 0
+                        spare.payload = spare.entries + n if rows.payload and room else NULL
+                    if not in_order and n <= room:
+                        sort_rows(rows, spare, n)
+                        in_order = True
+                    add_totals(rows, n, weighted, totals)
+                if not in_order:
+                    raise MemoryError(f"No memory to sort {n:,} scores.")
+        finally:
+            free(spare.entries)
+        return totals[0], totals[1], <Py_ssize_t>totals[2]

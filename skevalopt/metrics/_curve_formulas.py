@@ -1,0 +1,193 @@
+"""Curves and operating points from running totals.
+
+`tp` and `fp` are the weight predicted positive: 0 first, then at each descending threshold.
+A formula that needs an absent class gives NaN.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt._base.checks import check_flag, check_number
+from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
+from skevalopt._base.warn import warn, warn_undefined
+from skevalopt._kernels import ranking
+
+_ROUNDING = 1e-12
+
+
+def running_totals(positives: Array, negatives: Array) -> tuple[Array, Array]:
+    """Return `tp` and `fp` from the levels' weights."""
+
+    def running(weights: Array) -> Array:
+        totals = np.zeros(len(weights) + 1)
+        np.cumsum(weights, out=totals[1:])
+        return totals
+
+    if len(positives) <= CHUNK_ROWS:
+        return running(positives), running(negatives)
+    tp, fp = map_tasks(running, (positives, negatives))
+    return tp, fp
+
+
+def defined(value: float, what: str) -> float:
+    """Return the value, with a warning if it is NaN."""
+    if value != value:
+        warn_undefined(f"{what} is undefined, as y_true has only one class; the result is NaN.")
+    return float(value)
+
+
+def precision_or_zero(value: float) -> float:
+    """Return average precision, which scikit-learn sets to 0 without positives."""
+    if value == value:
+        return value
+    warn("y_true has no positive row, so average precision is set to 0.")
+    return 0.0
+
+
+def precisions(tp: Array, fp: Array) -> Array:
+    """Return the precision at each threshold; 0 where nothing is predicted positive."""
+    predicted = tp + fp
+    return np.divide(tp, predicted, out=predicted, where=predicted > 0)
+
+
+def is_partial(max_fpr: Any) -> bool:
+    """Check ``max_fpr`` and say whether it cuts the curve short."""
+    return max_fpr is not None and check_number(max_fpr, "max_fpr", low=0, high=1, ends="(]") < 1
+
+
+def partial_auc(tp: Array, fp: Array, max_fpr: Any) -> float:
+    """Return the area up to `max_fpr`, rescaled so that chance is 0.5 and the best is 1."""
+    if not (tp[-1] and fp[-1]):
+        return math.nan
+    fpr, tpr = fp / fp[-1], tp / tp[-1]
+    stop = np.searchsorted(fpr, max_fpr, "right")
+    height = np.interp(max_fpr, fpr[stop - 1 : stop + 1], tpr[stop - 1 : stop + 1])
+    area = trapezoid(np.append(fpr[:stop], max_fpr), np.append(tpr[:stop], height))
+    chance = max_fpr**2 / 2
+    return 0.5 + 0.5 * (area - chance) / (max_fpr - chance)
+
+
+def trapezoid(x: Array, y: Array) -> float:
+    """Return the signed area under the straight lines through the points."""
+    return float((np.diff(x) * (y[1:] + y[:-1])).sum() / 2)
+
+
+def ks_statistic(tp: Array, fp: Array) -> float:
+    return np.abs(tp / tp[-1] - fp / fp[-1]).max() if tp[-1] and fp[-1] else math.nan
+
+
+def break_even_point(tp: Array, fp: Array) -> float:
+    # The two are equal when as many rows are predicted positive as truly are.
+    return float(np.interp(tp[-1], tp + fp, tp) / tp[-1]) if tp[-1] else math.nan
+
+
+def precision_at_recall(tp: Array, fp: Array, recall: float) -> float:
+    check_number(recall, "recall", low=0, high=1, ends="[]")
+    if not tp[-1]:
+        return math.nan
+    first = np.searchsorted(tp / tp[-1], recall - _ROUNDING)
+    return precisions(tp[first:], fp[first:]).max()
+
+
+def recall_at_precision(tp: Array, fp: Array, precision: float) -> float:
+    check_number(precision, "precision", low=0, high=1, ends="[]")
+    reached = precisions(tp, fp) >= precision - _ROUNDING
+    return tp.max(where=reached, initial=0) / tp[-1] if tp[-1] else math.nan
+
+
+def _corners(tp: Array, fp: Array | None) -> Array:
+    """Return the thresholds that shape a curve: where the steps change, or `tp` alone moves."""
+
+    def find(start: int, stop: int) -> Array:
+        steps = np.diff(tp[start : stop + 2])
+        if fp is None:
+            kept = (steps[1:] != 0) | (steps[:-1] != 0)
+        else:
+            other = np.diff(fp[start : stop + 2])
+            kept = (steps[1:] != steps[:-1]) | (other[1:] != other[:-1])
+        return np.flatnonzero(kept) + (start + 1)
+
+    if len(tp) <= 2:
+        return np.arange(len(tp))
+    return np.concatenate([[0], *map_chunks(find, len(tp) - 2), [len(tp) - 1]])
+
+
+def _rate(counts: Array, name: str) -> Array:
+    if counts[-1]:
+        return np.divide(counts, counts[-1], out=counts)
+    warn_undefined(f"y_true has no {name} row, so that class's rate is NaN.")
+    return np.full(len(counts), np.nan)
+
+
+def _from_infinity(thresholds: Array) -> Array:
+    return np.concatenate([[np.inf], thresholds], dtype=np.float64, casting="unsafe")
+
+
+def roc_curve(tp: Array, fp: Array, thresholds: Array, drop: bool) -> tuple[Array, Array, Array]:
+    if check_flag(drop, "drop_intermediate"):
+        kept = _corners(tp[1:], fp[1:])
+        thresholds, kept = thresholds[kept], np.append(0, kept + 1)
+        tp, fp = tp[kept], fp[kept]
+    return _rate(fp, "negative"), _rate(tp, "positive"), _from_infinity(thresholds)
+
+
+def precision_recall_curve(
+    tp: Array, fp: Array, thresholds: Array, drop: bool
+) -> tuple[Array, Array, Array]:
+    if check_flag(drop, "drop_intermediate"):
+        kept = _corners(tp[1:], None)
+        thresholds, kept = thresholds[kept], np.append(0, kept + 1)
+        tp, fp = tp[kept], fp[kept]
+    precision = precisions(tp, fp)
+    precision[0] = 1
+    if not tp[-1]:
+        warn("y_true has no positive row, so recall is set to 1 at every threshold.")
+        tp[1:] = 1
+    return precision[::-1], _rate(tp, "positive")[::-1], thresholds[::-1].copy()
+
+
+def _check_both_classes(tp: Array, fp: Array, what: str) -> None:
+    if not (tp[-1] and fp[-1]):
+        raise ValueError(f"y_true has only one class, and {what} needs rows of both.")
+
+
+def det_curve(tp: Array, fp: Array, thresholds: Array, drop: bool) -> tuple[Array, Array, Array]:
+    _check_both_classes(tp, fp, "a DET curve")
+    thresholds = _from_infinity(thresholds)
+    if check_flag(drop, "drop_intermediate"):
+        kept = _corners(tp, None)
+        tp, fp, thresholds = tp[kept], fp[kept], thresholds[kept]
+    # Before the first false positive and after the last miss, one rate is stuck at zero.
+    span = slice(np.searchsorted(fp, 0, "right") - 1, np.searchsorted(tp, tp[-1]) + 1)
+    return fp[span][::-1] / fp[-1], (tp[-1] - tp[span][::-1]) / tp[-1], thresholds[span][::-1]
+
+
+def cost_curve(tp: Array, fp: Array) -> tuple[Array, Array]:
+    _check_both_classes(tp, fp, "a cost curve")
+    fpr, tpr = fp / fp[-1], tp / tp[-1]
+    hull = ranking.upper_hull(fpr, tpr)
+    fpr, tpr = fpr[hull], tpr[hull]
+    # Each hull corner is a line in cost space; neighbours cross where the edge's slope says.
+    across, up = np.diff(fpr), np.diff(tpr)
+    sloped = (across > 0) & (up > 0)
+    crossing = across[sloped] / (across + up)[sloped]
+    cost = (1 - tpr[1:][sloped]) * crossing + fpr[1:][sloped] * (1 - crossing)
+    return np.concatenate([[0], crossing, [1]]), np.concatenate([[0], cost, [0]])
+
+
+def encloses(outer: tuple[Array, Array], inner: tuple[Array, Array]) -> bool:
+    """Say whether the first ROC curve is nowhere below the second."""
+    curves = []
+    for tp, fp in (outer, inner):
+        _check_both_classes(tp, fp, "ROC dominance")
+        # Turned by 45 degrees, a curve with upright steps becomes a function.
+        tpr, fpr = tp / tp[-1], fp / fp[-1]
+        curves.append((tpr + fpr, tpr - fpr))
+    (outer_x, outer_y), (inner_x, inner_y) = curves
+    return bool(
+        (np.interp(inner_x, outer_x, outer_y) >= inner_y - _ROUNDING).all()
+        and (outer_y >= np.interp(outer_x, inner_x, inner_y) - _ROUNDING).all()
+    )

@@ -1,0 +1,254 @@
+"""Per-class totals, and the formulas of the metrics that read them.
+
+Trailing axes of the counts hold bootstrap replicates or complex steps for a gradient, so the
+formulas reduce over axis 0 only and use plain arithmetic.
+"""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt._base.checks import InvalidOptionError, check_flag, check_number, check_option
+from skevalopt._base.labels import as_class_list, describe_classes, positions_in
+from skevalopt._base.warn import warn, warn_undefined
+from skevalopt.metrics._targets import positive_position
+
+AVERAGES = ("binary", "micro", "macro", "weighted", "samples", None)
+F_AVERAGES = (*AVERAGES, "macro_harmonic")
+_MISSING = {
+    "precision": "is predicted",
+    "recall": "is truly there",
+    "f-score": "is predicted or truly there",
+    "jaccard": "is predicted or truly there",
+    "specificity": "is truly absent",
+}
+
+
+@dataclass(slots=True)
+class ClassTotals:
+    """`counts[class]` holds true positives, false positives and false negatives.
+
+    Only multilabel totals store their true negatives; for others they follow from the counts.
+    """
+
+    counts: Array
+    labels: Array
+    stored_negatives: Array | None = None
+
+    def true_negatives(self) -> Array:
+        """Return each class's true negatives, subtracting from the smaller of two margins."""
+        if self.stored_negatives is not None:
+            return self.stored_negatives
+        tp, fp, fn = self.counts.swapaxes(0, 1)
+        not_true, not_predicted = _sum_of_others(tp + fn), _sum_of_others(tp + fp)
+        return np.maximum(np.where(not_true < not_predicted, not_true - fp, not_predicted - fn), 0)
+
+    def with_negatives(self, labels: Any = None) -> Array:
+        """Return rows of (tp, fp, fn, tn), for all classes or the listed ones."""
+        cells = np.concatenate([self.counts, self.true_negatives()[:, None]], axis=1)
+        if labels is None:
+            return cells
+        absent = np.zeros_like(cells[:1])
+        absent[0, 3] = cells[0].sum(axis=0)
+        return np.concatenate([cells, absent])[self.positions(labels)]
+
+    def positions(self, labels: Any) -> Array:
+        """Return where the listed classes are; -1 for one that did not occur."""
+        listed = as_class_list(labels, self.labels.dtype.kind == "U")
+        positions = positions_in(self.labels, listed)
+        if self.stored_negatives is not None and positions.min() < 0:
+            raise ValueError(
+                f"labels must be column numbers from 0 to {len(self.labels) - 1} for indicator "
+                f"matrices, got {describe_classes(listed)}."
+            )
+        return positions
+
+
+def _sum_of_others(values: Array) -> Array:
+    """Return the total without each value, by addition only: a huge one hides no small one."""
+    others = np.zeros_like(values)
+    others[1:] += np.cumsum(values[:-1], axis=0)
+    others[:-1] += np.cumsum(values[:0:-1], axis=0)[::-1]
+    return others
+
+
+class Averaging:
+    """Picks the counts that an ``average`` reads, divides them and averages the ratios."""
+
+    def __init__(
+        self,
+        totals: ClassTotals,
+        labels: Any = None,
+        pos_label: Any = 1,
+        average: str | None = "binary",
+        zero_division: Any = "warn",
+        *,
+        negatives: bool = False,
+        row_weights: Array | None = None,
+    ) -> None:
+        """For "samples", `totals` has one entry a row, and `row_weights` their weights."""
+        self.average, self.weights = average, row_weights
+        self.warns, self.fill = _zero_division(zero_division)
+        if average == "binary":
+            cells = _binary_cells(totals, pos_label, negatives)
+        else:
+            if pos_label not in (None, 1):
+                warn(
+                    f"pos_label={pos_label!r} is ignored with average={average!r}. "
+                    "To score one class, pass labels=[that class]."
+                )
+            plain = labels is None and not negatives
+            cells = (totals.counts if plain else totals.with_negatives(labels)).swapaxes(0, 1)
+            if average == "micro":
+                cells = cells.sum(axis=1, dtype=np.result_type(cells, 1.0))
+            elif average == "weighted":
+                self.weights = cells[0] + cells[2]
+        self.tp, self.fp, self.fn = cells[0], cells[1], cells[2]
+        self.tn = cells[3] if negatives else None
+
+    def ratio(self, part: Any, whole: Any, metric: str, warns: bool = True) -> Any:
+        """Return the average of `part / whole`, with ``zero_division`` where `whole` is zero."""
+        undefined = whole == 0
+        if undefined.any() if isinstance(undefined, np.ndarray) else undefined:
+            if warns and self.warns:
+                what = "rows where no label" if self.average == "samples" else "classes where none"
+                warn_undefined(
+                    f"{metric.capitalize()} is undefined for {what} {_MISSING[metric]}, and counts "
+                    "as 0 there. Pass zero_division to choose the value and end this warning."
+                )
+            ratios = np.where(undefined, self.fill, part / (whole + undefined))
+        else:
+            ratios = part / whole
+        if self.average in ("binary", "micro", None):
+            return ratios
+        return mean_of_defined(ratios, self.weights)
+
+    def precision(self, warns: bool = True) -> Any:
+        return self.ratio(self.tp, self.tp + self.fp, "precision", warns)
+
+    def recall(self, warns: bool = True) -> Any:
+        return self.ratio(self.tp, self.tp + self.fn, "recall", warns)
+
+    def jaccard(self) -> Any:
+        return self.ratio(self.tp, self.tp + self.fp + self.fn, "jaccard")
+
+    def specificity(self) -> Any:
+        return self.ratio(self.tn, self.tn + self.fp, "specificity")
+
+    def fbeta(self, beta: float = 1.0, warn_for: Collection[str] = ("f-score",)) -> Any:
+        beta = check_number(beta, "beta", low=0, ends="[]")
+        if beta == 0:
+            return self.precision(warns=False)
+        if beta * beta == math.inf:
+            return self.recall(warns=False)
+        warns, weight = "f-score" in warn_for, beta * beta
+        if self.average == "macro_harmonic":
+            precision, recall = self.precision(warns), self.recall(warns)
+            mixed = weight * precision + recall
+            return (1 + weight) * precision * recall / (mixed + (mixed == 0))
+        mixed = weight * (self.tp + self.fn) + (self.tp + self.fp)
+        return self.ratio((1 + weight) * self.tp, mixed, "f-score", warns)
+
+
+def check_average(average: Any, options: Collection[str | None], *, multilabel: bool) -> None:
+    """Refuse an unknown average, or one that does not suit the kind of labels."""
+    check_option(average, "average", options)
+    if average == "samples" and not multilabel:
+        raise ValueError("average='samples' needs indicator matrices; choose another average.")
+
+
+def _zero_division(value: Any) -> tuple[bool, float]:
+    if isinstance(value, str) and value == "warn":
+        return True, 0.0
+    if isinstance(value, Real) and (value in (0, 1) or value != value):
+        return False, float(value)
+    raise InvalidOptionError(f"zero_division must be 'warn', 0, 1 or NaN, got {value!r}.")
+
+
+def _binary_cells(totals: ClassTotals, pos_label: Any, negatives: bool) -> Array:
+    if totals.stored_negatives is not None or len(totals.labels) > 2:
+        kind = "multiclass" if totals.stored_negatives is None else "multilabel"
+        raise ValueError(
+            f"average='binary' needs two classes, but the labels are {kind}: "
+            f"{describe_classes(totals.labels)}. Pass average='macro', 'micro', 'weighted' or None."
+        )
+    position = positive_position(totals.labels, pos_label)
+    if position is None:  # The one class that occurred is the negative one.
+        return totals.with_negatives()[0, ::-1]
+    return (totals.with_negatives() if negatives else totals.counts)[position]
+
+
+def mean_of_defined(values: Array, weights: Array | None = None) -> Any:
+    """Average over axis 0 without the NaNs; unweighted if the others' weights are all zero."""
+    defined = values == values
+    shares = defined if weights is None else defined * weights
+    if weights is not None:
+        shares = np.where(shares.any(axis=0), shares, defined)
+    with np.errstate(invalid="ignore"):
+        return (np.where(defined, values, 0) * shares).sum(axis=0) / shares.sum(axis=0)
+
+
+def as_result(value: Any) -> Any:
+    """Return a float for a single number; arrays stay."""
+    return value if isinstance(value, np.ndarray) and value.ndim else float(value)
+
+
+def right_and_wrong(totals: ClassTotals) -> tuple[Any, Any]:
+    """Return the weight of the rightly and the wrongly predicted rows."""
+    right, _, wrong = totals.counts.sum(axis=0)
+    return right, wrong
+
+
+def accuracy(totals: ClassTotals) -> Any:
+    right, wrong = right_and_wrong(totals)
+    return right / (right + wrong)
+
+
+def error_rate(totals: ClassTotals) -> Any:
+    right, wrong = right_and_wrong(totals)
+    return wrong / (right + wrong)
+
+
+def balanced_accuracy(totals: ClassTotals, adjusted: bool = False) -> Any:
+    recalls = Averaging(totals, average=None, zero_division=math.nan).recall()
+    defined = recalls == recalls
+    if not defined.all():
+        warn("y_pred has classes that y_true lacks; balanced accuracy leaves them out.")
+    score = mean_of_defined(recalls)
+    if check_flag(adjusted, "adjusted"):
+        chance = 1 / defined.sum(axis=0)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return (score - chance) / (1 - chance)
+    return score
+
+
+def _shares(totals: ClassTotals) -> Array:
+    """Return (tp, fp, fn, tn) as shares of all rows, so that products cannot overflow."""
+    cells = totals.with_negatives().swapaxes(0, 1)
+    return cells / cells[:, 0].sum(axis=0)
+
+
+def matthews(totals: ClassTotals) -> Any:
+    tp, fp, fn, tn = _shares(totals)
+    covariance = (tp * tn - fp * fn).sum(axis=0)
+    true_variance = ((tp + fn) * (tn + fp)).sum(axis=0)
+    predicted_variance = ((tp + fp) * (tn + fn)).sum(axis=0)
+    undefined = (true_variance == 0) | (predicted_variance == 0)
+    # In this form a perfect prediction gives exactly 1, and tiny variances do not underflow.
+    ratio = (predicted_variance + undefined) / (true_variance + undefined)
+    return np.where(undefined, 0, covariance / (true_variance + undefined) / np.sqrt(ratio))
+
+
+def kappa_of(observed: Any, expected: Any) -> Any:
+    """Return kappa from the disagreement seen and that expected by chance; NaN if none is."""
+    return np.where(expected == 0, np.nan, 1 - observed / (expected + (expected == 0)))
+
+
+def kappa(totals: ClassTotals) -> Any:
+    tp, _, fn, tn = _shares(totals)
+    return kappa_of(fn.sum(axis=0), ((tp + fn) * (tn + fn)).sum(axis=0))

@@ -1,0 +1,52 @@
+"""A pytest plugin that runs scikit-learn's installed metric tests against this package.
+
+Our functions replace scikit-learn's before its tests are collected. Message wording is ignored;
+exception types and warning categories are not.
+"""
+
+import warnings
+from pathlib import Path
+
+import pytest
+import sklearn.metrics
+from sklearn.metrics import _classification, _ranking, _regression
+from sklearn.utils import _param_validation
+
+import skevalopt.metrics
+from skevalopt._base.checks import InvalidOptionError
+
+DIFFERENCES_PAGE = Path(__file__).parents[1] / "docs" / "from-scikit-learn.md"
+
+
+def deliberate_differences():
+    """Return the tests that the docs excuse: a table row ends with their names."""
+    rows = [line for line in DIFFERENCES_PAGE.read_text("utf-8").splitlines() if "`test_" in line]
+    return {word for row in rows for word in row.split("`") if word.startswith("test_")}
+
+
+def without_wording(check):
+    return lambda *args, match=None, **kwargs: check(*args, **kwargs)
+
+
+def pytest_configure(config):
+    for name in skevalopt.metrics.__all__:
+        for module in (sklearn.metrics, _classification, _ranking, _regression):
+            if hasattr(module, name):
+                setattr(module, name, getattr(skevalopt.metrics, name))
+    _param_validation.InvalidParameterError = InvalidOptionError
+    pytest.raises = without_wording(pytest.raises)
+    pytest.warns = without_wording(pytest.warns)
+    filter_by_message = warnings.filterwarnings
+    warnings.filterwarnings = lambda action, message="", *args, **kwargs: filter_by_message(
+        action, "" if action == "ignore" else message, *args, **kwargs
+    )
+
+
+def pytest_collection_modifyitems(items):
+    assert items[0].module.__dict__.get("accuracy_score", skevalopt.metrics.accuracy_score) is (
+        skevalopt.metrics.accuracy_score
+    )
+    excused = deliberate_differences()
+    for item in items:
+        if item.originalname in excused or item.name in excused:
+            item.add_marker(pytest.mark.xfail(reason="a documented difference"))
