@@ -17,7 +17,10 @@ cdef struct Dense:  # each array has `width` numbers, unless noted
     double* rotated
     double* change
     double* gradient  # n_outputs by width
-    double* basis  # width by width, or NULL: the directions along which the rule steps
+    # The rule steps in the coordinates B, if this matrix is square, or I - B'B, if it has fewer
+    # rows. NULL leaves the coordinates as they are.
+    double* basis
+    Py_ssize_t basis_rows
     Py_ssize_t lookahead  # rows between a prefetch and its use
 
 
@@ -51,20 +54,34 @@ cdef inline double dense_gradient(
     return loss
 
 
+cdef inline void add_rotated(
+    const Training* job, const Dense* work, double* total, const double* vector
+) noexcept nogil:
+    cdef Py_ssize_t i, width = job.width
+    cdef const double* direction
+    if work.basis_rows == width:
+        for i in range(job.rows.n_columns + 1):
+            total[i] += dot(work.basis + i * width, vector, width)
+        return
+    add_scaled(total, 1, vector, width)
+    for i in range(work.basis_rows):
+        direction = work.basis + i * width
+        add_scaled(total, -dot(direction, vector, width), direction, width)
+
+
 cdef inline void step_rotated(
     const Training* job, Dense* work, Gains gains, Block block
 ) noexcept nogil:
-    cdef Py_ssize_t j, width = job.width
+    cdef Py_ssize_t j
     cdef double* params = block.params
-    for j in range(width):
+    for j in range(job.width):
         work.change[j] = block.factor * block.gradient[j] + work.ridge[j] * params[j]
-    for j in range(job.rows.n_columns + 1):
-        work.rotated[j] = dot(work.basis + j * width, work.change, width)
-    memset(work.change, 0, width * sizeof(double))
+    memset(work.rotated, 0, job.width * sizeof(double))
+    add_rotated(job, work, work.rotated, work.change)
+    memset(work.change, 0, job.width * sizeof(double))
     block.params, block.gradient, block.factor, block.ridge = work.change, work.rotated, 1, NULL
     step_block(&job.rule, gains, &block)
-    for j in range(job.rows.n_columns + 1):
-        add_scaled(params, work.change[j], work.basis + j * width, width)
+    add_rotated(job, work, params, work.change)
 
 
 cdef inline void dense_step(

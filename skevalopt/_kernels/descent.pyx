@@ -137,7 +137,8 @@ cdef class Descent:
         for j in range(width):
             work.ridge[j] = self.job.l2 * self.job.scale[j] * self.job.scale[j]
             work.lasso[j] = self.job.l1 * self.job.scale[j]
-        work.basis = NULL if basis is None else self.floats(basis, (width, width))
+        work.basis_rows = 0 if basis is None else len(basis)
+        work.basis = NULL if basis is None else self.floats(basis, (work.basis_rows, width))
         work.lookahead = min(16, 1 + 6144 // (width * self.job.rows.value_size))
         self.work_a_row = (width + 32) * self.job.n_outputs * (1 if basis is None else 16)
 

@@ -74,7 +74,7 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
         l1_ratio: float | None = 0.15,
         fit_intercept: bool = True,
         max_iter: int = 10_000,
-        tol: float | None = 1e-4,
+        tol: float | None = 5e-4,
         shuffle: bool = True,
         verbose: int = 0,
         random_state: RandomState = None,

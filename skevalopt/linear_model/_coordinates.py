@@ -153,6 +153,14 @@ class Coordinates:
     l2: float
     l1: float
 
+    def scaled_rows(self, X: Matrix, rows: Array | slice) -> Floats:
+        """Return rows as the kernel reads them, with the intercept's column last."""
+        block, n = dense_rows(X, rows), X.shape[1]
+        scaled = np.zeros((len(block), n + 1))
+        np.multiply(block, self.scale[:n], out=scaled[:, :n])
+        scaled += self.shift[: n + 1]
+        return scaled
+
     def to_user(self, params: Floats) -> tuple[Floats, Floats]:
         """Return the coefficients and the intercepts for the kernel's parameters."""
         n = len(self.level)

@@ -39,9 +39,9 @@ SHARED_PARAMETERS = """update_rule : str or UpdateRule, default="adam"
         Whether to fit an intercept. It is never penalised.
     max_iter : int, default=10000
         The most epochs that `fit` runs.
-    tol : float or None, default=0.0001
-        Stop when the objective, in the coordinates of the descent, gains less than this. None
-        runs exactly `max_iter` epochs.
+    tol : float or None
+        Stop when the objective, in the coordinates of the descent, gains less than this: by
+        default 0.0001 for values and 0.0005 for classes. None runs exactly `max_iter` epochs.
     shuffle : bool, default=True
         Whether each epoch reads the rows in a new order.
     verbose : int, default=0

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skevalopt.linear_model._losses import REGRESSION_LOSSES
 from skevalopt.linear_model._trainer import DivergenceError, Model, Schedule, Trainer
 
 _FIRST_CYCLE_STEPS = 64
@@ -40,22 +41,28 @@ def descend(trainer: Trainer, validate: Validator | None) -> Outcome:
 
 def _descend_once(trainer: Trainer, validate: Validator | None, share: float) -> Outcome:
     options = trainer.options
-    open_ended = trainer.streaming or validate is not None
-    if options.learning_rate == "auto" and not open_ended:
+    schedule = _open_schedule(trainer, share)
+    if trainer.streaming:
+        trainer.run(schedule, 1)
+        return Outcome(trainer.model())  # Chunks differ too much to judge by the loss of one.
+
+    if options.learning_rate == "auto" and validate is None:
         if options.tol is not None:
             return _anneal_until_settled(trainer, options.tol, share)
-        schedule = _annealing(trainer, share * _peak(trainer, options.max_iter), options.max_iter)
-    else:
-        schedule = _open_schedule(trainer, share)
-
-    if not trainer.streaming and (validate or options.tol is not None):
+        peak = share * _peak(trainer, options.max_iter)
+        schedule = _annealing(trainer, peak, options.max_iter)
+        for fifth in range(1, 6):
+            if n_epochs := fifth * options.max_iter // 5 - len(trainer.curve):
+                trainer.run(schedule, n_epochs)
+                _lengthen_memory(trainer)
+        outcome = Outcome(trainer.model())
+    elif validate or options.tol is not None:
         outcome = _run_until_plateau(trainer, schedule, validate)
     else:
-        trainer.run(schedule, 1 if trainer.streaming else options.max_iter)
+        trainer.run(schedule, options.max_iter)
         outcome = Outcome(trainer.model())
     far_worse = _FAR_WORSE * (trainer.reference or inf)
-    # Chunks of a stream differ too much to judge by the loss of one.
-    if not trainer.streaming and trainer.curve[-1] > far_worse:
+    if trainer.curve[-1] > far_worse:
         raise DivergenceError(
             1 + int(np.argmax(np.greater(trainer.curve, far_worse))), schedule.eta
         )
@@ -69,7 +76,7 @@ def _peak(trainer: Trainer, n_epochs: int) -> float:
 def _annealing(trainer: Trainer, peak: float, n_epochs: int) -> Schedule:
     """Return a straight fall from `peak` to zero over the next epochs."""
     n_steps = n_epochs * trainer.steps_an_epoch
-    return Schedule(peak / n_steps, float(n_steps + trainer.counts["steps"]), -1.0)
+    return Schedule(peak, 1 + trainer.counts["steps"] / n_steps, -1 / n_steps)
 
 
 def _open_schedule(trainer: Trainer, share: float) -> Schedule:
@@ -122,9 +129,10 @@ def _anneal_until_settled(trainer: Trainer, tol: float, share: float) -> Outcome
     it is as long as all earlier cycles together, slow progress shows too.
     """
     options = trainer.options
-    derived = options.eta0 is None
+    derived, regression = options.eta0 is None, options.loss in REGRESSION_LOSSES
     length = -(-_FIRST_CYCLE_STEPS // trainer.steps_an_epoch)
     peak = share * _peak(trainer, min(length, options.max_iter))
+    patience = min(trainer.step_size.patience / trainer.steps_an_epoch, options.max_iter / 4)
     best, last_gain, retries = trainer.kernel.objective(), inf, 0
     while epochs_left := options.max_iter - len(trainer.curve):
         n_epochs = min(length, epochs_left)
@@ -143,19 +151,25 @@ def _anneal_until_settled(trainer: Trainer, tol: float, share: float) -> Outcome
             continue
 
         gain = best - objective
-        noise = float(np.mean(trainer.curve[-n_epochs:])) - (best + objective) / 2
+        best = min(best, objective)
+        # A close fit of values is held to its own small loss, not to the spread of y.
+        enough = tol * min(max(20 * best, 0.01), 1) if regression else tol
+        # Far above the cycle's gain, this is noise; far below it, the cycle was longer than needed.
+        excess = float(np.mean(trainer.curve[-n_epochs:])) - objective
         if gain < 0:
             trainer.restore(checkpoint, forget_epochs=False)
-            peak /= 4 if gain < -tol else 2
-        elif derived and noise < gain:
+            peak /= 4 if gain < -enough else 2
+        elif derived and gain / 8 < excess < 1.5 * gain:
             peak *= 2
-        best = min(best, objective)
         # Gains that grow with the cycles, however small, come from a direction far from its end.
-        gathering = gain > max(1.5 * abs(last_gain), tol / 100)
-        if max(abs(gain), abs(last_gain)) <= tol and not gathering and 2 * n_epochs >= length:
+        gathering = gain > max(1.5 * abs(last_gain), enough / 100, excess / 30)
+        settled = abs(gain) <= enough and abs(last_gain) <= 4 * enough and not gathering
+        if settled and 2 * n_epochs >= length and len(trainer.curve) >= patience:
             return Outcome(trainer.model())
         last_gain, length = gain, 2 * length
         _lengthen_memory(trainer)
+        if derived and options.formula.name == "adagrad":  # Its sum of squares has doubled.
+            peak *= 2**0.5
     return Outcome(trainer.model(), converged=False)
 
 

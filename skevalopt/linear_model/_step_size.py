@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from math import sqrt
 
-from skevalopt.linear_model._geometry import Geometry
+from skevalopt.linear_model._geometry import TINY, Geometry
 from skevalopt.optim._update_rule import Formula
-
-_TINY = 1e-290
 
 
 @dataclass(frozen=True)
@@ -20,13 +18,14 @@ class StepSize:
     curvature: float
     slope: float
     ridge: float  # the largest curvature of the penalty
+    flattest: float
 
     @property
     def stable(self) -> float:
         """Return a rate at which plain descent on these batches is safely stable."""
         rows = self.geometry
         spread = max(rows.heavy_norm / self.batch_size * self._noise_share, rows.top)
-        return 0.5 / (self.curvature * spread + self.ridge + _TINY)
+        return 0.5 / (self.curvature * spread + self.ridge + TINY)
 
     @property
     def _noise_share(self) -> float:
@@ -37,13 +36,18 @@ class StepSize:
     def settling_steps(self) -> float:
         """Return about how many steps at the stable rate forget the start."""
         per_column = self.curvature * self.geometry.norm / self.geometry.columns
-        return 10 + min(2 / (self.stable * per_column + _TINY), 1e9)
+        return 10 + min(2 / (self.stable * per_column + TINY), 1e9)
+
+    @property
+    def patience(self) -> float:
+        """Return the steps after which a gain along the flattest direction would have shown."""
+        return 0.3 / (self.stable * self.curvature * max(self.flattest, 1e-4))
 
     @property
     def quiet_share(self) -> float:
         """Return the share of the rate at which noise adds about 1% to the loss."""
         noise = self.stable * self.curvature * self.geometry.norm / (2 * self.batch_size)
-        return min(1.0, 0.01 / (noise * self._noise_share + _TINY))
+        return min(1.0, 0.01 / (noise * self._noise_share + TINY))
 
     def rate(self, n_steps: float) -> float:
         """Return the rule's starting rate for a run of about `n_steps` steps."""
@@ -53,13 +57,15 @@ class StepSize:
         if formula.name in ("momentum", "nesterov"):
             # Momentum multiplies the noise, but tolerates the curvature of the whole data.
             quiet = self.stable * (1 - formula.momentum)
-            boost = self.batch_size * rows.top / (rows.heavy_norm * self._noise_share + _TINY)
+            boost = self.batch_size * rows.top / (rows.heavy_norm * self._noise_share + TINY)
             return min(quiet * max(1.0, boost), self.stable)
 
         # The other rules divide by the size of the gradient: multiply by a guess of it.
         entry = sqrt(rows.norm / rows.entries)
         visits = self.batch_size * rows.entries / rows.columns
-        size = sqrt(max(visits, 1)) / self.batch_size + min(visits, 1) / sqrt(rows.columns) / 4
+        noise = max(visits, 1) / self.batch_size**2
+        signal = 9 * min(visits, 1) ** 2 / rows.columns / (1 + 16 * rows.columns / self.batch_size)
+        size = sqrt(noise + signal)
         rate = 0.3 * self.stable * self.slope * entry * size
         n_visits = max(1.0, n_steps * min(visits, 1))
         if formula.name == "adagrad":  # Its steps shrink with the root of their number.

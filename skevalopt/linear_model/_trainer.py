@@ -11,7 +11,7 @@ from skevalopt._base.randomness import stream
 from skevalopt._kernels import descent
 from skevalopt.linear_model._coordinates import Summary, choose_coordinates, summarise
 from skevalopt.linear_model._features import Matrix, is_lazy
-from skevalopt.linear_model._geometry import Geometry, plan_steps
+from skevalopt.linear_model._geometry import Geometry, Plan, plan_steps
 from skevalopt.linear_model._losses import LOSSES
 from skevalopt.linear_model._options import Options
 from skevalopt.linear_model._step_size import StepSize
@@ -122,7 +122,7 @@ class Trainer:
             self.reference = max(self.reference, 0.5)
         if start is not None and not memory:
             self.reference = max(self.reference, self.kernel.objective())
-        self.step_size = self._step_size(plan.geometry, len(order), memory)
+        self.step_size = self._step_size(plan, len(order), memory)
 
     def _active_columns(self) -> Array:
         active = self.state[0].any(axis=0)
@@ -130,7 +130,8 @@ class Trainer:
         active[len(self.summary.reach)] = True
         return np.flatnonzero(active).astype(np.int64)
 
-    def _step_size(self, geometry: Geometry, n_rows: int, memory: Memory | None) -> StepSize:
+    def _step_size(self, plan: Plan, n_rows: int, memory: Memory | None) -> StepSize:
+        geometry = plan.geometry
         if memory and memory["geometry"]:
             # Follow the stream's average, unless this chunk would be unstable at that rate.
             now, before = np.array(geometry), np.array(memory["geometry"])
@@ -146,7 +147,7 @@ class Trainer:
                 slope = sqrt(2 * curvature * size)
         ridge = self.coordinates.l2 * float(self.coordinates.scale.max()) ** 2
         if self.rotated and ridge:
-            ridge = shape.settled_curvature
+            ridge = shape.settled_curvature * geometry.top
         return StepSize(
             self.options.formula,
             geometry,
@@ -155,6 +156,7 @@ class Trainer:
             curvature,
             slope,
             ridge,
+            plan.flattest,
         )
 
     def _resume(self, memory: Memory) -> None:
