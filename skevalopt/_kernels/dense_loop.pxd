@@ -31,11 +31,11 @@ cdef inline void dense_outputs(Training* job, Dense* work, Py_ssize_t position) 
     if job.rows.indptr == NULL:
         later = job.rows.values + row_ahead(job, position, work.lookahead) * row_size
         prefetch(later + job.width * size - 1)
-    rescale(
+    job.outputs[0] = rescale(
         work.row, read_row(&job.rows, job.order[position], job.width, work.raw_row),
-        job.scale, job.shift, job.width, later, size,
+        job.scale, job.shift, job.state, job.width, later, size,
     )
-    for k in range(job.n_outputs):
+    for k in range(1, job.n_outputs):
         job.outputs[k] = dot(work.row, job.state + k * job.width, job.width)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport fabs
 from libc.stdint cimport int64_t, uint64_t
@@ -65,6 +66,7 @@ cdef void shuffle(int64_t* order, Py_ssize_t n, uint64_t seed) noexcept nogil:
         order[i], order[draw] = order[draw], order[i]
 
 
+@cython.final
 cdef class Descent:
     """One problem and the working memory to descend on it. `state` and `order` change in place."""
 

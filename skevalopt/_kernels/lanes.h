@@ -26,6 +26,14 @@ typedef double lanes;
 
 #define LANES_AT(address) (*(lanes*)(address))
 
+/* GCC deletes the calls of a function that does nothing but prefetch; the empty asm prevents it. */
+static inline void lanes_prefetch(const void* address) {
+    skevalopt_prefetch(address);
+#if defined(__GNUC__)
+    __asm__ volatile("");
+#endif
+}
+
 /* Adds as a tree: in stochastic descent each step waits for this sum. */
 static inline double lanes_total(lanes v) {
 #if LANES == 8
@@ -57,18 +65,24 @@ static inline void lanes_add_scaled(double* total, double factor, const double* 
     for (ptrdiff_t j = 0; j < n; j += LANES) LANES_AT(total + j) += factor * LANES_AT(x + j);
 }
 
-/* out = x * scale + shift. Asks for one line of a later row per line read: a burst of requests
-   for a whole wide row would stall. */
-static inline void lanes_rescale(double* out, const double* x, const double* scale,
-                                 const double* shift, ptrdiff_t n, const char* later,
-                                 ptrdiff_t later_item_size) {
+/* Sets out = x * scale + shift and returns its dot product with params. Asks for one line of a
+   later row per line read, so that the wait for memory overlaps the arithmetic. */
+static inline double lanes_rescale(double* out, const double* x, const double* scale,
+                                   const double* shift, const double* params, ptrdiff_t n,
+                                   const char* later, ptrdiff_t later_item_size) {
+    lanes totals[8 / LANES];
+    memset(totals, 0, sizeof totals);
     for (ptrdiff_t line = 0; line < n; line += 8) {
         skevalopt_prefetch(later + line * later_item_size);
-        for (int lane = 0; lane < 8; lane += LANES) {
-            ptrdiff_t j = line + lane;
-            LANES_AT(out + j) = LANES_AT(x + j) * LANES_AT(scale + j) + LANES_AT(shift + j);
+        for (int part = 0; part < 8 / LANES; part++) {
+            ptrdiff_t j = line + part * LANES;
+            lanes scaled = LANES_AT(x + j) * LANES_AT(scale + j) + LANES_AT(shift + j);
+            totals[part] += scaled * LANES_AT(params + j);
+            LANES_AT(out + j) = scaled;
         }
     }
+    for (int part = 1; part < 8 / LANES; part++) totals[0] += totals[part];
+    return lanes_total(totals[0]);
 }
 
 /* Decaying averages end among the subnormal numbers, which x86 handles many times slower. */

@@ -2,11 +2,12 @@ cdef extern from "lanes.h" nogil:
     # A pointer that overlaps no other argument, so that loops over it vectorise.
     ctypedef double* unaliased "skevalopt_unaliased"
 
+    void prefetch "lanes_prefetch"(const void* address)
     double dot "lanes_dot"(const double* a, const double* b, Py_ssize_t n)
     void add_scaled "lanes_add_scaled"(double* total, double factor, const double* x, Py_ssize_t n)
-    void rescale "lanes_rescale"(
-        double* out, const double* x, const double* scale, const double* shift, Py_ssize_t n,
-        const char* later, Py_ssize_t later_item_size,
+    double rescale "lanes_rescale"(
+        double* out, const double* x, const double* scale, const double* shift,
+        const double* params, Py_ssize_t n, const char* later, Py_ssize_t later_item_size,
     )
     unsigned int flush_subnormals()
     void restore_subnormals(unsigned int mode)

@@ -152,46 +152,77 @@ cdef struct Block:  # consecutive parameters that take one step together
     double* lasso  # L1 strength of each parameter, or NULL; needs `ridge`
 
 
+cdef struct Free:
+    char tag
+cdef struct Ridge:
+    char tag
+cdef struct Lasso:
+    char tag
+
+ctypedef fused penalty_tag:
+    Free
+    Ridge
+    Lasso
+
+
 cdef inline void step_arrays(
-    rule_tag* tag, Rule rule, Gains gains, Py_ssize_t size, double rate, double factor,
+    rule_tag* tag, penalty_tag* penalty, Rule rule, Gains gains, Block block,
     unaliased params, unaliased gradient, unaliased ridge, unaliased lasso,
-    unaliased a, unaliased b, unaliased c, unaliased withheld, unaliased threshold,
+    unaliased first, unaliased second, unaliased third, unaliased withheld, unaliased threshold,
 ) noexcept nogil:
+    # Every array is read and written here, not in the helpers: only here does the compiler know
+    # that they do not overlap, which it needs to vectorise.
     cdef Py_ssize_t j
-    cdef double g, step, response
-    if ridge == NULL:
-        for j in range(size):
-            g = factor * gradient[j]
-            params[j] -= rate * rule_step(tag, &rule, gains, g, a + j, b + j, c + j, &response)
-    elif lasso == NULL:
-        for j in range(size):
-            g = factor * gradient[j] + ridge[j] * params[j]
-            params[j] -= rate * rule_step(tag, &rule, gains, g, a + j, b + j, c + j, &response)
-    else:
-        for j in range(size):
-            g = factor * gradient[j] + ridge[j] * params[j]
-            step = rule_step(tag, &rule, gains, g, a + j, b + j, c + j, &response)
-            params[j] = shrink(
-                params[j] - rate * step, lasso[j] * response, rate, withheld + j, threshold + j
-            )
+    cdef double g, value, response, kept, limit, a = 0, b = 0, c = 0
+    for j in range(block.size):
+        value, g = params[j], block.factor * gradient[j]
+        if penalty_tag is not Free:
+            g += ridge[j] * value
+        if rule_tag is not Sgd:
+            a = first[j]
+        if rule_tag is Adadelta or rule_tag is Adam or rule_tag is Amsgrad:
+            b = second[j]
+        if rule_tag is Amsgrad:
+            c = third[j]
+        value -= block.rate * rule_step(tag, &rule, gains, g, &a, &b, &c, &response)
+        if rule_tag is not Sgd:
+            first[j] = a
+        if rule_tag is Adadelta or rule_tag is Adam or rule_tag is Amsgrad:
+            second[j] = b
+        if rule_tag is Amsgrad:
+            third[j] = c
+        if penalty_tag is Lasso:
+            kept, limit = withheld[j], threshold[j]
+            value = shrink(value, lasso[j] * response, block.rate, &kept, &limit)
+            withheld[j], threshold[j] = kept, limit
+        params[j] = value
+
+
+cdef inline void step_penalised(
+    rule_tag* tag, penalty_tag* penalty, const Rule* rule, Gains gains, const Block* block
+) noexcept nogil:
+    cdef Py_ssize_t n_slots = count_slots(rule.kind), stride = block.slot_stride
+    cdef double* slots = block.slots
+    step_arrays(
+        tag, penalty, rule[0], gains, block[0],
+        block.params, block.gradient, block.ridge, block.lasso,
+        slots,
+        slots + stride if n_slots > 1 else NULL,
+        slots + 2 * stride if n_slots > 2 else NULL,
+        slots + n_slots * stride if block.lasso else NULL,
+        slots + (n_slots + 1) * stride if block.lasso else NULL,
+    )
 
 
 cdef inline void step_tagged(
     rule_tag* tag, const Rule* rule, Gains gains, const Block* block
 ) noexcept nogil:
-    # Slots that the rule lacks point at the first one, and are never read.
-    cdef Py_ssize_t n_slots = count_slots(rule.kind)
-    cdef Py_ssize_t stride = block.slot_stride
-    cdef double* slots = block.slots
-    step_arrays(
-        tag, rule[0], gains, block.size, block.rate, block.factor,
-        block.params, block.gradient, block.ridge, block.lasso,
-        slots,
-        slots + stride if n_slots > 1 else slots,
-        slots + 2 * stride if n_slots > 2 else slots,
-        slots + n_slots * stride if block.lasso else slots,
-        slots + (n_slots + 1) * stride if block.lasso else slots,
-    )
+    if block.ridge == NULL:
+        step_penalised(tag, <Free*>NULL, rule, gains, block)
+    elif block.lasso == NULL:
+        step_penalised(tag, <Ridge*>NULL, rule, gains, block)
+    else:
+        step_penalised(tag, <Lasso*>NULL, rule, gains, block)
 
 
 cdef inline void step_block(const Rule* rule, Gains gains, const Block* block) noexcept nogil:

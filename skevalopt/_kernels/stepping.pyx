@@ -35,7 +35,9 @@ def step(
     cdef double wide_params[BLOCK]
     cdef double wide_gradient[BLOCK]
     cdef Gains gains = begin_step(&rule)
-    cdef Block block = Block(0, rate, wide_params, wide_params, size, wide_gradient, 1, NULL, NULL)
+    cdef Block block = Block(
+        0, rate, &wide_params[0], &wide_params[0], size, &wide_gradient[0], 1, NULL, NULL
+    )
     cdef unsigned int mode
     with nogil:
         mode = flush_subnormals()

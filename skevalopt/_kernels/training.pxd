@@ -3,10 +3,10 @@
 from libc.math cimport pow, sqrt
 from libc.stdint cimport int64_t
 
+from skevalopt._kernels.lanes cimport prefetch
 from skevalopt._kernels.margins cimport Loss, row_loss
 from skevalopt._kernels.rows cimport Rows, row_start
 from skevalopt._kernels.rules cimport Rule
-from skevalopt._kernels.simd cimport prefetch
 
 
 cdef struct Schedule:  # step number t has the rate eta * (offset + slope * t) ** power
