@@ -16,6 +16,7 @@ cdef struct Dense:  # each array has `width` numbers, unless noted
     double* row
     double* rotated
     double* change
+    double* undecayed
     double* gradient  # n_outputs by width
     # The rule steps in the coordinates B, if this matrix is square, or I - B'B, if it has fewer
     # rows. NULL leaves the coordinates as they are.
@@ -84,6 +85,18 @@ cdef inline void step_rotated(
     add_rotated(job, work, params, work.change)
 
 
+cdef inline void decay_block(const Training* job, Dense* work, Block* block) noexcept nogil:
+    """Decay the coefficients, but keep the penalty's gradient that of the undecayed ones."""
+    cdef Py_ssize_t j
+    cdef double lost = block.rate * job.rule.weight_decay
+    for j in range(job.width):
+        work.undecayed[j] = (
+            block.factor * block.gradient[j] + work.ridge[j] * lost * block.params[j]
+        )
+    block.gradient, block.factor = work.undecayed, 1
+    decay_weights(&job.rule, block.rate, block.params, job.rows.n_columns)
+
+
 cdef inline void dense_step(
     Training* job, Dense* work, Py_ssize_t batch_size, double rate, bint averaging
 ) noexcept nogil:
@@ -100,7 +113,8 @@ cdef inline void dense_step(
             block.gradient, block.factor = work.row, job.outputs[k]
         else:
             block.gradient, block.factor = work.gradient + k * job.width, 1.0 / batch_size
-        decay_weights(&job.rule, rate, block.params, job.rows.n_columns)
+        if job.rule.weight_decay:
+            decay_block(job, work, &block)
         if work.basis == NULL:
             step_block(&job.rule, gains, &block)
         else:

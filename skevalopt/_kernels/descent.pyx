@@ -129,13 +129,14 @@ cdef class Descent:
     cdef prepare_dense(self, scale, basis):
         cdef Dense* work = &self.dense
         cdef Py_ssize_t j, width = self.job.width
-        work.ridge = self.scratch((6 + self.job.n_outputs) * width)
+        work.ridge = self.scratch((7 + self.job.n_outputs) * width)
         work.lasso = work.ridge + width
         work.raw_row = work.lasso + width
         work.row = work.raw_row + width
         work.rotated = work.row + width
         work.change = work.rotated + width
-        work.gradient = work.change + width
+        work.undecayed = work.change + width
+        work.gradient = work.undecayed + width
         for j in range(width):
             work.ridge[j] = self.job.l2 * self.job.scale[j] * self.job.scale[j]
             work.lasso[j] = self.job.l1 * self.job.scale[j]

@@ -68,7 +68,7 @@ cdef inline void catch_up(const Training* job, const Lazy* work, double* record)
         cell[0] = decayed(before, missed * (job.l2 * scale * scale * response + decay))
         if job.l1_plane:
             cell[0] = shrink(
-                cell[0], job.l1 * scale * response, missed,
+                &job.rule, cell[0], job.l1 * scale * response, missed,
                 cell + job.l1_plane, cell + job.l1_plane + 1,
             )
         if job.sum_plane:
@@ -169,7 +169,7 @@ cdef inline void step_records(
             if model_tag is General:
                 if job.l1_plane:
                     value = shrink(
-                        value, job.l1 * scale * response, rate,
+                        &rule, value, job.l1 * scale * response, rate,
                         cell + job.l1_plane, cell + job.l1_plane + 1,
                     )
                 if averaging:

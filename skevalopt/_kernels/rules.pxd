@@ -15,6 +15,7 @@ cdef struct Rule:
     double rho  # decay of the average squared gradient
     double eps
     double weight_decay
+    double max_pull  # see `shrink`
     double momentum_power  # the product of `momentum` over all steps so far
     double rho_power
 
@@ -124,15 +125,17 @@ cdef inline double rule_step(
 
 
 cdef inline double shrink(
-    double value, double pull, double duration, double* withheld, double* threshold
+    const Rule* rule, double value, double pull, double duration, double* withheld,
+    double* threshold,
 ) noexcept nogil:
     """Apply the L1 penalty to a parameter that has just moved to `value`.
 
     The threshold accumulates, and applies to the path that the parameter would have taken
     without it. The noise of single rows then cancels, where it would defeat a threshold per step.
-    `pull` is at most 1 at the optimum; the cap matters while an adaptive rule has seen no gradient.
+    A rule that divides by the gradient's size has a `pull` of at most 1 at the optimum, but of
+    1 / eps while it has seen no gradient: hence its cap.
     """
-    cdef double limit = threshold[0] + duration * min(pull, 1.0)
+    cdef double limit = threshold[0] + duration * min(pull, rule.max_pull)
     cdef double free = value + withheld[0]
     cdef double kept = min(max(free, -limit), limit)
     threshold[0] = limit
@@ -193,7 +196,7 @@ cdef inline void step_arrays(
             third[j] = c
         if penalty_tag is Lasso:
             kept, limit = withheld[j], threshold[j]
-            value = shrink(value, lasso[j] * response, block.rate, &kept, &limit)
+            value = shrink(&rule, value, lasso[j] * response, block.rate, &kept, &limit)
             withheld[j], threshold[j] = kept, limit
         params[j] = value
 

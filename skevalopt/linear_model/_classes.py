@@ -1,6 +1,7 @@
 """The classifier's labels and their weights."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from skevalopt._base.checks import InvalidOptionError, check_number
 def as_labels(values: Any, name: str) -> Array:
     """Return one label a row."""
     labels = column_or_1d(as_array(values, name), warn=True)
+    if labels.dtype.kind == "O" and all(isinstance(label, Real) for label in labels):
+        labels = np.array(labels.tolist())
     check_finite(labels, name)
     return labels
 

@@ -141,7 +141,9 @@ class GradientDescentModel(BaseEstimator):
                 f"epochs. Raise max_iter or tol{remedy}."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        elif trainer.curve[-1] > 2 * trainer.reference and not options.average_from:
+        elif (
+            not (options.average_from or options.early_stopping) and trainer.is_worse_than_nothing()
+        ):
             message = (
                 f"{type(self).__name__} ended with a higher loss than it began with. Lower eta0, "
                 "or use eta0='auto' with learning_rate='auto' and precondition=True."

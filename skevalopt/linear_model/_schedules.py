@@ -61,11 +61,9 @@ def _descend_once(trainer: Trainer, validate: Validator | None, share: float) ->
     else:
         trainer.run(schedule, options.max_iter)
         outcome = Outcome(trainer.model())
-    far_worse = _FAR_WORSE * (trainer.reference or inf)
-    if trainer.curve[-1] > far_worse:
-        raise DivergenceError(
-            1 + int(np.argmax(np.greater(trainer.curve, far_worse))), schedule.eta
-        )
+    exploded = np.greater(trainer.curve, _FAR_WORSE * (trainer.reference or inf))
+    if exploded.any() and trainer.is_worse_than_nothing():
+        raise DivergenceError(1 + int(exploded.argmax()), schedule.eta)
     return outcome
 
 
@@ -133,7 +131,7 @@ def _anneal_until_settled(trainer: Trainer, tol: float, share: float) -> Outcome
     length = -(-_FIRST_CYCLE_STEPS // trainer.steps_an_epoch)
     peak = share * _peak(trainer, min(length, options.max_iter))
     patience = min(trainer.step_size.patience / trainer.steps_an_epoch, options.max_iter / 4)
-    best, last_gain, retries = trainer.kernel.objective(), inf, 0
+    best, last_gain, retries, confirming = trainer.kernel.objective(), inf, 0, False
     while epochs_left := options.max_iter - len(trainer.curve):
         n_epochs = min(length, epochs_left)
         checkpoint = trainer.checkpoint()
@@ -156,21 +154,39 @@ def _anneal_until_settled(trainer: Trainer, tol: float, share: float) -> Outcome
         enough = tol * min(max(20 * best, 0.01), 1) if regression else tol
         # Far above the cycle's gain, this is noise; far below it, the cycle was longer than needed.
         excess = float(np.mean(trainer.curve[-n_epochs:])) - objective
-        if gain < 0:
-            trainer.restore(checkpoint, forget_epochs=False)
-            peak /= 4 if gain < -enough else 2
-        elif derived and gain / 8 < excess < 1.5 * gain:
-            peak *= 2
         # Gains that grow with the cycles, however small, come from a direction far from its end.
         gathering = gain > max(1.5 * abs(last_gain), enough / 100, excess / 30)
-        settled = abs(gain) <= enough and abs(last_gain) <= 4 * enough and not gathering
-        if settled and 2 * n_epochs >= length and len(trainer.curve) >= patience:
+        settled = (
+            abs(gain) <= enough
+            and abs(last_gain) <= 4 * enough
+            and not gathering
+            and 2 * n_epochs >= length
+            and len(trainer.curve) >= patience
+        )
+        if gain < 0:
+            trainer.restore(checkpoint, forget_epochs=False)
+        if settled and (confirming or excess <= 10 * enough):
             return Outcome(trainer.model())
-        last_gain, length = gain, 2 * length
+        # Noisy cycles can agree by chance, so a calm one of the same length has the last word.
+        confirming, last_gain = settled, gain
+        if confirming:
+            peak *= min(max(5 * enough / excess, 1 / 16), 1 / 4)
+        else:
+            peak *= _peak_change(gain, excess, enough, derived)
+            length *= 2
         _lengthen_memory(trainer)
         if derived and options.formula.name == "adagrad":  # Its sum of squares has doubled.
             peak *= 2**0.5
     return Outcome(trainer.model(), converged=False)
+
+
+def _peak_change(gain: float, excess: float, enough: float, may_rise: bool) -> float:
+    """Return what the next cycle's first rate is multiplied by."""
+    if gain < -enough:
+        return 1 / 4
+    if excess > 100 * gain:
+        return 1 / 2
+    return 2 if may_rise and gain / 8 < excess < 1.5 * gain else 1
 
 
 def _lengthen_memory(trainer: Trainer) -> None:

@@ -229,6 +229,11 @@ class Trainer:
             if not self.curve[-1] <= ceiling:
                 raise DivergenceError(len(self.curve), schedule.eta)
 
+    def is_worse_than_nothing(self) -> bool:
+        """Say whether descent has ended clearly above a model that has learnt nothing."""
+        limit = 2 * self.reference
+        return self.curve[-1] > limit and self.kernel.objective() > limit
+
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.state.copy(), self.rule, self.counts, len(self.curve))
 

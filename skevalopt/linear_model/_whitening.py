@@ -4,8 +4,9 @@ Scaling alone leaves a table with correlated columns a long, narrow valley, whic
 in reasonable time. Stepping along these directions makes it round, and moves no optimum.
 """
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from threading import Lock
@@ -24,24 +25,20 @@ _DAMPED_DIRECTIONS = 32  # A wider table has only its steepest directions flatte
 _BLOCK_VALUES = 1 << 16
 
 _thread_pools = cache(ThreadpoolController)
-_blas_lock = Lock()
-_blas_limits: list = []  # one entry for each thread inside `one_blas_thread`
+
+
+@cache
+def _blas_lock(process: int) -> AbstractContextManager[bool]:
+    """Return a process's own lock: one that was copied by ``fork`` might never be released."""
+    return Lock()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Keep the rounding of matrix products the same for any number of threads."""
-    with _blas_lock:  # The setting is the process's: the last thread to leave restores it.
-        first = not _blas_limits
-        limit = _thread_pools().limit(limits=1, user_api="blas") if first else _blas_limits[0]
-        _blas_limits.append(limit)
-    try:
+    # The setting is shared, so two fits that overlapped could leave it changed.
+    with _blas_lock(os.getpid()), _thread_pools().limit(limits=1, user_api="blas"):
         yield
-    finally:
-        with _blas_lock:
-            _blas_limits.pop()
-            if not _blas_limits:
-                limit.restore_original_limits()
 
 
 class Spectrum(NamedTuple):

@@ -29,6 +29,7 @@ class Formula(NamedTuple):
     def for_kernel(self, steps_taken: int = 0) -> dict[str, Any]:
         return self._asdict() | {
             "kind": stepping.RULES[self.name],
+            "max_pull": 2.0 if self.name in ("adagrad", "rmsprop", "adam", "amsgrad") else np.inf,
             "momentum_power": self.momentum**steps_taken,
             "rho_power": self.rho**steps_taken,
         }
