@@ -1,0 +1,345 @@
+"""Tests on the scores of two models over the same cross-validation splits."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from skevalopt._base.arrays import Floats, as_vector, check_length
+from skevalopt._base.checks import check_confidence_level, check_flag, check_number
+from skevalopt.stats._columns import as_scores, pair_names, rounding_error
+from skevalopt.stats._pvalues import check_alternative, wald_test
+from skevalopt.stats._results import HypothesisTest
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class BayesianComparison:
+    """The posterior of the difference between two models' mean scores.
+
+    Attributes
+    ----------
+    p_better, p_equivalent, p_worse : float
+        The probabilities that the first model is better by more than `rope`, within `rope` of the
+        second, and worse by more than `rope`. They add up to 1.
+    estimate, low, high : float
+        The mean difference, first minus second, and its equal-tailed credible interval.
+    standard_error, df : float
+        The scale and degrees of freedom of the posterior, a Student's t.
+    rope, confidence_level : float
+        As given.
+    names : pair of str
+        The two models.
+    """
+
+    p_better: float
+    p_equivalent: float
+    p_worse: float
+    estimate: float
+    low: float
+    high: float
+    standard_error: float
+    df: float
+    rope: float
+    confidence_level: float
+    names: tuple[str, str]
+
+    def __repr__(self) -> str:
+        first, second = self.names
+        return (
+            "Bayesian correlated t-test\n"
+            f"  difference, {first} - {second}: {self.estimate:.4g}, "
+            f"{100 * self.confidence_level:g}% credible interval "
+            f"[{self.low:.4g}, {self.high:.4g}]\n"
+            f"  P({first} is better) = {self.p_better:.3f}, "
+            f"P(within {self.rope:g}) = {self.p_equivalent:.3f}, "
+            f"P({second} is better) = {self.p_worse:.3f}"
+        )
+
+
+def cv_ttest(
+    scores_a: ArrayLike,
+    scores_b: ArrayLike | float,
+    *,
+    n_train: float | None = None,
+    n_test: float | None = None,
+    alternative: str = "two-sided",
+    confidence_level: float = 0.95,
+    greater_is_better: bool = True,
+) -> HypothesisTest:
+    """Test a model's mean score against another model's on the same splits, or against a number.
+
+    Pass `n_train` and `n_test` whenever the training sets overlap, as they do in k-fold and
+    repeated hold-out. They turn on Nadeau and Bengio's correction, without which the test finds
+    too many differences.
+
+    Parameters
+    ----------
+    scores_a : array-like of shape (n_splits,)
+        One score a split, at least two.
+    scores_b : array-like of shape (n_splits,) or float
+        The other model's scores in the same order, or a number for a one-sample test.
+    n_train, n_test : float, optional
+        The rows in one training set and in one test set. Only their ratio matters.
+    alternative : {"two-sided", "greater", "less"}
+        "greater" looks for a mean of `scores_a` above that of `scores_b`.
+    confidence_level : float
+        The level of the interval.
+    greater_is_better : bool
+        False for losses. It changes the printed verdict and no number.
+
+    Returns
+    -------
+    HypothesisTest
+        `estimate` is the mean difference, or the mean of `scores_a` in a one-sample test. Equal
+        scores give p = 1. A difference that is the same on every split gives an infinite
+        statistic and a warning.
+
+    Examples
+    --------
+    >>> from skevalopt.stats import cv_ttest
+    >>> forest, tree = [0.91, 0.94, 0.90, 0.95, 0.93], [0.88, 0.92, 0.89, 0.90, 0.91]
+    >>> round(cv_ttest(forest, tree, n_train=800, n_test=200).pvalue, 3)
+    0.063
+    """
+    check_alternative(alternative)
+    first = as_vector(as_scores(scores_a, "scores_a"), "scores_a")
+    if isinstance(scores_b, Real):
+        null_value, names = check_number(scores_b, "scores_b"), None
+        second = np.full(len(first), null_value)
+    else:
+        null_value, names = 0.0, pair_names(scores_a, scores_b)
+        second = as_vector(as_scores(scores_b, "scores_b"), "scores_b")
+    gap, standard_error = mean_difference(first, second, _overlap(n_train, n_test))
+    _warn_if_constant(gap, standard_error)
+    kind = "one-sample" if names is None else "paired"
+    return HypothesisTest(
+        method=f"{'Uncorrected' if n_train is None else 'Corrected'} {kind} t-test",
+        **_wording(names, greater_is_better),
+        **wald_test(
+            null_value + gap,
+            standard_error,
+            df=len(first) - 1,
+            null_value=null_value,
+            alternative=alternative,
+            confidence_level=check_confidence_level(confidence_level),
+        ),
+    )
+
+
+def bayesian_cv_test(
+    scores_a: ArrayLike,
+    scores_b: ArrayLike,
+    *,
+    n_train: float,
+    n_test: float,
+    rope: float,
+    confidence_level: float = 0.95,
+    greater_is_better: bool = True,
+) -> BayesianComparison:
+    """Give the probabilities that a model is better than, as good as, or worse than another.
+
+    This is Corani and Benavoli's correlated t-test. Unlike a p-value, it can show that two models
+    are equivalent for practical purposes.
+
+    Parameters
+    ----------
+    scores_a, scores_b : array-like of shape (n_splits,)
+        The two models' scores on the same splits.
+    n_train, n_test : float
+        The rows in one training set and in one test set.
+    rope : float
+        The region of practical equivalence: differences up to this size do not matter.
+    confidence_level : float
+        The level of the credible interval.
+    greater_is_better : bool
+        False for losses, which swaps `p_better` and `p_worse`.
+
+    Returns
+    -------
+    BayesianComparison
+        If the difference is the same on every split, all the probability lies on that value.
+
+    Examples
+    --------
+    >>> from skevalopt.stats import bayesian_cv_test
+    >>> forest, tree = [0.91, 0.94, 0.90, 0.95, 0.93], [0.88, 0.92, 0.89, 0.90, 0.91]
+    >>> round(bayesian_cv_test(forest, tree, n_train=800, n_test=200, rope=0.01).p_better, 2)
+    0.9
+    """
+    rope = check_number(rope, "rope", low=0, ends="[)")
+    overlap = _overlap(check_number(n_train, "n_train", low=0), n_test)
+    first = as_vector(as_scores(scores_a, "scores_a"), "scores_a")
+    second = as_vector(as_scores(scores_b, "scores_b"), "scores_b")
+    gap, scale = mean_difference(first, second, overlap)
+    _warn_if_constant(gap, scale)
+    df = len(first) - 1
+    if scale:
+        below, above = stats.t.cdf([(-rope - gap) / scale, (gap - rope) / scale], df).tolist()
+    else:
+        margin = rope + rounding_error(first, second)
+        below, above = float(gap < -margin), float(gap > margin)
+    if not check_flag(greater_is_better, "greater_is_better"):
+        below, above = above, below
+    level = check_confidence_level(confidence_level)
+    interval = wald_test(gap, scale, df=df, alternative="two-sided", confidence_level=level)
+    return BayesianComparison(
+        p_better=above,
+        p_equivalent=max(0.0, 1 - above - below),
+        p_worse=below,
+        estimate=gap,
+        low=interval["low"],
+        high=interval["high"],
+        standard_error=scale,
+        df=df,
+        rope=rope,
+        confidence_level=level,
+        names=pair_names(scores_a, scores_b),
+    )
+
+
+def ttest_5x2cv(
+    scores_a: ArrayLike,
+    scores_b: ArrayLike,
+    *,
+    alternative: str = "two-sided",
+    confidence_level: float = 0.95,
+    greater_is_better: bool = True,
+) -> HypothesisTest:
+    """Compare two models over five repeats of two-fold cross-validation, by Dietterich's t.
+
+    The statistic uses only the first difference in its numerator, so it depends on the order of
+    the splits. :func:`ftest_5x2cv` does not.
+
+    Parameters
+    ----------
+    scores_a, scores_b : array-like of shape (5, 2) or (10,)
+        One row a repeat, or the ten scores in the order of ``RepeatedKFold``.
+    alternative, confidence_level, greater_is_better
+        As in :func:`cv_ttest`.
+
+    Returns
+    -------
+    HypothesisTest
+        `estimate` is the mean of the ten differences. The interval holds the differences that the
+        test would not reject, so it is centred on the first one.
+    """
+    check_alternative(alternative)
+    gaps, variance = _five_by_two(scores_a, scores_b)
+    _warn_if_constant(gaps[0, 0], variance)
+    fields = wald_test(
+        gaps[0, 0],
+        math.sqrt(variance),
+        df=5,
+        alternative=alternative,
+        confidence_level=check_confidence_level(confidence_level),
+    )
+    fields["estimate"] = float(gaps.mean())
+    wording = _wording(pair_names(scores_a, scores_b), greater_is_better)
+    return HypothesisTest(method="5x2cv t-test", **wording, **fields)
+
+
+def ftest_5x2cv(
+    scores_a: ArrayLike,
+    scores_b: ArrayLike,
+    *,
+    confidence_level: float = 0.95,
+    greater_is_better: bool = True,
+) -> HypothesisTest:
+    """Compare two models over five repeats of two-fold cross-validation, by Alpaydin's F.
+
+    The statistic has no sign, so the test is always two-sided.
+
+    Parameters
+    ----------
+    scores_a, scores_b : array-like of shape (5, 2) or (10,)
+        One row a repeat, or the ten scores in the order of ``RepeatedKFold``.
+    confidence_level, greater_is_better
+        As in :func:`cv_ttest`.
+
+    Returns
+    -------
+    HypothesisTest
+        `estimate` is the mean of the ten differences. The interval holds the differences that the
+        test would not reject; it is NaN if the repeats disagree so much that there are none.
+    """
+    level = check_confidence_level(confidence_level)
+    gaps, variance = _five_by_two(scores_a, scores_b)
+    gap, mean_square = float(gaps.mean()), float(np.mean(gaps**2))
+    _warn_if_constant(mean_square, variance)
+    statistic = mean_square / variance if variance else (math.inf if mean_square else 0.0)
+    slack = stats.f.ppf(level, 10, 5) * variance - _spread(gaps, rounding_error(gaps), ddof=0)
+    half_width = math.sqrt(slack) if slack >= 0 else math.nan
+    return HypothesisTest(
+        method="5x2cv F-test",
+        statistic=statistic,
+        pvalue=float(stats.f.sf(statistic, 10, 5)),
+        estimate=gap,
+        low=gap - half_width,
+        high=gap + half_width,
+        df=(10, 5),
+        confidence_level=level,
+        **_wording(pair_names(scores_a, scores_b), greater_is_better),
+    )
+
+
+def mean_difference(first: Floats, second: Floats, overlap: float) -> tuple[float, float]:
+    """Return the mean difference and its standard error, where `overlap` is n_test / n_train."""
+    check_length(len(second), "scores_b", len(first), "scores_a")
+    if len(first) < 2:
+        raise ValueError("scores_a has one score; a t-test needs the scores of two or more splits.")
+    gaps, rounding = _differences(first, second)
+    variance = (1 / len(gaps) + overlap) * _spread(gaps, rounding, ddof=1)
+    return float(gaps.mean()), math.sqrt(variance)
+
+
+def _differences(first: Floats, second: Floats) -> tuple[Floats, float]:
+    # A t statistic ignores scale, so it would take rounding error for a real difference.
+    gaps, rounding = first - second, rounding_error(first, second)
+    return (gaps if np.abs(gaps).max() > rounding else np.zeros_like(gaps)), rounding
+
+
+def _spread(gaps: Floats, rounding: float, *, ddof: int) -> float:
+    return float(gaps.var(ddof=ddof)) if np.ptp(gaps) > rounding else 0.0
+
+
+def _five_by_two(scores_a: ArrayLike, scores_b: ArrayLike) -> tuple[Floats, float]:
+    """Return the (5, 2) differences and the mean of the variances within repeats."""
+    tables = []
+    for values, name in [(scores_a, "scores_a"), (scores_b, "scores_b")]:
+        scores = as_scores(values, name)
+        if scores.shape not in [(5, 2), (10,), (10, 1)]:
+            raise ValueError(
+                f"{name} has shape {scores.shape}; pass five repeats of two folds, as shape "
+                "(5, 2) or as 10 scores in split order."
+            )
+        tables.append(scores.reshape(5, 2))
+    gaps, rounding = _differences(*tables)
+    return gaps, float(np.mean([_spread(repeat, rounding, ddof=1) for repeat in gaps]))
+
+
+def _overlap(n_train: float | None, n_test: float | None) -> float:
+    if n_train is None and n_test is None:
+        return 0.0
+    if n_train is None or n_test is None:
+        raise ValueError("The correction needs both n_train and n_test; pass both or neither.")
+    return check_number(n_test, "n_test", low=0) / check_number(n_train, "n_train", low=0)
+
+
+def _warn_if_constant(gap: float, spread: float) -> None:
+    if gap and not spread:
+        warnings.warn(
+            "The difference in scores does not vary between splits, so its uncertainty cannot be "
+            "estimated and the result overstates the evidence. Use more splits or larger ones.",
+            stacklevel=3,
+        )
+
+
+def _wording(names: tuple[str, str] | None, greater_is_better: bool) -> dict[str, Any]:
+    better = check_flag(greater_is_better, "greater_is_better")
+    effect = "mean score" if better else "mean loss"
+    return {"names": names, "greater_is_better": better, "effect": effect}
