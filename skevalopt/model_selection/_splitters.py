@@ -1,0 +1,166 @@
+"""Bootstrap splitters: train on draws with replacement, test on what was never drawn."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import BaseCrossValidator
+from sklearn.utils.multiclass import type_of_target
+
+from skevalopt._base.arrays import as_vector, check_length
+from skevalopt._base.checks import check_integer
+from skevalopt._base.factorize import encode_groups
+from skevalopt._base.randomness import RandomState, draw_seed, stream
+from skevalopt.model_selection._rows import Clusters, Rows, Split, codes_of, count_rows
+
+Draw = Callable[[np.random.Generator], Rows]
+
+
+class _Bootstrap(BaseCrossValidator):
+    def __init__(self, n_splits: int = 200, *, random_state: RandomState = None) -> None:
+        self.n_splits = check_integer(n_splits, "n_splits", low=1)
+        self.random_state = random_state
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Split]:
+        """Yield the rows to train on and the rows to test on, one pair at a time.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The data. Only its length is used.
+        y : array-like of shape (n_samples,), optional
+            The classes, for :class:`StratifiedBootstrapSplit`.
+        groups : array-like of shape (n_samples,), optional
+            The cluster of each row, for :class:`GroupBootstrapSplit`.
+
+        Yields
+        ------
+        train, test : ndarray of int
+            The drawn rows in draw order, with repeats, and the other rows in increasing order.
+        """
+        n_rows = count_rows(X, "X")
+        if n_rows < 2:
+            raise ValueError(f"X has {n_rows} rows; a bootstrap split needs at least 2.")
+        if groups is not None and not isinstance(self, GroupBootstrapSplit):
+            warnings.warn(
+                f"{type(self).__name__} ignores groups; use GroupBootstrapSplit to keep each "
+                "group on one side.",
+                stacklevel=2,
+            )
+        draw, seed = self._sampler(n_rows, y, groups), draw_seed(self.random_state)
+        trains = (draw(stream(seed, index)) for index in range(self.n_splits))
+        return ((train, np.flatnonzero(_left_out(train, n_rows))) for train in trains)
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """Return the number of splits. The arguments are ignored."""
+        return self.n_splits
+
+    def _sampler(self, n_rows: int, y: Any, groups: Any) -> Draw:
+        raise NotImplementedError
+
+
+class BootstrapSplit(_Bootstrap):
+    """Train on n rows drawn with replacement and test on the rest, about 36.8% of them.
+
+    A draw that leaves no row out is made again, so no test set is empty. The test sets overlap, so
+    tools that need a partition, such as ``cross_val_predict``, cannot take this splitter.
+
+    Parameters
+    ----------
+    n_splits : int
+        The number of bootstrap samples.
+    random_state : int, Generator, RandomState or None
+        An integer gives the same splits on every call.
+
+    Examples
+    --------
+    >>> from skevalopt.model_selection import BootstrapSplit
+    >>> train, test = next(BootstrapSplit(50, random_state=0).split(range(10)))
+    >>> len(train), sorted({*train.tolist(), *test.tolist()}) == list(range(10))
+    (10, True)
+    """
+
+    def _sampler(self, n_rows: int, y: Any, groups: Any) -> Draw:
+        return lambda generator: _draw(generator, n_rows)
+
+
+class StratifiedBootstrapSplit(_Bootstrap):
+    """Bootstrap each class by itself, so that every class is in every training and test set.
+
+    Each training set has the class counts of `y`. A class with a single row is always trained on
+    and never tested, with a warning.
+
+    Parameters
+    ----------
+    n_splits : int
+        The number of bootstrap samples.
+    random_state : int, Generator, RandomState or None
+        An integer gives the same splits on every call.
+    """
+
+    def _sampler(self, n_rows: int, y: Any, groups: Any) -> Draw:
+        if y is None:
+            raise ValueError("y is None; pass the classes to stratify by, or use BootstrapSplit.")
+        classes = Clusters(codes_of(y, "y"))
+        check_length(len(classes.rows), "y", n_rows, "X")
+        values = as_vector(np.asarray(y), "y")
+        continuous = values.dtype.kind == "f" and type_of_target(values) == "continuous"
+        if continuous or classes.sizes.max() < 2:
+            raise ValueError(
+                "y is continuous or has no class with two rows, so it cannot be stratified; use "
+                "BootstrapSplit."
+            )
+        if n_single := np.count_nonzero(classes.sizes == 1):
+            warnings.warn(
+                f"y has classes with a single row ({n_single} of them); no test set holds those.",
+                stacklevel=3,
+            )
+        members = np.split(classes.rows, classes.starts[1:])
+
+        def draw(generator: np.random.Generator) -> Rows:
+            drawn = [rows[_draw(generator, len(rows))] for rows in members]
+            # Sorted by class, the sample would mislead any learner that reads it in order.
+            return generator.permutation(np.concatenate(drawn))
+
+        return draw
+
+
+class GroupBootstrapSplit(_Bootstrap):
+    """Draw whole groups with replacement and test on the groups that were never drawn.
+
+    Use it when rows come in clusters, such as patients or days. With metadata routing on, it
+    requests `groups` by default.
+
+    Parameters
+    ----------
+    n_splits : int
+        The number of bootstrap samples.
+    random_state : int, Generator, RandomState or None
+        An integer gives the same splits on every call.
+    """
+
+    __metadata_request__split: ClassVar[dict[str, bool]] = {"groups": True}
+
+    def _sampler(self, n_rows: int, y: Any, groups: Any) -> Draw:
+        if groups is None:
+            raise ValueError("groups is None; pass the group of each row, or use BootstrapSplit.")
+        clusters = Clusters(encode_groups(groups, n_rows, "X")[0])
+        if len(clusters.sizes) < 2:
+            raise ValueError("groups has a single group; a bootstrap split needs at least 2.")
+        return lambda generator: clusters.rows_of(_draw(generator, len(clusters.sizes)))
+
+
+def _draw(generator: np.random.Generator, size: int) -> Rows:
+    """Draw `size` of `size` items with replacement, leaving one out if there are several."""
+    while True:
+        drawn = generator.integers(size, size=size).astype(np.intp, copy=False)
+        if size == 1 or _left_out(drawn, size).any():
+            return drawn
+
+
+def _left_out(drawn: Rows, size: int) -> NDArray[np.bool_]:
+    mask = np.ones(size, dtype=bool)
+    mask[drawn] = False
+    return mask
