@@ -109,8 +109,7 @@ class GradientDescentModel(BaseEstimator):
         try:
             yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     def _features_for(self, X: Any, y: Any, options: Options, *, streaming: bool) -> Matrix:

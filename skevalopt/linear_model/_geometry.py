@@ -97,7 +97,7 @@ def _measure(
         heavy_norm=float((row_weights * norms * (norms / norms.sum())).sum()),
         top=mean_weight * _top_eigenvalue(sample) if batch_size > 1 else 0.0,
         entries=max(1, sample.size / len(rows)),
-        columns=max(1, np.count_nonzero(coordinates.scale)) if lazy else sample.shape[1],
+        columns=max(1, int(np.count_nonzero(coordinates.scale))) if lazy else sample.shape[1],
     )
 
 

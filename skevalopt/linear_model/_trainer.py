@@ -19,7 +19,10 @@ from skevalopt.linear_model._step_size import StepSize
 Model = tuple[Floats, Floats]  # coefficients (n_outputs, n_features) and intercepts
 Memory = dict[str, Any]  # what partial_fit continues from: plain arrays and numbers
 
-_BLOW_UP = 1e12  # times the objective of a model that has learnt nothing
+# Divergence, as a multiple of the objective of a model that has learnt nothing. A new chunk of a
+# stream may be unlike all earlier ones, so it gets more room.
+_BLOW_UP = 1e6
+_STREAM_BLOW_UP = 1e12
 
 
 class Problem(NamedTuple):
@@ -115,9 +118,9 @@ class Trainer:
             plan.basis,
             self._active_columns() if lazy else None,
         )
-        self.null_objective = self.kernel.null_objective()
+        # The objective of a model that has learnt nothing, against which divergence is judged.
         # A chunk of a stream may be one easy row, and a warm start may be far off.
-        self.reference = max(self.null_objective, memory["reference"] if memory else 0.0)
+        self.reference = max(self.kernel.null_objective(), memory["reference"] if memory else 0.0)
         if options.precondition or streaming or start is not None:
             self.reference = max(self.reference, 0.5)
         if start is not None and not memory:
@@ -207,7 +210,8 @@ class Trainer:
 
     def run(self, schedule: Schedule, n_epochs: int) -> None:
         """Run epochs and record their objectives. Raise DivergenceError if one explodes."""
-        options, ceiling = self.options, min(_BLOW_UP * self.reference, 1e300) or 1e300
+        options, multiple = self.options, _STREAM_BLOW_UP if self.streaming else _BLOW_UP
+        ceiling = min(multiple * self.reference, 1e300) or 1e300
         while n_epochs:
             length = 1 if options.verbose else min(n_epochs, 1 << 16)
             objectives, self.rule, self.counts = self.kernel.run(

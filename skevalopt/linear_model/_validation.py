@@ -1,7 +1,6 @@
 """The held-out rows of early stopping."""
 
 import numpy as np
-from sklearn.metrics import accuracy_score, r2_score
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.randomness import stream
@@ -10,6 +9,7 @@ from skevalopt.linear_model._losses import CLASSIFICATION_LOSSES
 from skevalopt.linear_model._options import Options
 from skevalopt.linear_model._schedules import Validator
 from skevalopt.linear_model._trainer import Model, Problem
+from skevalopt.metrics import accuracy_score, r2_score
 
 
 def predicted_classes(outputs: Floats) -> Array:
@@ -40,12 +40,13 @@ def hold_out(problem: Problem, options: Options) -> tuple[Array, Validator]:
         )
     training = np.ones(len(y), dtype=bool)
     training[held] = False
-    truth, held_weights = y[held], None if weights is None else weights[held]
+    truth = y[held].astype(np.intp) if classifying else y[held]
+    held_weights = None if weights is None else weights[held]
 
     def validate(model: Model) -> float:
         outputs = linear_outputs(X, model, held)
         if classifying:
             return accuracy_score(truth, predicted_classes(outputs), sample_weight=held_weights)
-        return r2_score(truth, outputs[:, 0], sample_weight=held_weights)
+        return float(r2_score(truth, outputs[:, 0], sample_weight=held_weights))
 
     return np.flatnonzero(training), validate

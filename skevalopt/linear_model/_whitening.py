@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from threading import Lock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -89,7 +89,7 @@ class ScaledTable:
         rows = sample_rows(n_rows, self.weights, size) if sampled and n_rows > size else None
         count = n_rows if rows is None else len(rows)
         if self.is_wide:
-            image = np.random.default_rng(0).normal(size=(n, _DAMPED_DIRECTIONS))
+            image: Any = np.random.default_rng(0).normal(size=(n, _DAMPED_DIRECTIONS))
             for _ in range(3):  # Subspace iteration.
                 frame = np.linalg.qr(image)[0]
                 image = sum(block.T @ (block @ frame) for block in self._blocks(rows)) / count

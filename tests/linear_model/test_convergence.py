@@ -5,14 +5,15 @@ from functools import cache
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from reference.descent import losses, objective
 from scipy.optimize import minimize
 from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import ElasticNet, LogisticRegression, QuantileRegressor, Ridge
 from sklearn.metrics import log_loss
 from sklearn.svm import SVC, SVR
+from threadpoolctl import threadpool_limits
 
-from reference.descent import losses, objective
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -78,8 +79,9 @@ def ridge_case(name):
 def logistic_case(name):
     X, y = CLASSES[name]()
     centred = X - X.mean(axis=0)
-    exact = LogisticRegression(C=1e4 / len(y), solver="newton-cholesky", tol=1e-8)
-    return X, y, log_loss(y, exact.fit(centred, y).predict_proba(centred))
+    exact = LogisticRegression(C=1e4 / len(y), solver="newton-cholesky", tol=1e-6)
+    with threadpool_limits(1):  # Threads only spin on matrices this small.
+        return X, y, log_loss(y, exact.fit(centred, y).predict_proba(centred))
 
 
 @pytest.mark.parametrize("name", VALUES)
@@ -131,13 +133,13 @@ def noisy_table():
     return X, 500 + X @ [20, -3, 30, 0] + 10 * rng.standard_t(3, 300)
 
 
-@pytest.mark.parametrize("batch_size", [1, "auto", None])
-@pytest.mark.parametrize("rule", RULES)
-def test_every_loss_reaches_its_optimum(rule, batch_size):
+@cache
+def loss_cases():
+    """Return each loss with a target, its settings and its least objective."""
     X, y = noisy_table()
     two, three = np.digitize(y, [np.median(y)]), np.digitize(y, np.quantile(y, [0.3, 0.7]))
-    options = {"update_rule": rule, "batch_size": batch_size, "alpha": 0.01, "random_state": 0}
-    cases = [
+    cases = []
+    for loss, target, shape, exact in [
         ("huber", y, {"epsilon": 0.1}, None),
         ("huber", y, {"epsilon": 30.0}, None),
         ("squared_epsilon_insensitive", y, {"epsilon": 5.0}, None),
@@ -145,15 +147,24 @@ def test_every_loss_reaches_its_optimum(rule, batch_size):
         ("hinge", two, {}, SVC(kernel="linear", C=1 / 3)),
         ("squared_hinge", three, {}, None),
         ("modified_huber", three, {}, None),
-    ]
-    for loss, target, shape, exact in cases:
-        kind = GradientDescentRegressor if target is y else GradientDescentClassifier
-        model = kind(loss, **shape, **options).fit(X, target)
+    ]:
         if exact is None:
-            best = smooth_optimum(X, target, loss, 0.01, len(model.intercept_), **shape)
+            best = smooth_optimum(X, target, loss, 0.01, 3 if target is three else 1, **shape)
         else:
             best = objective(exact.fit(X, target), X, target, loss=loss, alpha=0.01, **shape)
-        reached = objective(model, X, target, loss=loss, alpha=0.01, **shape)
+        cases.append((loss, target, shape, best))
+    return cases
+
+
+@pytest.mark.parametrize("batch_size", [1, "auto", None])
+@pytest.mark.parametrize("rule", RULES)
+def test_every_loss_reaches_its_optimum(rule, batch_size):
+    X = noisy_table()[0]
+    options = {"update_rule": rule, "batch_size": batch_size, "alpha": 0.01, "random_state": 0}
+    for loss, y, shape, best in loss_cases():
+        kind = GradientDescentRegressor if y.dtype == float else GradientDescentClassifier
+        model = kind(loss, **shape, **options).fit(X, y)
+        reached = objective(model, X, y, loss=loss, alpha=0.01, **shape)
         assert reached == pytest.approx(best, rel=0.005), loss
 
 

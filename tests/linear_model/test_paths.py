@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from reference.descent import descend, objective, stepper
 from scipy import sparse
 from sklearn.linear_model import SGDClassifier, SGDRegressor
 
-from reference.descent import descend, objective, stepper
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
 from skevalopt.linear_model._losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
 from skevalopt.optim import Adam

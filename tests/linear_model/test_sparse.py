@@ -3,10 +3,10 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from reference.descent import objective
 from scipy import sparse
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
-from reference.descent import objective
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
 from skevalopt.linear_model._features import is_lazy
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from reference.descent import stepper
 from sklearn.base import clone
 
-from reference.descent import stepper
 from skevalopt import config_context
 from skevalopt.optim import SGD, Adadelta, Adagrad, Adam, Momentum, RMSprop, UpdateRule
 
