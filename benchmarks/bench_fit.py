@@ -44,7 +44,9 @@ def race_dense(n_rows: int, n_columns: int, rule: str, batch_size: int, target: 
     model = GradientDescentRegressor(update_rule=rule, batch_size=batch_size, **FIVE_EPOCHS)
     peer = SGDRegressor(**FIVE_EPOCHS)
     if batch_size > 1:
-        peer = MLPRegressor((), batch_size=batch_size, max_iter=5, random_state=0)
+        peer = MLPRegressor(
+            hidden_layer_sizes=(), batch_size=batch_size, max_iter=5, random_state=0
+        )
     race(
         work,
         lambda: model.fit(X, y),
