@@ -1,5 +1,38 @@
-"""Fast, scikit-learn-compatible evaluation, selection and optimisation of models."""
+"""Fast, scikit-learn-compatible evaluation, selection and optimisation of models.
+
+Importing the package adds the ``"skevalopt_<name>"`` scoring strings to scikit-learn.
+"""
+
+import importlib as _importlib
+import importlib.metadata as _metadata
+import typing as _typing
 
 from skevalopt._base.config import config_context, get_config, set_config
+from skevalopt._base.versions import show_versions
+from skevalopt.scoring import _registry
+from skevalopt.scoring._registry import patch_sklearn, unpatch_sklearn
 
-__all__ = ["config_context", "get_config", "set_config"]
+if _typing.TYPE_CHECKING:
+    from skevalopt.offline import evaluate
+
+__version__ = _metadata.version("skevalopt")
+__all__ = [
+    "config_context",
+    "evaluate",
+    "get_config",
+    "patch_sklearn",
+    "set_config",
+    "show_versions",
+    "unpatch_sklearn",
+]
+
+_registry.register_scorer_names()
+
+
+def __getattr__(name: str) -> _typing.Any:
+    # Loaded on first use, so that a worker which only scores starts quickly.
+    if name == "evaluate":
+        return _importlib.import_module("skevalopt.offline").evaluate
+    if name in ("linear_model", "model_selection", "offline", "optim", "plot", "stats"):
+        return _importlib.import_module(f"skevalopt.{name}")
+    raise AttributeError(f"module 'skevalopt' has no attribute {name!r}")

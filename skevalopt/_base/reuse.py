@@ -14,9 +14,9 @@ _results: ContextVar[dict[Hashable, Any] | None] = ContextVar("results", default
 
 
 @contextmanager
-def reusing_results() -> Iterator[None]:
+def reusing_results(store: dict[Hashable, Any] | None = None) -> Iterator[None]:
     """Remember the results of reusable functions. The arrays must not change meanwhile."""
-    token = _results.set({})
+    token = _results.set({} if store is None else store)
     try:
         yield
     finally:

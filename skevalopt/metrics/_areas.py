@@ -39,7 +39,7 @@ _ROW_SUM_TOLERANCE = 1e-5 + 1e-8
 Area = Callable[[Ranking], float]
 
 
-def _partial_auc(order: Ranking, max_fpr: float) -> float:
+def _partial_auc(order: Ranking, max_fpr: float | None) -> float:
     return formulas.partial_auc(*formulas.running_totals(*level_arrays(order)[1:]), max_fpr)
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from inspect import signature
 from typing import Any, Literal
 
@@ -48,18 +48,25 @@ class Metric:
         """The name in scikit-learn's spelling, where a loss is negated."""
         return self.name if self.greater_is_better else f"neg_{self.name}"
 
+    def accepts(self, keyword: str) -> bool:
+        """Say whether the function takes this keyword argument."""
+        return keyword in _keywords(self.function)
+
     def with_options(self, options: Mapping[str, Any]) -> "Metric":
         """Return the metric with further keyword arguments for its function."""
-        known = [name for name in list(signature(self.function).parameters)[2:] if name != "y_pred"]
         for name in options:
-            if name not in known:
-                raise InvalidOptionError(
-                    f"{self.name} has no option {name!r}. Choose from: {', '.join(known)}."
-                )
+            if not self.accepts(name):
+                known = ", ".join(_keywords(self.function))
+                raise InvalidOptionError(f"{self.name} has no option {name!r}; it takes {known}.")
         return replace(self, options={**self.options, **options})
 
     def __call__(self, y_true: Any, y_pred: Any, **arguments: Any) -> Any:
         return self.function(y_true, y_pred, **{**self.options, **arguments})
+
+
+@lru_cache(maxsize=128)
+def _keywords(function: Callable[..., Any]) -> tuple[str, ...]:
+    return tuple(name for name in list(signature(function).parameters)[2:] if name != "y_pred")
 
 
 def _per_class(method: str, totals: _totals.ClassTotals, beta: float = 1.0, **options: Any) -> Any:

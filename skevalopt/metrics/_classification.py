@@ -110,7 +110,7 @@ def _row_totals(y_true: ArrayLike, y_pred: ArrayLike, sample_weight: Any) -> Cla
     """Return totals in which a row of indicator matrices is right only if all of it is."""
     true, predicted, weights = label_pairs(y_true, y_pred, sample_weight)
     if not isinstance(true, Labels):
-        right = ~row_counts(true, predicted, None)[:, 1:3].any(axis=1)
+        right = row_counts(true, predicted, None)[:, 1:3].sum(axis=1) == 0
         true, predicted = Labels(np.ones_like(right), None, ""), Labels(right, None, "")
     return count_totals(true, predicted, weights)
 

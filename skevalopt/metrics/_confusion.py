@@ -49,7 +49,9 @@ class ConfusionMatrix:
                 f"the {len(labels)} labels, which must be distinct."
             )
         check_finite(counts, "counts")
-        counts = np.require(counts, np.float64 if counts.dtype.kind == "f" else np.int64, "CA")
+        counts = np.require(
+            counts, np.float64 if counts.dtype.kind == "f" else np.int64, ["C", "A"]
+        )
         if counts.min() < 0:
             raise ValueError("counts has a negative cell; pass counts of 0 or more.")
         object.__setattr__(self, "counts", counts)

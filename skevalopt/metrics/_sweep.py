@@ -82,7 +82,9 @@ class ThresholdSweep:
             raise ValueError("thresholds must descend strictly; use ThresholdSweep.from_scores.")
         object.__setattr__(self, "thresholds", thresholds)
         for name in ("positives", "negatives"):
-            weights = np.require(as_finite_floats(getattr(self, name), name), requirements="CA")
+            weights = np.require(
+                as_finite_floats(getattr(self, name), name), requirements=["C", "A"]
+            )
             if weights.shape != thresholds.shape or weights.min() < 0:
                 raise ValueError(f"{name} must hold one weight of 0 or more for each threshold.")
             object.__setattr__(self, name, weights)

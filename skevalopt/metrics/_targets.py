@@ -27,7 +27,7 @@ def as_targets(values: Any, name: str) -> Any:
     """Return `Labels`, or for several columns a boolean matrix, which may be sparse."""
     if isinstance(values, (list, tuple)):
         values = as_column(values, name)
-    shape = getattr(values, "shape", ())
+    shape: Any = getattr(values, "shape", ())
     if len(shape) == 2 and shape[1] > 1:
         return _as_indicator(values, name)
     return as_labels(values, name)

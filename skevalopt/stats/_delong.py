@@ -1,0 +1,60 @@
+"""DeLong's test of two ROC AUCs on the same rows."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skevalopt._base.arrays import as_numbers, as_vector, check_finite, check_length
+from skevalopt._base.labels import as_labels, class_indices, classes_of
+from skevalopt.metrics._targets import check_binary
+from skevalopt.stats._intervals import compare_predictions
+from skevalopt.stats._results import HypothesisTest
+
+
+def delong_test(
+    y_true: ArrayLike,
+    y_score_a: ArrayLike,
+    y_score_b: ArrayLike,
+    *,
+    alternative: str = "two-sided",
+    confidence_level: float = 0.95,
+) -> HypothesisTest:
+    """Test whether two models' ROC AUCs differ. It takes one sort a model, and is exact under ties.
+
+    For weights or clusters, use :func:`compare_predictions` with ``"roc_auc"``.
+
+    Parameters
+    ----------
+    y_true : array-like
+        Two classes, each with at least two rows. The greater label is positive.
+    y_score_a, y_score_b : array-like
+        The two models' scores for the same rows.
+    alternative : {"two-sided", "greater", "less"}
+        ``"greater"`` asks whether the first model's AUC is the greater one.
+    confidence_level : float
+        The level of the difference's interval.
+
+    Returns
+    -------
+    HypothesisTest
+        ``estimate`` is the first AUC minus the second, and ``statistic`` is normal.
+    """
+    truth = as_labels(y_true, "y_true")
+    check_binary(truth, "DeLong's test needs two classes.")
+    for name, y_score in (("y_score_a", y_score_a), ("y_score_b", y_score_b)):
+        scores = as_vector(as_numbers(y_score, name), name)
+        check_length(len(scores), name, len(truth))
+        check_finite(scores, name)
+    positives = class_indices(truth, classes_of(truth))
+    if not 2 <= np.count_nonzero(positives) <= len(positives) - 2:
+        raise ValueError("y_true needs at least two rows of each class to show how AUC varies.")
+    test = compare_predictions(
+        "roc_auc",
+        positives,
+        y_score_a,
+        y_score_b,
+        alternative=alternative,
+        confidence_level=confidence_level,
+    )
+    return replace(test, method="DeLong's test")
