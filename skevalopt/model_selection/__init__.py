@@ -1,9 +1,31 @@
 """Bootstrap splitters and validation, bias and variance, and comparisons of estimators."""
 
+from skevalopt.model_selection._bias_variance import (
+    BiasVariance,
+    BiasVarianceCurve,
+    bias_variance_curve,
+    bias_variance_decomposition,
+)
+from skevalopt.model_selection._bootstrap import BootstrapValidation, bootstrap_validate
+from skevalopt.model_selection._compare import compare_candidates, compare_estimators
+from skevalopt.model_selection._ranking import ModelComparison
 from skevalopt.model_selection._splitters import (
     BootstrapSplit,
     GroupBootstrapSplit,
     StratifiedBootstrapSplit,
 )
 
-__all__ = ["BootstrapSplit", "GroupBootstrapSplit", "StratifiedBootstrapSplit"]
+__all__ = [
+    "BiasVariance",
+    "BiasVarianceCurve",
+    "BootstrapSplit",
+    "BootstrapValidation",
+    "GroupBootstrapSplit",
+    "ModelComparison",
+    "StratifiedBootstrapSplit",
+    "bias_variance_curve",
+    "bias_variance_decomposition",
+    "bootstrap_validate",
+    "compare_candidates",
+    "compare_estimators",
+]

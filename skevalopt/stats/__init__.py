@@ -1,5 +1,6 @@
 """Intervals and tests on predictions or scores. Nothing here fits a model."""
 
+from skevalopt.stats._delong import delong_test
 from skevalopt.stats._fold_tests import (
     BayesianComparison,
     bayesian_cv_test,
@@ -8,22 +9,30 @@ from skevalopt.stats._fold_tests import (
     ttest_5x2cv,
 )
 from skevalopt.stats._friedman import FriedmanTest, friedman_test
+from skevalopt.stats._intervals import ConfidenceInterval, compare_predictions, confidence_interval
 from skevalopt.stats._label_tests import CochranTest, binomial_test, cochran_q_test, mcnemar_test
 from skevalopt.stats._pairwise import PairwiseTests
 from skevalopt.stats._results import HypothesisTest
+from skevalopt.stats._threshold import OperatingPoint, threshold_for
 
 __all__ = [
     "BayesianComparison",
     "CochranTest",
+    "ConfidenceInterval",
     "FriedmanTest",
     "HypothesisTest",
+    "OperatingPoint",
     "PairwiseTests",
     "bayesian_cv_test",
     "binomial_test",
     "cochran_q_test",
+    "compare_predictions",
+    "confidence_interval",
     "cv_ttest",
+    "delong_test",
     "friedman_test",
     "ftest_5x2cv",
     "mcnemar_test",
+    "threshold_for",
     "ttest_5x2cv",
 ]

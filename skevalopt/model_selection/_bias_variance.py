@@ -1,0 +1,309 @@
+"""Splitting the expected loss into bias, variance and noise."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_regressor
+
+from skevalopt._base.arrays import Array, Floats, as_array, as_finite_floats, as_vector
+from skevalopt._base.checks import check_integer, check_number, check_option
+from skevalopt._base.randomness import RandomState, draw_seed
+from skevalopt._base.tables import Tabular, format_table
+from skevalopt.model_selection._noise import neighbor_noise
+from skevalopt.model_selection._refitting import Refitter, run_fits
+from skevalopt.model_selection._rows import Split, as_data, codes_of
+from skevalopt.model_selection._splitters import BootstrapSplit
+
+_TERMS = ("expected_loss", "bias", "variance", "noise")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class BiasVariance:
+    """The terms of the expected loss: ``expected_loss == bias + variance + noise``.
+
+    Attributes
+    ----------
+    expected_loss : float
+        The mean loss on the test rows over all rounds.
+    bias : float
+        The loss of the mean prediction (the squared bias) or of the most frequent one, less
+        `noise`.
+    variance : float
+        The loss that comes from the choice of training rows. Under 0-1 loss it is Domingos' net
+        variance, which can be negative: where the usual prediction is wrong, variation helps.
+    noise : float
+        The loss that no model can avoid; 0 if it was neither given nor estimated.
+    loss : str
+        As given.
+    noise_source : {"given", "neighbors", None}
+        Where `noise` came from. With None, `bias` includes the noise.
+    """
+
+    expected_loss: float
+    bias: float
+    variance: float
+    noise: float
+    loss: str
+    noise_source: str | None
+
+    def __repr__(self) -> str:
+        return _describe(self, [{term: getattr(self, term) for term in _TERMS}])
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class BiasVarianceCurve(Tabular):
+    """The terms of :class:`BiasVariance` for each value of a parameter.
+
+    Attributes
+    ----------
+    param_name : str
+        The parameter.
+    param_range : tuple
+        Its values.
+    expected_loss, bias, variance, noise : ndarray of shape (n_values,)
+        The terms at each value.
+    loss, noise_source
+        As in :class:`BiasVariance`.
+    """
+
+    param_name: str
+    param_range: tuple[Any, ...]
+    expected_loss: Floats
+    bias: Floats
+    variance: Floats
+    noise: Floats
+    loss: str
+    noise_source: str | None
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """Return one dict a value of the parameter."""
+        return [
+            {self.param_name: value} | {term: float(getattr(self, term)[row]) for term in _TERMS}
+            for row, value in enumerate(self.param_range)
+        ]
+
+    def __repr__(self) -> str:
+        return _describe(self, self.to_dicts())
+
+
+def bias_variance_decomposition(
+    estimator: Any,
+    X_train: Any,
+    y_train: Any,
+    X_test: Any,
+    y_test: Any,
+    *,
+    loss: str = "squared_error",
+    noise: float | str | None = None,
+    n_rounds: int = 200,
+    n_jobs: int | None = None,
+    random_state: RandomState = None,
+    verbose: int = 0,
+) -> BiasVariance:
+    """Split an estimator's loss on test rows into bias, variance and noise.
+
+    The estimator is fitted on bootstrap samples of the training rows, which stand in for new
+    training sets.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Any scikit-learn estimator or pipeline. It is cloned, not fitted.
+    X_train, y_train, X_test, y_test : array-like, DataFrame or sparse matrix
+        The rows to resample and the rows to predict. Under squared error there may be several
+        outputs, whose terms are averaged.
+    loss : {"squared_error", "zero_one"}
+        Use "zero_one" for classes.
+    noise : float, "neighbors" or None
+        Squared error only: the variance of y given X, if known. "neighbors" estimates it from rows
+        with equal or near inputs, which overstates it when there are many features. With None the
+        bias includes it.
+    n_rounds : int
+        The number of fits. The bias comes out too high by about ``variance / n_rounds``.
+    n_jobs, random_state, verbose
+        As in :func:`bootstrap_validate`.
+
+    Returns
+    -------
+    BiasVariance
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from skevalopt.model_selection import bias_variance_decomposition
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> terms = bias_variance_decomposition(
+    ...     LinearRegression(), X[:300], y[:300], X[300:], y[300:], n_rounds=20, random_state=0
+    ... )
+    >>> terms.variance < terms.bias
+    True
+    """
+    data = X_train, y_train, X_test, y_test
+    return _decompose([estimator], data, loss, noise, n_rounds, n_jobs, random_state, verbose)[0]
+
+
+def bias_variance_curve(
+    estimator: Any,
+    X_train: Any,
+    y_train: Any,
+    X_test: Any,
+    y_test: Any,
+    *,
+    param_name: str,
+    param_range: Iterable[Any],
+    loss: str = "squared_error",
+    noise: float | str | None = None,
+    n_rounds: int = 200,
+    n_jobs: int | None = None,
+    random_state: RandomState = None,
+    verbose: int = 0,
+) -> BiasVarianceCurve:
+    """Decompose the loss at each value of a parameter, on the same bootstrap samples.
+
+    Parameters
+    ----------
+    estimator, X_train, y_train, X_test, y_test
+        As in :func:`bias_variance_decomposition`.
+    param_name : str
+        The parameter, as ``set_params`` spells it.
+    param_range : iterable
+        Its values.
+    loss, noise, n_rounds, n_jobs, random_state, verbose
+        As in :func:`bias_variance_decomposition`.
+
+    Returns
+    -------
+    BiasVarianceCurve
+    """
+    values = tuple(param_range)
+    if not values:
+        raise ValueError(f"param_range is empty; pass at least one value of {param_name}.")
+    models = [clone(estimator).set_params(**{param_name: value}) for value in values]
+    data = X_train, y_train, X_test, y_test
+    points = _decompose(models, data, loss, noise, n_rounds, n_jobs, random_state, verbose)
+    columns = {term: np.array([getattr(point, term) for point in points]) for term in _TERMS}
+    return BiasVarianceCurve(
+        param_name=param_name, param_range=values, **(asdict(points[0]) | columns)
+    )
+
+
+def _decompose(
+    estimators: list[Any],
+    data: tuple[Any, Any, Any, Any],
+    loss: str,
+    noise: float | str | None,
+    n_rounds: int,
+    n_jobs: int | None,
+    random_state: RandomState,
+    verbose: int,
+) -> list[BiasVariance]:
+    check_option(loss, "loss", ("squared_error", "zero_one"))
+    X_train, y_train = as_data(*data[:2], "X_train", "y_train")
+    X_test, y_test = as_data(*data[2:], "X_test", "y_test")
+    truth = _truth(y_test, loss, estimators[0])
+    noise_source, noise_variance = _noise(noise, loss, data)
+    seed = draw_seed(random_state)
+    splitter = BootstrapSplit(check_integer(n_rounds, "n_rounds", low=2), random_state=seed)
+
+    results = []
+    for estimator in estimators:
+        refitter = Refitter(estimator, X_train, y_train, seed=seed)
+        refitter.warn_of_leaks()
+        task, jobs = partial(_predict, refitter, X_test), enumerate(splitter.split(X_train))
+        predictions = run_fits(task, jobs, total=n_rounds, n_jobs=n_jobs, verbose=verbose)
+        terms = _squared_terms if loss == "squared_error" else _zero_one_terms
+        main_loss, variance = terms(predictions, truth)
+        bias = main_loss - noise_variance
+        results.append(
+            BiasVariance(
+                expected_loss=bias + variance + noise_variance,
+                bias=bias,
+                variance=variance,
+                noise=noise_variance,
+                loss=loss,
+                noise_source=noise_source,
+            )
+        )
+    if any(result.bias < 0 for result in results):
+        warnings.warn(
+            f"The noise ({noise_variance:.4g}) exceeds the loss of the mean prediction, so the "
+            "bias is negative: the true bias is near zero, or the noise is overstated.",
+            stacklevel=3,
+        )
+    return results
+
+
+def _truth(y_test: Any, loss: str, estimator: Any) -> Array:
+    if loss == "zero_one":
+        if is_regressor(estimator):
+            raise ValueError("loss='zero_one' needs a classifier; use 'squared_error'.")
+        codes_of(y_test, "y_test")  # Refuses missing labels.
+        return as_vector(as_array(y_test, "y_test"), "y_test")
+    try:
+        values = as_finite_floats(y_test, "y_test")
+    except ValueError as error:
+        raise ValueError(f"{error} For classes, pass loss='zero_one'.") from error
+    return values.reshape(len(values), -1)
+
+
+def _noise(noise: float | str | None, loss: str, data: tuple[Any, ...]) -> tuple[str | None, float]:
+    if noise is None:
+        return None, 0.0
+    if loss != "squared_error":
+        raise ValueError("noise can be set only under loss='squared_error'; leave it None.")
+    if isinstance(noise, str):
+        check_option(noise, "noise", ("neighbors",))
+        return noise, neighbor_noise(*data)
+    return "given", check_number(noise, "noise", low=0, ends="[)")
+
+
+def _predict(refitter: Refitter, X_test: Any, index: int, split: Split) -> Array:
+    train = split[0]
+    return np.asarray(refitter.fit(train, index).predict(refitter.inputs(X_test, train)))
+
+
+def _squared_terms(predictions: Iterator[Array], truth: Array) -> tuple[float, float]:
+    """Return the loss of the mean prediction and the variance, by Welford's running sums."""
+    mean, squares, n_rounds = np.zeros(truth.shape), 0.0, 0
+    for n_rounds, prediction in enumerate(predictions, start=1):
+        values = as_finite_floats(prediction, "The prediction").reshape(len(prediction), -1)
+        if values.shape != truth.shape:
+            raise ValueError(
+                f"The estimator predicts {values.shape[1]} outputs but y_test has "
+                f"{truth.shape[1]}; give y_train and y_test the same columns."
+            )
+        step = values - truth - mean
+        mean += step / n_rounds
+        squares += float(np.mean(step**2)) * (1 - 1 / n_rounds)
+    return float(np.mean(mean**2)), squares / n_rounds
+
+
+def _zero_one_terms(predictions: Iterator[Array], truth: Array) -> tuple[float, float]:
+    """Return the loss of the most frequent prediction and the net variance."""
+    votes: dict[Any, Array] = {}
+    for prediction in predictions:
+        labels = as_vector(prediction, "The prediction")
+        for label in np.unique(labels).tolist():
+            votes[label] = votes.get(label, 0) + (labels == label)
+    is_right = np.column_stack([truth == label for label in votes])
+    if not is_right.any() and isinstance(truth[0], str) != isinstance(next(iter(votes)), str):
+        raise ValueError("y_train and y_test mix text and number labels; write both alike.")
+    table = np.column_stack(list(votes.values()))
+    # A tied vote counts by the chance that a draw among the leaders is wrong.
+    leaders = table == table.max(axis=1, keepdims=True)
+    main_loss = 1 - float(np.mean((leaders & is_right).sum(axis=1) / leaders.sum(axis=1)))
+    return main_loss, 1 - float(table[is_right].sum() / table.sum()) - main_loss
+
+
+def _describe(result: BiasVariance | BiasVarianceCurve, rows: list[dict[str, Any]]) -> str:
+    notes = {
+        None: "noise was not estimated, so bias includes it",
+        "given": "noise as given",
+        "neighbors": "noise estimated from neighbors",
+    }
+    return f"Terms of the {result.loss} loss; {notes[result.noise_source]}\n{format_table(rows)}"

@@ -1,0 +1,242 @@
+"""From estimators, or a fitted search, to a verdict."""
+
+import warnings
+from collections.abc import Mapping
+from functools import partial
+from itertools import islice
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, StratifiedKFold, check_cv
+from sklearn.utils.validation import check_is_fitted
+
+from skevalopt._base.checks import (
+    InvalidOptionError,
+    check_confidence_level,
+    check_integer,
+    check_option,
+)
+from skevalopt._base.randomness import RandomState, draw_seed, stream
+from skevalopt.model_selection._ranking import ModelComparison, overlap_of, rank_models
+from skevalopt.model_selection._refitting import Refitter, run_fits, seeded
+from skevalopt.model_selection._rows import Split, as_data, take
+from skevalopt.model_selection._scorers import as_scorer, default_scoring
+from skevalopt.stats._fold_tests import cv_ttest, ftest_5x2cv, ttest_5x2cv
+
+
+def compare_estimators(
+    estimators: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    *,
+    scoring: Any = None,
+    test: str = "corrected_t",
+    cv: Any = None,
+    groups: Any = None,
+    confidence_level: float = 0.95,
+    n_jobs: int | None = None,
+    random_state: RandomState = None,
+    verbose: int = 0,
+) -> ModelComparison:
+    """Score estimators on the same splits, rank them and test every pair.
+
+    Parameters
+    ----------
+    estimators : dict of str to estimator
+        Two or more, by name. They are cloned, not fitted.
+    X, y : array-like, DataFrame or sparse matrix
+        The data.
+    scoring : str or callable, optional
+        One scorer. By default the estimators' ``score``.
+    test : {"corrected_t", "5x2cv_t", "5x2cv_f"}
+        The test, as in :mod:`skevalopt.stats`. The 5x2cv tests make their own splits.
+    cv : int, splitter or iterable of (train, test), optional
+        For the corrected t-test. By default three repeats of ten shuffled folds, stratified for
+        classifiers; a number gives that many such folds, once. Bootstrap, leave-one-out and
+        time-series splits are refused.
+    groups : array-like of shape (n_samples,), optional
+        Clusters of dependent rows, which stay on one side of each split.
+    confidence_level : float
+        The level of the intervals; the tests use one minus it.
+    n_jobs, random_state, verbose
+        As in :func:`bootstrap_validate`.
+
+    Returns
+    -------
+    ModelComparison
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.dummy import DummyClassifier
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skevalopt.model_selection import compare_estimators
+    >>> models = {"guess": DummyClassifier(), "bayes": GaussianNB()}
+    >>> compare_estimators(models, *load_iris(return_X_y=True), random_state=0).tied_with_best
+    ('bayes',)
+    """
+    names = [str(name) for name in estimators] if isinstance(estimators, Mapping) else []
+    if len(set(names)) < max(2, len(names)):
+        raise InvalidOptionError(
+            "estimators must be a dict of two or more models with distinct names, such as "
+            "{'a': model_a, 'b': model_b}."
+        )
+    check_option(test, "test", ("corrected_t", "5x2cv_t", "5x2cv_f"))
+    level, seed = check_confidence_level(confidence_level), draw_seed(random_state)
+    X, y = as_data(X, y)
+    models = list(estimators.values())
+    if scoring is None and len(metrics := set(map(default_scoring, models)) - {None}) > 1:
+        raise ValueError(f"The estimators' score methods differ ({metrics}); pass scoring.")
+    splits = _shared_splits(test, cv, X, y, groups, any(map(is_classifier, models)), seed)
+    overlap = overlap_of(splits, "cv")
+
+    contestants = [
+        (name, Refitter(model, X, y, seed=seed, groups=groups), as_scorer(model, scoring))
+        for name, model in zip(names, models, strict=True)
+    ]
+    jobs = [(*each, *numbered) for each in contestants for numbered in enumerate(splits)]
+    scores = list(run_fits(_score, jobs, total=len(jobs), n_jobs=n_jobs, verbose=verbose))
+    tests: dict[str, Any] = {
+        "corrected_t": partial(cv_ttest, n_train=1, n_test=overlap),
+        "5x2cv_t": ttest_5x2cv,
+        "5x2cv_f": ftest_5x2cv,
+    }
+    return rank_models(
+        names,
+        np.reshape(scores, (len(names), -1)),
+        partial(tests[test], confidence_level=level),
+        overlap=overlap,
+        confidence_level=level,
+    )
+
+
+def compare_candidates(
+    fitted_search: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    metric: str | None = None,
+    confidence_level: float = 0.95,
+) -> ModelComparison:
+    """Test each candidate of a fitted search against the best, without fitting anything.
+
+    The test is the corrected t-test, Holm-adjusted. The best candidate was picked on the same
+    scores, so its lead is somewhat overstated. Bootstrap, leave-one-out and time-series splits are
+    refused, as are halving searches.
+
+    Parameters
+    ----------
+    fitted_search : GridSearchCV or RandomizedSearchCV
+        The search, after ``fit``.
+    X, y, groups
+        What it was fitted on. They give the sizes of the splits.
+    metric : str, optional
+        Which score, if the search had several. By default the one named by ``refit``.
+    confidence_level : float
+        The level of the intervals; the tests use one minus it.
+
+    Returns
+    -------
+    ModelComparison
+        Candidates whose fits failed come last, untested, with a warning.
+    """
+    level = check_confidence_level(confidence_level)
+    check_is_fitted(fitted_search)
+    results = getattr(fitted_search, "cv_results_", None)
+    if not isinstance(results, Mapping) or "params" not in results or "iter" in results:
+        raise InvalidOptionError(
+            "fitted_search must be a fitted GridSearchCV or RandomizedSearchCV, which scores all "
+            f"candidates on the same splits; got {type(fitted_search).__name__}."
+        )
+    metrics = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
+    if metric is None and (len(metrics) == 1 or isinstance(fitted_search.refit, str)):
+        metric = metrics[0] if len(metrics) == 1 else fitted_search.refit
+    check_option(metric, "metric", metrics)
+
+    cv = check_cv(fitted_search.cv, y, classifier=is_classifier(fitted_search))
+    splits = list(cv.split(X, y, groups))
+    if len(splits) != fitted_search.n_splits_:
+        raise ValueError(
+            f"The search used {fitted_search.n_splits_} splits but its cv now gives {len(splits)}. "
+            "Pass the data that it was fitted on, and give it a splitter or list, not a generator."
+        )
+    overlap = overlap_of(splits, "The search's cv")
+    scores = np.column_stack([results[f"split{at}_test_{metric}"] for at in range(len(splits))])
+    if n_failed := np.count_nonzero(~np.isfinite(scores).all(axis=1)):
+        message = f"{n_failed} of {len(scores)} candidates have a failed fit or undefined score"
+        if n_failed == len(scores):
+            raise ValueError(f"{message}; search again with error_score='raise' to see why.")
+        warnings.warn(f"{message}; they are listed last and not tested.", stacklevel=2)
+    return rank_models(
+        _candidate_names(results["params"]),
+        scores,
+        partial(cv_ttest, n_train=1, n_test=overlap, confidence_level=level),
+        overlap=overlap,
+        confidence_level=level,
+        params=results["params"],
+    )
+
+
+def _shared_splits(
+    test: str, cv: Any, X: Any, y: Any, groups: Any, classifies: bool, seed: int
+) -> list[Split]:
+    if test != "corrected_t":
+        if cv is not None:
+            raise ValueError(f"test={test!r} makes its own five repeats of two folds; omit cv.")
+        n_repeats, n_folds = 5, 2
+    elif cv is None:
+        n_repeats, n_folds = 3, 10
+    elif isinstance(cv, Integral):
+        n_repeats, n_folds = 1, check_integer(cv, "cv", low=2)
+    else:
+        splits = seeded(check_cv(cv), seed % 2**32).split(X, y, groups)
+        if isinstance(cv, LeaveOneOut):  # Two splits show the fault; all would fill the memory.
+            splits = islice(splits, 2)
+        return [(np.asarray(train), np.asarray(held_out)) for train, held_out in splits]
+    stratified = isinstance(check_cv(2, y, classifier=classifies), StratifiedKFold)
+    kind = GroupKFold if groups is not None else StratifiedKFold if stratified else KFold
+    return [
+        split
+        for state in stream(seed).integers(2**31, size=n_repeats).tolist()
+        for split in kind(n_folds, shuffle=True, random_state=state).split(X, y, groups)
+    ]
+
+
+def _score(name: str, refitter: Refitter, scorer: Any, index: int, split: Split) -> float:
+    train, test = split
+    try:
+        X_test = refitter.inputs(take(refitter.X, test), train)
+        score = scorer(refitter.fit(train, index), X_test, take(refitter.y, test))
+    except Exception as error:
+        error.add_note(f"This happened for {name!r} on split {index}.")
+        raise
+    if isinstance(score, Mapping):
+        raise InvalidOptionError("scoring gives several scores; pass the one to rank by.")
+    if not np.isfinite(score):
+        raise ValueError(
+            f"The score of {name!r} is {score} on split {index}. If a test fold lacks a class, "
+            "pass fewer folds as cv."
+        )
+    return float(score)
+
+
+def _candidate_names(candidates: list[dict[str, Any]]) -> list[str]:
+    """Name candidates by their settings, without the pipeline steps where those add nothing."""
+    keys = {key for params in candidates for key in params}
+    short = {key: key.rpartition("__")[2] for key in keys}
+    if len(set(short.values())) < len(keys):
+        short = {key: key for key in keys}
+    names = [
+        ", ".join(f"{short[key]}={_setting(value)}" for key, value in params.items()) or "defaults"
+        for params in candidates
+    ]
+    if len(set(names)) < len(names):
+        names = [f"{name} (#{index})" for index, name in enumerate(names)]
+    return names
+
+
+def _setting(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else " ".join(str(value).split())

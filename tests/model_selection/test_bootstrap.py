@@ -1,0 +1,247 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+from sklearn import config_context, metrics
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import make_classification, make_regression
+from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, PredefinedSplit
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
+
+from skevalopt.model_selection import BootstrapSplit, StratifiedBootstrapSplit, bootstrap_validate
+from skevalopt.scoring import get_scorer
+
+X, Y = make_classification(80, 5, flip_y=0.2, random_state=0)
+X_REG, Y_REG = make_regression(60, 8, noise=60, random_state=0)
+CV = BootstrapSplit(8, random_state=0)
+
+
+def estimates(result):
+    return [row["score"] for row in result.to_dicts()]
+
+
+def reference(model, X, y, loss, predict, *, by_row, splits=None):
+    """The five estimates in loss terms, straight from their definitions."""
+    n = len(y)
+    full = predict(clone(model).fit(X, y), X)
+    err, gamma = loss(y, full), loss(np.repeat(y, n), np.tile(full, n))
+    row_losses, oob, optimism = {}, [], []
+    for train, test in splits or CV.split(X):
+        guess = predict(clone(model).fit(X[train], y[train]), X)
+        oob.append(loss(y[test], guess[test]))
+        optimism.append(loss(y, guess) - loss(y[train], guess[train]))
+        for row in test if by_row else ():
+            row_losses.setdefault(row, []).append(loss(y[[row]], guess[[row]]))
+    err1 = np.mean([np.mean(each) for each in row_losses.values()] if by_row else oob)
+    err632 = 0.368 * err + 0.632 * err1
+    rate = (min(err1, gamma) - err) / (gamma - err) if err1 > err and gamma > err else 0
+    plus = err632 + (min(err1, gamma) - err) * 0.368 * 0.632 * rate / (1 - 0.368 * rate)
+    return np.array([err, err1, err632, plus, err + np.mean(optimism)]), np.array(oob)
+
+
+def values(model, X):
+    return model.predict(X)
+
+
+def probabilities(model, X):
+    return model.predict_proba(X)[:, 1]
+
+
+@pytest.mark.parametrize(
+    ("scoring", "loss", "predict", "by_row"),
+    [
+        (None, lambda y, p: -np.mean(y == p), values, True),
+        (metrics.get_scorer("accuracy"), lambda y, p: -np.mean(y == p), values, True),
+        ("neg_log_loss", lambda y, p: -np.log(np.where(y, p, 1 - p)).mean(), probabilities, True),
+        ("roc_auc", lambda y, p: -metrics.roc_auc_score(y, p), probabilities, False),
+        ("skevalopt_f1", lambda y, p: -metrics.f1_score(y, p), values, False),
+        (lambda m, X, y: m.score(X, y), lambda y, p: -np.mean(y == p), values, False),
+    ],
+)
+def test_classification_matches_the_definitions(scoring, loss, predict, by_row):
+    result = bootstrap_validate(GaussianNB(), X, Y, scoring=scoring, cv=CV)
+    expected, oob = reference(GaussianNB(), X, Y, loss, predict, by_row=by_row)
+    np.testing.assert_allclose(estimates(result), -expected)
+    np.testing.assert_allclose(result.oob_scores, -oob)
+
+
+def test_regression_matches_the_definitions():
+    names = ["neg_mean_squared_error", "r2"]
+    with config_context(enable_metadata_routing=True):
+        results = bootstrap_validate(Ridge(), X_REG, Y_REG, scoring=names, cv=CV)
+    losses = [lambda y, p: np.mean((y - p) ** 2), lambda y, p: -metrics.r2_score(y, p)]
+    for name, loss in zip(names, losses, strict=True):
+        expected, _ = reference(Ridge(), X_REG, Y_REG, loss, values, by_row=name != "r2")
+        np.testing.assert_allclose(estimates(results[name]), -expected)
+
+
+def test_sampled_pairings_are_close_to_all():
+    X, y = make_regression(5000, 2, noise=30, random_state=0)
+    result = bootstrap_validate(LinearRegression(), X, y, scoring="neg_mean_squared_error", cv=1)
+    exact = y.var() + LinearRegression().fit(X, y).predict(X).var()
+    assert result.no_information == pytest.approx(-exact, rel=0.005)
+
+
+def test_memorising_random_labels():
+    noise = np.random.default_rng(0).normal(size=(1000, 3))
+    result = bootstrap_validate(
+        KNeighborsClassifier(1), noise, np.arange(1000) % 2, cv=20, random_state=0
+    )
+    assert (result.point632, result.point632plus) == pytest.approx((0.684, 0.5), abs=0.025)
+
+
+def test_scorer_that_returns_a_dict():
+    names = ["accuracy", "roc_auc"]
+    joint = bootstrap_validate(GaussianNB(), X, Y, scoring=get_scorer(names), cv=CV)
+    listed = bootstrap_validate(GaussianNB(), X, Y, scoring=names, cv=CV)
+    for name in names:
+        assert estimates(joint[name]) == pytest.approx(estimates(listed[name]))
+    own = bootstrap_validate(GaussianNB(), X, Y, scoring=lambda m, X, y: {"n": len(y)}, cv=CV)
+    assert own["n"].apparent == 80
+
+
+def test_same_result_for_any_n_jobs(capsys):
+    alone, shared = (
+        bootstrap_validate(ExtraTreeClassifier(), X, Y, cv=6, random_state=0, n_jobs=n, verbose=1)
+        for n in (1, 2)
+    )
+    assert estimates(alone) == estimates(pickle.loads(pickle.dumps(shared)))
+    assert "6/6" in capsys.readouterr().err
+
+
+def test_containers_are_kept():
+    expected = estimates(bootstrap_validate(SVC(kernel="linear"), X, Y, cv=CV))
+    by_name = make_pipeline(
+        make_column_transformer(("passthrough", list("abcde"))), SVC(kernel="linear")
+    )
+    frame = pd.DataFrame(X, columns=list("abcde"), index=np.arange(80)[::-1])
+    for model, data in [
+        (by_name, frame),
+        (by_name, pl.DataFrame(X, schema=list("abcde"))),
+        (SVC(kernel="linear"), sparse.coo_matrix(X)),
+        (SVC(kernel="precomputed"), X @ X.T),
+    ]:
+        labels = pd.Series(np.array(["no", "yes"])[Y], index=frame.index)
+        assert estimates(bootstrap_validate(model, data, labels, cv=CV)) == pytest.approx(expected)
+
+
+def test_fit_params_follow_their_rows():
+    weights = np.arange(60.0)
+    result = bootstrap_validate(Ridge(), X_REG, Y_REG, cv=CV, params={"sample_weight": weights})
+    train, test = next(CV.split(X_REG))
+    model = Ridge().fit(X_REG[train], Y_REG[train], weights[train])
+    assert result.oob_scores[0] == pytest.approx(model.score(X_REG[test], Y_REG[test]))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("inner", "groups"),
+    [
+        (3, None),
+        (KFold(3, shuffle=True), None),
+        (BootstrapSplit(3), None),
+        (PredefinedSplit(np.arange(80) % 3), None),
+        (GroupKFold(3), np.arange(80) // 4),
+    ],
+)
+def test_copies_stay_in_one_inner_fold(inner, groups):
+    shared = []
+
+    class Spy(DecisionTreeClassifier):
+        def fit(self, X, y):
+            self.seen_ = set(X[:, 0])
+            return super().fit(X, y)
+
+    def overlap(model, X, y):
+        shared.append(len(model.seen_ & set(X[:, 0])))
+        return 0.0
+
+    identities = (np.arange(80) if groups is None else groups)[:, None]
+    search = make_pipeline(GridSearchCV(Spy(), {"max_depth": [1]}, cv=inner, scoring=overlap))
+    bootstrap_validate(search, identities, Y, scoring="accuracy", cv=3, groups=groups)
+    assert shared == [0] * 12
+
+
+@pytest.mark.parametrize(
+    "model", [RidgeCV(), GridSearchCV(CalibratedClassifierCV(GaussianNB(), cv=2), {}, cv=2)]
+)
+def test_warns_where_copies_cannot_be_kept_together(model):
+    with pytest.warns(UserWarning, match="both sides of the inner split"):
+        bootstrap_validate(model, X, Y, cv=1, random_state=0)
+
+
+def test_failed_fits_are_counted():
+    class Fussy(GaussianNB):
+        def fit(self, data, y):
+            if X[0, 0] not in data[:, 0]:
+                raise RuntimeError("needs row 0")
+            return super().fit(data, y)
+
+    failing = [0 in test for _, test in CV.split(X)]
+    with pytest.warns(FitFailedWarning, match=f"{sum(failing)} of 8.*needs row 0"):
+        result = bootstrap_validate(Fussy(), X, Y, cv=CV)
+    assert np.isnan(result.oob_scores).tolist() == failing
+    assert (result.n_failed, result.n_undefined) == (sum(failing), 0)
+    kept = [split for split in CV.split(X) if 0 not in split[1]]
+    expected = bootstrap_validate(GaussianNB(), X, Y, cv=kept)
+    assert result.optimism_corrected == pytest.approx(expected.optimism_corrected)
+    # A row counts by the share of its replicates that succeeded.
+    times_tested = np.bincount(np.concatenate([test for _, test in CV.split(X)]))
+    hits = [
+        GaussianNB().fit(X[train], Y[train]).predict(X[test]) == Y[test] for train, test in kept
+    ]
+    weights = 1 / times_tested[np.concatenate([test for _, test in kept])]
+    assert result.oob == pytest.approx(np.average(np.concatenate(hits), weights=weights))
+
+
+def test_frozen_parts_are_left_alone():
+    frozen = FrozenEstimator(DecisionTreeClassifier().fit(X, Y))
+    assert bootstrap_validate(make_pipeline(frozen), X, Y, scoring="accuracy", cv=2).oob == 1
+
+
+def test_undefined_scores_are_counted():
+    rare = np.arange(80) < 4
+    options = {"scoring": "roc_auc", "random_state": 0}
+    with pytest.warns(UndefinedMetricWarning) as caught:
+        result = bootstrap_validate(GaussianNB(), X, rare, cv=30, **options)
+    assert f"undefined in {result.n_undefined} of 30" in str(caught[-1].message)
+    assert result.n_undefined == np.isnan(result.oob_scores).sum() > 0
+    stratified = bootstrap_validate(
+        GaussianNB(), X, rare, cv=StratifiedBootstrapSplit(30), **options
+    )
+    assert stratified.n_undefined == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cv": 0}, "cv must be"),
+        ({"cv": 0.5}, "cv must be"),
+        ({"cv": []}, "no splits"),
+        ({"cv": [([0, 1, 1], [1, 2])]}, "trains on"),
+        ({"cv": [([0, 0], [99])]}, "positions"),
+        ({"scoring": "acuracy"}, "acuracy"),
+        ({"scoring": []}, "empty"),
+        ({"groups": [1, 2]}, "groups has length 2"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(ValueError, match=message):
+        bootstrap_validate(GaussianNB(), X, Y, **options)
+
+
+def test_a_partition_is_not_a_bootstrap():
+    with pytest.warns(UserWarning, match="not a bootstrap"):
+        bootstrap_validate(GaussianNB(), X, Y, cv=KFold(3))

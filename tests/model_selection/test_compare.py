@@ -1,0 +1,117 @@
+import pickle
+
+import numpy as np
+import pytest
+from sklearn.datasets import make_classification
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import (
+    GridSearchCV,
+    KFold,
+    LeaveOneOut,
+    RandomizedSearchCV,
+    ShuffleSplit,
+    TimeSeriesSplit,
+    cross_val_score,
+)
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from statsmodels.stats.multitest import multipletests
+
+from skevalopt.model_selection import BootstrapSplit, compare_candidates, compare_estimators
+from skevalopt.stats import cv_ttest, ftest_5x2cv, ttest_5x2cv
+
+X, Y = make_classification(150, 5, random_state=0)
+MODELS = {"guess": DummyClassifier(), "bayes": GaussianNB(), "knn": KNeighborsClassifier()}
+
+
+def test_matches_cross_val_score_and_holm():
+    cv = KFold(6, shuffle=True, random_state=0)
+    result = pickle.loads(pickle.dumps(compare_estimators(MODELS, X, Y, cv=cv, scoring="roc_auc")))
+    scores = {n: cross_val_score(m, X, Y, cv=cv, scoring="roc_auc") for n, m in MODELS.items()}
+    assert list(result.names) == sorted(scores, key=lambda name: -scores[name].mean())
+    pairs = result.pairwise.to_frame()
+    raw = [
+        cv_ttest(scores[a], scores[b], n_train=125, n_test=25).pvalue
+        for a, b in zip(pairs["first"], pairs["second"], strict=True)
+    ]
+    np.testing.assert_allclose(pairs.pvalue, multipletests(raw, method="holm")[1])
+    assert set(result.tied_with_best) == {"bayes", "knn"}
+    assert result.low[0] == pytest.approx(cv_ttest(result.scores[0], 0, n_train=5, n_test=1).low)
+
+
+@pytest.mark.parametrize(("name", "test"), [("5x2cv_t", ttest_5x2cv), ("5x2cv_f", ftest_5x2cv)])
+def test_5x2cv(name, test):
+    result = compare_estimators(MODELS, X, Y, test=name, random_state=0)
+    assert result.pairwise.tests[0].pvalue == test(*result.scores[:2]).pvalue
+    assert "guess" not in result.tied_with_best
+
+
+def test_identical_models_share_even_unseeded_splits():
+    twins = {"a": GaussianNB(), "b": GaussianNB()}
+    rows = compare_estimators(twins, X, Y, cv=ShuffleSplit(5)).to_dicts()
+    assert [(row["rank"], row["pvalue"]) for row in rows] == [(1, 1), (1, 1)]
+
+
+def test_groups_stay_on_one_side():
+    generator = np.random.default_rng(0)
+    groups = np.repeat(np.arange(60), 4)
+    data, labels = generator.normal(size=(60, 3))[groups], generator.integers(2, size=60)[groups]
+    models = {"knn": KNeighborsClassifier(1), "guess": DummyClassifier()}
+    assert compare_estimators(models, data, labels, cv=5, random_state=0).scores[0].mean() > 0.95
+    grouped = compare_estimators(models, data, labels, cv=5, groups=groups, random_state=0)
+    assert grouped.scores[0].mean() < 0.7
+
+
+@pytest.mark.parametrize("kind", [GridSearchCV, RandomizedSearchCV])
+@pytest.mark.filterwarnings("ignore")
+def test_candidates(kind, monkeypatch):
+    grid = {"n_neighbors": [120, -1, 5, 7]}
+    search = kind(KNeighborsClassifier(), grid, scoring=["f1", "accuracy"], refit="accuracy")
+    search.fit(X, Y)
+    monkeypatch.delattr(KNeighborsClassifier, "fit")
+    with pytest.warns(UserWarning, match="1 of 4 candidates"):
+        result = compare_candidates(search, X, Y)
+    assert result.params[0] == search.best_params_
+    assert set(result.tied_with_best) == {"n_neighbors=5", "n_neighbors=7"}
+    assert result.names[-1] == "n_neighbors=-1"
+    raw = [
+        cv_ttest(result.scores[0], row, n_train=4, n_test=1).pvalue for row in result.scores[1:3]
+    ]
+    np.testing.assert_allclose(result.to_frame().pvalue[1:3], multipletests(raw, method="holm")[1])
+    by_f1 = compare_candidates(search, X, Y, metric="f1").to_dicts()[0]["score"]
+    assert by_f1 == pytest.approx(np.nanmax(search.cv_results_["mean_test_f1"]))
+
+
+@pytest.mark.parametrize(
+    "cv", [BootstrapSplit(3), TimeSeriesSplit(3), LeaveOneOut(), ShuffleSplit(1)]
+)
+def test_unsuitable_splitters_are_refused(cv):
+    search = GridSearchCV(DummyClassifier(), {"strategy": ["prior"]}, cv=cv).fit(X[:12], Y[:12])
+    with pytest.raises(ValueError, match="does not hold"):
+        compare_candidates(search, X[:12], Y[:12])
+    with pytest.raises(ValueError, match="does not hold"):
+        compare_estimators(MODELS, X, Y, cv=cv)
+
+
+@pytest.mark.parametrize(
+    ("models", "options", "message"),
+    [
+        ([GaussianNB(), GaussianNB()], {}, "dict of two or more"),
+        (MODELS, {"test": "t"}, "corrected_t"),
+        (MODELS, {"test": "5x2cv_f", "cv": 3}, "omit cv"),
+        (MODELS, {"scoring": ["f1", "accuracy"]}, "one scorer"),
+        (MODELS, {"scoring": lambda *_: np.nan}, "'guess' is nan on split 0"),
+        (MODELS | {"mean": DummyRegressor()}, {}, "score methods differ"),
+    ],
+)
+def test_bad_input(models, options, message):
+    with pytest.raises(ValueError, match=message):
+        compare_estimators(models, X, Y, **options)
+
+
+def test_candidates_need_a_fitted_search():
+    with pytest.raises(NotFittedError):
+        compare_candidates(GridSearchCV(GaussianNB(), {}), X, Y)
+    with pytest.raises(ValueError, match="GridSearchCV"):
+        compare_candidates(GaussianNB().fit(X, Y), X, Y)
