@@ -1,1 +1,23 @@
-"""skevalopt.plot"""
+"""Figures of the package's results. matplotlib is imported only when one is drawn."""
+
+from skevalopt.plot._comparisons import plot_critical_difference, plot_intervals
+from skevalopt.plot._confusion import plot_confusion_matrix
+from skevalopt.plot._curves import (
+    plot_calibration,
+    plot_cost_curve,
+    plot_precision_recall,
+    plot_roc,
+)
+from skevalopt.plot._training import plot_bias_variance, plot_loss_curves
+
+__all__ = [
+    "plot_bias_variance",
+    "plot_calibration",
+    "plot_confusion_matrix",
+    "plot_cost_curve",
+    "plot_critical_difference",
+    "plot_intervals",
+    "plot_loss_curves",
+    "plot_precision_recall",
+    "plot_roc",
+]
