@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Array, as_array, as_vector, check_length, raise_missing
+from skevalopt._base.reuse import reusable
 from skevalopt._kernels import encoding
 
 
@@ -45,6 +46,7 @@ def native_codes(values: Any, name: str) -> tuple[Array, Array] | None:
     return None
 
 
+@reusable
 def as_column(values: Any, name: str) -> Array:
     """Like ``as_array``, but numbers and NaN in a list of strings do not turn into text."""
     array = as_array(values, name)

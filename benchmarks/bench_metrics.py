@@ -1,0 +1,152 @@
+"""Metrics beside scikit-learn and the fastest peers. Arguments pick rows by part of their name."""
+
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import fast_stats
+import numpy as np
+import pandas as pd
+import polars as pl
+import polars_ds
+import rapidstats
+import scors
+import sklearn.metrics
+from harness import assert_close, print_header, race, selected
+from scipy.special import expit, softmax
+
+import skevalopt.metrics
+
+N_ROWS = 10_000_000
+
+
+def against_sklearn(
+    work: str,
+    name: str,
+    columns: tuple[Any, ...],
+    target: float,
+    others: dict[str, Any] | None = None,
+    rtol: float = 1e-9,
+    **options: Any,
+) -> None:
+    """Race the function of this name in both packages, and any other peers."""
+    ours, theirs = (
+        partial(getattr(module, name), *columns, **options)
+        for module in (skevalopt.metrics, sklearn.metrics)
+    )
+    peers = {"scikit-learn": (theirs, target), **(others or {})}
+    race(work, ours, peers, check=partial(assert_close, rtol=rtol))
+
+
+def binary_data(n_rows: int, share: float = 0.3) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return int64 labels, float64 probabilities and weights."""
+    generator = np.random.default_rng(0)
+    y = (generator.random(n_rows) < share).astype(np.int64)
+    return y, expit(generator.normal(size=n_rows) + y - 0.5), generator.random(n_rows)
+
+
+def class_data(n_rows: int, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return true and predicted int64 labels that agree in about 70% of the rows."""
+    generator = np.random.default_rng(0)
+    true, guess = generator.integers(n_classes, size=(2, n_rows))
+    return true, np.where(generator.random(n_rows) < 0.7, true, guess)
+
+
+def main_targets() -> None:
+    """Race the common calls."""
+    y, s, w = binary_data(N_ROWS)
+    flags, predicted = y.astype(np.uint8), (s > 0.5).astype(np.int64)
+    frame = pl.DataFrame({"y": y, "s": s})
+    peers = {
+        "rapidstats": (lambda: rapidstats.metrics.roc_auc(y, s), 7),
+        "scors": (lambda: scors.roc_auc(flags, s), None),
+        "polars-ds": (lambda: frame.select(polars_ds.query_roc_auc("y", "s")).item(), None),
+    }
+    against_sklearn("AUC", "roc_auc_score", (y, s), 35, peers)
+    peers = {
+        "rapidstats": (lambda: rapidstats.metrics.roc_auc(y, s, w), 3.5),
+        "scors": (lambda: scors.roc_auc(flags, s, w), 3.5),
+    }
+    against_sklearn("weighted AUC", "roc_auc_score", (y, s), 15, peers, sample_weight=w)
+    against_sklearn("average precision", "average_precision_score", (y, s), 25)
+    against_sklearn("ROC curve", "roc_curve", (y, s), 10)
+    against_sklearn("PR curve", "precision_recall_curve", (y, s), 10)
+    classes = class_data(N_ROWS, 10)
+    against_sklearn("confusion matrix, 10 classes", "confusion_matrix", classes, 100)
+    against_sklearn("macro F1, 10 classes", "f1_score", classes, 100, average="macro")
+    peers = {"fast-stats": (lambda: fast_stats.binary_f1_score(y, predicted), 1.5)}
+    against_sklearn("binary F1", "f1_score", (y, predicted), 5, peers)
+    against_sklearn("log loss", "log_loss", (y, s), 40)
+    against_sklearn("MSE", "mean_squared_error", (s, w), 3)
+    against_sklearn("R²", "r2_score", (s, w), 5)
+    peers = {"scors": (partial(scors.roc_auc, flags[:1000], s[:1000]), 1)}
+    against_sklearn("1,000 rows: AUC", "roc_auc_score", (y[:1000], s[:1000]), 15, peers)
+    against_sklearn("1,000 rows: F1", "f1_score", (y[:1000], predicted[:1000]), 60)
+
+
+def other_inputs() -> None:
+    """Race inputs on which a fast path could fall off a cliff."""
+    y, s, _ = binary_data(N_ROWS)
+    names = np.array(["ham", "spam"])
+    cases: dict[str, Callable[[], tuple[Any, Any]]] = {
+        "float32": lambda: (y, s.astype(np.float32)),
+        "101 distinct scores": lambda: (y, s.round(2)),
+        "1% positives": lambda: binary_data(N_ROWS, 0.01)[:2],
+        "narrow range": lambda: (y, 0.5 + s * 1e-9),
+        "margins of both signs": lambda: (y, np.log(s / (1 - s))),
+        "half zeros": lambda: (y, np.where(s < 0.5, 0, s)),
+        "presorted": lambda: (y[np.argsort(s)], np.sort(s)),
+        "string labels": lambda: (names[y], s),
+        "pandas columns": lambda: (pd.Series(y), pd.Series(s)),
+    }
+    for case, make in cases.items():
+        if selected(f"AUC, {case}"):
+            against_sklearn(f"AUC, {case}", "roc_auc_score", make(), 15)
+
+    true, predicted = class_data(N_ROWS // 10, 10)
+    words = np.array([f"class {i}" for i in range(10)])
+    for case, convert in {
+        "strings": lambda codes: words[codes],
+        "pandas strings": lambda codes: pd.Series(words[codes]),
+        "pandas categories": lambda codes: pd.Series(words[codes], dtype="category"),
+        "float labels": lambda codes: codes.astype(float),
+        "labels 1e9 apart": lambda codes: codes * 10**9,
+    }.items():
+        columns = convert(true), convert(predicted)
+        against_sklearn(f"1e6 rows: macro F1, {case}", "f1_score", columns, 5, average="macro")
+    many = class_data(N_ROWS // 10, 1000)
+    against_sklearn("1e6 rows: confusion matrix, 1,000 classes", "confusion_matrix", many, 5)
+    tags = tuple(column.reshape(-1, 10) % 2 for column in (true, predicted))
+    against_sklearn("1e5 rows: macro F1, 10 labels a row", "f1_score", tags, 5, average="macro")
+
+    true = class_data(100_000, 100)[0]
+    proba = softmax(np.random.default_rng(0).normal(size=(100_000, 100)) + np.eye(100)[true], 1)
+    work = "1e5 rows, 100 classes:"
+    against_sklearn(f"{work} one-vs-rest AUC", "roc_auc_score", (true, proba), 5, multi_class="ovr")
+    against_sklearn(f"{work} log loss", "log_loss", (true, proba), 5)
+    against_sklearn(f"{work} top-k accuracy", "top_k_accuracy_score", (true, proba), 5)
+
+
+def memory() -> None:
+    """Print the peak of the arrays that a call allocates."""
+    y, s, w = binary_data(N_ROWS)
+    classes = class_data(N_ROWS, 10)
+    print("\n| Work | Extra bytes a row | Target |\n| --- | ---: | ---: |")
+    for work, job, target in (
+        ("AUC", partial(skevalopt.metrics.roc_auc_score, y, s), 10),
+        ("weighted AUC", partial(skevalopt.metrics.roc_auc_score, y, s, sample_weight=w), 20),
+        ("confusion matrix", partial(skevalopt.metrics.confusion_matrix, *classes), 0),
+    ):
+        tracemalloc.start()
+        job()
+        print(f"| {work} | {tracemalloc.get_traced_memory()[1] / N_ROWS:.1f} | {target} |")
+        tracemalloc.stop()
+
+
+if __name__ == "__main__":
+    print_header("Metrics, 1e7 rows unless stated")
+    main_targets()
+    other_inputs()
+    if selected("memory"):
+        memory()

@@ -1,0 +1,152 @@
+"""Calls public functions with odd input. Each must answer, or refuse with a documented error.
+
+`python tests/fuzz.py SECONDS` prints the seed of every case that does neither.
+"""
+
+import inspect
+import sys
+import time
+import traceback
+import warnings
+
+import numpy as np
+import pandas as pd
+from reference.layouts import LAYOUTS
+from scipy.sparse import csr_array
+
+from skevalopt import linear_model, metrics, optim, stats
+from skevalopt.metrics._catalog import CATALOG
+
+EXTREMES = [0, -0.0, 1, -1, 0.5, 1e-320, 1e308, -1e308, 2.0**63, 1e18, np.nan, np.inf]
+DTYPES = ["?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "g", "O", "U3"]
+NUMBERS = [0, 1, 2, 0.5, 0.9, -1, 1e300, np.nan, "a", None]
+OPTIONS = {
+    "average": [None, "micro", "macro", "weighted", "samples", "binary", "macro_harmonic"],
+    "labels": [None, [0, 1], [2, 0], [1], [], ["0", "1"], [0, 1, 2], [0.5], [2**63 - 1, -(2**63)]],
+    "pos_label": [None, 0, 1, 2, "1", True],
+    "zero_division": [0, 1, np.nan, "warn"],
+    "normalize": [True, False, "true", None],
+    "multi_class": ["ovr", "ovo"],
+    "multioutput": ["raw_values", "variance_weighted", [1, 2], [0, 0]],
+    "weights": ["linear", None],
+    "strategy": ["quantile"],
+    "cost": [None, [[0, 1], [2, 0]], np.eye(3), [1]],
+    "method": ["auto", "percentile", "bca", "analytic", "exact", "chi2"],
+    "alternative": ["less", "greater"],
+    **{name: [True, False] for name in ("drop_intermediate", "samplewise", "adjusted", "output_dict")},
+    **dict.fromkeys(["beta", "k", "max_fpr", "n_bins", "recall", "precision", "error_rate"], NUMBERS),
+}
+FUNCTIONS = [
+    *(f for name in metrics.__all__ if inspect.isfunction(f := getattr(metrics, name))),
+    *(getattr(stats, name) for name in ("threshold_for", "delong_test", "mcnemar_test", "binomial_test")),
+    *(getattr(stats, name) for name in ("cv_ttest", "friedman_test", "ttest_5x2cv")),
+    *[stats.confidence_interval, stats.compare_predictions] * 8,
+]
+
+
+def pick(generator, choices):
+    return choices[generator.integers(len(choices))]
+
+
+def column(generator, n_rows, width=None):
+    """Return mostly ordinary values, in any dtype and layout."""
+    shape = [n_rows + (generator.random() < 0.02)] + ([width] if width else [])
+    kind = generator.integers(10)
+    if kind < 6:
+        values = generator.integers(pick(generator, [1, 2, 2, 2, 2, 3, 50]), size=shape)
+    elif kind < 9:
+        values = generator.random(shape)
+        values = values / values.sum(axis=1, keepdims=True) if width else values
+    else:
+        values = generator.choice(generator.choice(EXTREMES, 2), shape)
+    if generator.random() < 0.3:
+        values = values.astype(pick(generator, DTYPES))
+    if values.dtype.kind in "biuf":
+        values = pick(generator, LAYOUTS)(values)
+    wrap = pick(generator, [np.asarray] * 5 + [np.ndarray.tolist, pd.DataFrame])
+    return wrap(values) if values.dtype.isnative else values
+
+
+def call_function(generator, n_rows):
+    function, width = pick(generator, FUNCTIONS), pick(generator, [None] * 6 + [1, 2, 3])
+    arguments = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        needed = parameter.default is parameter.empty or name == "y_proba"
+        if name == "metric":
+            arguments |= {"metric": pick(generator, list(CATALOG)), "n_resamples": 9}
+        elif parameter.kind is parameter.VAR_KEYWORD or not (needed or generator.random() < 0.3):
+            continue
+        elif name in OPTIONS:
+            arguments[name] = pick(generator, OPTIONS[name])
+        elif name in ("sample_weight", "groups"):
+            arguments[name] = column(generator, n_rows)
+        elif needed:
+            arguments[name] = column(generator, n_rows, pick(generator, [width, width, None]))
+    function(**arguments)
+
+
+def call_estimator(generator, n_rows):
+    kind = pick(generator, [linear_model.GradientDescentRegressor, linear_model.GradientDescentClassifier])
+    model = kind(
+        update_rule=pick(generator, ["sgd", "nesterov", "adagrad", "adadelta", "rmsprop", "adam"]),
+        penalty=pick(generator, ["l2", "l1", "elasticnet", None]),
+        batch_size=pick(generator, ["auto", 1, 7, None]),
+        precondition=generator.random() < 0.7,
+        average=generator.random() < 0.2,
+        early_stopping=generator.random() < 0.2,
+        max_iter=3,
+        random_state=0,
+    )
+    X = column(generator, n_rows, pick(generator, [1, 3, 17]))
+    if generator.random() < 0.3:
+        X = csr_array(np.asarray(X, float))
+        if X.nnz and generator.random() < 0.3:
+            pick(generator, [X.indices, X.indptr])[-1] = pick(generator, [-1, 17, 2**31 - 1])
+    weights = column(generator, n_rows) if generator.random() < 0.3 else None
+    model.fit(X, column(generator, n_rows), sample_weight=weights).predict(X)
+
+
+def call_rule(generator, n_rows):
+    rule = pick(generator, [optim.SGD, optim.Momentum, optim.Adagrad, optim.Adadelta, optim.Adam])()
+    params, other = (np.asarray(column(generator, n_rows)) for _ in range(2))
+    state = rule.init(pick(generator, [params, other]))
+    rule.step(params, column(generator, n_rows), state, learning_rate=0.1)
+
+
+def call_summaries(generator, n_rows):
+    kind = pick(generator, [metrics.ThresholdSweep.from_scores, metrics.ConfusionMatrix.from_predictions])
+    a, b = (kind(column(generator, n_rows), column(generator, n_rows)) for _ in range(2))
+    (a + b).at(0.5).fbeta() if isinstance(a, metrics.ThresholdSweep) else (a + b).matthews_corrcoef()
+
+
+def run_case(seed):
+    """Say whether the case was answered. Anything but an answer or a refusal is raised."""
+    generator = np.random.default_rng(seed)
+    n_rows = pick(generator, [0, 1, 2, 3, 10, 10, 21, 40, 513] * 30 + [33_000])
+    call = pick(generator, [call_function] * 12 + [call_estimator, call_rule, call_summaries])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            call(generator, n_rows)
+        except (ValueError, TypeError, NotImplementedError) as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            is_ours = "skevalopt" in frame.filename and frame.filename != __file__
+            if is_ours and not frame.line.startswith("raise"):
+                raise  # An accident inside our code, not a refusal.
+            return False
+    return True
+
+
+if __name__ == "__main__":
+    stop, seed, seen = time.monotonic() + float(sys.argv[1]), 0, set()
+    while time.monotonic() < stop:
+        try:
+            run_case(seed)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            if (place := (frame.filename, frame.lineno)) not in seen:
+                seen.add(place)
+                print(f"seed {seed}: {error!r:.150} at {frame.filename}:{frame.lineno}", flush=True)
+        seed += 1
+    print(f"{seed} cases, {len(seen)} findings")
+    sys.exit(bool(seen))

@@ -1,0 +1,300 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+import sklearn.metrics
+from hypothesis import given
+from hypothesis import strategies as st
+from interval_coverage import DESIGNS, METRICS, rates, small_sample_auc, thresholds_hold
+from reference.ranking import delong_variance
+from scipy import stats
+from scipy.special import expit, logit, softmax
+from sklearn.exceptions import UndefinedMetricWarning
+from statsmodels.api import WLS
+from statsmodels.stats.proportion import proportion_confint
+
+from skevalopt import config_context
+from skevalopt._kernels import resampling
+from skevalopt.metrics._catalog import CATALOG
+from skevalopt.stats import compare_predictions, confidence_interval, delong_test, threshold_for
+
+NO_CLOSED_FORM = {
+    "ks_statistic", "break_even_point", "precision_at_recall", "recall_at_precision",
+    "calibration_error", "max_error", *(name for name in CATALOG if name.endswith("_samples")),
+}  # fmt: skip
+
+
+def sample_for(name, n_rows, seed=0):
+    """Return the truth and two models' predictions of the kind that the metric reads."""
+    generator, metric = np.random.default_rng(seed), CATALOG[name]
+    n_classes = 3 if "average" in metric.options or name == "top_k_accuracy" else 2
+    y = generator.permutation(np.arange(n_rows) % (n_classes + 1) % n_classes)
+    one_hot = np.eye(n_classes)[y]
+    proba = softmax(generator.normal(size=(2, n_rows, n_classes)) + 1.5 * one_hot, axis=2)
+    if name.endswith("_samples"):
+        return one_hot, *(proba > 0.3)
+    if metric.prediction == "value":
+        return y + 3.0, *(3 + proba[:, :, 1])
+    if metric.prediction == "label":
+        return y, *proba.argmax(axis=2)
+    return y, *(proba if n_classes > 2 else proba[:, :, 1].round(2))
+
+
+def design_for(name, n_rows):
+    generator = np.random.default_rng(1)
+    weights = None if "ovo" in name else generator.uniform(0.5, 2, n_rows)
+    return {"sample_weight": weights, "groups": generator.integers(n_rows // 10, size=n_rows)}
+
+
+@pytest.mark.parametrize("name", [n for n in CATALOG if n not in NO_CLOSED_FORM and "ovo" not in n])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_standard_error_equals_that_from_nudging_each_clusters_weight(name):
+    (y, a, b), design, metric = sample_for(name, 120), design_for(name, 120), CATALOG[name]
+    weights, groups = design["sample_weight"], design["groups"]
+    extra = {"groups": groups} if name == "grouped_roc_auc" else {}
+
+    def slopes(y_pred):
+        def at(step, group):
+            return metric(
+                y, y_pred, sample_weight=weights * (1 + step * (groups == group)), **extra
+            )
+
+        return np.array([(at(1e-5, g) - at(-1e-5, g)) / 2e-5 for g in range(12)])
+
+    interval, test = (
+        confidence_interval(name, y, a, **design),
+        compare_predictions(name, y, a, b, **design),
+    )
+    assert interval.estimate == pytest.approx(metric(y, a, sample_weight=weights, **extra), 1e-13)
+    for result, influence in ((interval, slopes(a)), (test, slopes(a) - slopes(b))):
+        assert result.method == "analytic" and result.low < result.estimate < result.high
+        assert result.standard_error == pytest.approx(
+            np.sqrt(12 / 11 * influence @ influence), 1e-6
+        )
+
+
+@pytest.mark.parametrize("name", CATALOG)
+@pytest.mark.parametrize("plain", [True, False])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_bootstrap_agrees_with_an_independent_route(name, plain):
+    y, a, b = sample_for(name, 600)
+    design = {} if plain and name != "grouped_roc_auc" else design_for(name, 600)
+    route, method = (CATALOG[name], "percentile") if name in NO_CLOSED_FORM else (name, "analytic")
+    for function, columns in ((confidence_interval, (y, a)), (compare_predictions, (y, a, b))):
+        drawn = function(name, *columns, method="bca", n_resamples=300, random_state=0, **design)
+        other = function(route, *columns, method=method, n_resamples=300, random_state=1, **design)
+        assert drawn.estimate == pytest.approx(other.estimate)
+        assert drawn.standard_error == pytest.approx(other.standard_error, rel=0.25)
+
+
+@given(st.integers(0, 2**32), st.sampled_from([6, 40, 513, 1100]), st.integers(0, 3))
+def test_auc_has_delongs_variance_under_ties(seed, n_rows, decimals):
+    generator = np.random.default_rng(seed)
+    y = np.arange(n_rows) % 3 // 2
+    a, b = (generator.normal(size=(2, n_rows)) + y / 2).round(decimals)
+    error = np.sqrt(delong_variance(y, a))
+    assert confidence_interval("roc_auc", y, a).standard_error == pytest.approx(error, abs=1e-13)
+    test, error = delong_test(y, a, b), np.sqrt(delong_variance(y, a, b))
+    assert test.standard_error == pytest.approx(error, abs=1e-13)
+    if error > 1e-9:
+        assert test.pvalue == pytest.approx(2 * stats.norm.sf(abs(test.estimate) / error))
+
+
+@pytest.mark.parametrize("name", ["roc_auc", "average_precision"])
+def test_many_ranges_give_the_slope_of_the_metric(name):
+    generator, n_rows = np.random.default_rng(0), 400_000
+    y = generator.integers(2, size=n_rows)
+    scores, groups = (
+        (generator.normal(size=n_rows) + y).round(4),
+        generator.integers(2, size=n_rows),
+    )
+    up, down = (CATALOG[name](y, scores, sample_weight=1 + step * groups) for step in (1e-3, -1e-3))
+    error = confidence_interval(name, y, scores, groups=groups).standard_error
+    assert error == pytest.approx(2 * abs(up - down) / 2e-3, rel=1e-4)
+    by_row = confidence_interval(name, y, scores, groups=np.arange(n_rows)).standard_error
+    assert confidence_interval(name, y, scores).standard_error == pytest.approx(by_row, rel=1e-5)
+
+
+def test_auc_interval_is_on_the_logit_scale():
+    y, a, _ = sample_for("roc_auc", 90)
+    result = confidence_interval("roc_auc", y, a, confidence_level=0.9)
+    reach = stats.norm.ppf(0.95) * result.standard_error / result.estimate / (1 - result.estimate)
+    expected = expit(logit(result.estimate) + np.array([-reach, reach]))
+    assert (result.low, result.high) == pytest.approx(expected)
+    assert pickle.loads(pickle.dumps(result)) == result and "90% interval" in repr(result)
+
+
+@pytest.mark.parametrize("hits", [0, 1, 17, 20])
+def test_proportions_get_wilsons_interval(hits):
+    y, predicted = [1] * hits + [0] * (20 - hits), [1] * 20
+    expected = proportion_confint(hits, 20, method="wilson")
+    for result in (
+        confidence_interval("accuracy", y, predicted),
+        confidence_interval("precision", [*y, 1, 0], [*predicted, 0, 0]),
+        confidence_interval("recall", [*predicted, 0, 0], [*y, 1, 0]),
+    ):
+        assert (result.low, result.high) == pytest.approx(expected)
+
+
+def test_clustered_mean_loss_has_the_sandwich_error():
+    (y, a, _), design = sample_for("r2", 300), design_for("r2", 300)
+    model = WLS(abs(y - a), np.ones(300), design["sample_weight"])
+    expected = model.fit(cov_type="cluster", cov_kwds={"groups": design["groups"]}).bse[0]
+    assert confidence_interval(
+        "mean_absolute_error", y, a, **design
+    ).standard_error == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("method", ["percentile", "BCa"])
+def test_bootstrap_of_a_skewed_loss_matches_scipy(method):
+    errors = np.random.default_rng(0).exponential(size=150)
+    options = {"n_resamples": 20_000, "random_state": 0}
+    expected = stats.bootstrap([errors**2], np.mean, method=method, **options).confidence_interval
+    result = confidence_interval(
+        "mean_squared_error", errors, 0 * errors, method=method.lower(), **options
+    )
+    assert (result.low, result.high) == pytest.approx(expected, rel=0.03)
+
+
+def test_poisson_weights_are_independent_with_the_right_distribution():
+    n_units, out = 20_000, np.zeros((20_000, 1, resampling.LANES))
+    resampling.add_cells(np.arange(n_units), np.ones((n_units, 1)), np.arange(n_units), 7, 0, out)
+    weights = out[:, 0]
+    expected = np.append(stats.poisson.pmf(np.arange(6), 1), stats.poisson.sf(5, 1)) * weights.size
+    assert (
+        stats.chisquare(np.bincount(np.minimum(weights, 6).astype(int).ravel()), expected).pvalue
+        > 0.001
+    )
+    assert abs(np.corrcoef(weights.T) - np.eye(resampling.LANES)).max() < 4.5 / np.sqrt(n_units)
+
+
+@pytest.mark.parametrize("name", [*METRICS, "ks_statistic", "r2"])
+@pytest.mark.parametrize("method", ["auto", "percentile", "bca"])
+def test_invariances(name, method):
+    (y, a, _), weights = sample_for(name, 200), design_for(name, 200)["sample_weight"]
+    options = {"method": method, "n_resamples": 130, "random_state": 0}
+
+    def ends(sample_weight, n_threads=1):
+        with config_context(n_threads=n_threads):
+            result = confidence_interval(name, y, a, sample_weight=sample_weight, **options)
+        return result.low, result.high
+
+    assert ends(weights, n_threads=3) == ends(weights) == pytest.approx(ends(weights * 1e200))
+    assert ends(np.full(200, 3)) == ends(None)
+    same = compare_predictions(name, y, a, a.copy(), **options)
+    assert (same.estimate, same.low, same.high, same.pvalue) == (0, 0, 0, 1)
+
+
+@pytest.mark.parametrize("method", ["analytic", "percentile", "bca"])
+def test_pvalue_is_the_level_at_which_the_interval_touches_zero(method):
+    columns, options = sample_for("log_loss", 200, seed=3), {"method": method, "random_state": 0}
+    test = compare_predictions("log_loss", *columns, **options)
+    touching = compare_predictions(
+        "log_loss", *columns, confidence_level=1 - test.pvalue, **options
+    )
+    assert min(abs(touching.low), abs(touching.high)) < 0.03 * test.standard_error
+    side = "greater" if test.estimate > 0 else "less"
+    one_sided = compare_predictions("log_loss", *columns, alternative=side, **options)
+    assert one_sided.pvalue == pytest.approx(test.pvalue / 2)
+
+
+def test_options_and_callables():
+    y, a, _ = sample_for("f1", 200)
+    words = np.array(["ham", "spam"])
+    result = confidence_interval("fbeta", words[y], words[a], beta=2, pos_label="ham")
+    assert result.estimate == pytest.approx(sklearn.metrics.fbeta_score(y, a, beta=2, pos_label=0))
+    own = confidence_interval(lambda t, p: np.mean(t == p), y, a, n_resamples=500, random_state=0)
+    assert own.standard_error == pytest.approx(
+        confidence_interval("accuracy", y, a).standard_error, rel=0.15
+    )
+
+
+def test_perfect_and_undefined_samples():
+    y = np.arange(60) % 4 // 3
+    for name in ("roc_auc", "average_precision", "f1", "matthews_corrcoef"):
+        result = confidence_interval(name, y, y)
+        assert 0.6 < result.low < 0.95 and result.high == 1
+    with pytest.warns(UndefinedMetricWarning):
+        assert np.isnan(confidence_interval("roc_auc", [1, 1, 1], [1, 2, 3]).low)
+    with pytest.warns(UndefinedMetricWarning, match="of 2000 resamples"):
+        confidence_interval("roc_auc", [0, 0, 0, 1], [1, 2, 4, 3], method="percentile")
+
+
+@pytest.mark.parametrize(
+    ("metric", "options", "cause"),
+    [
+        ("neg_log_loss", {}, "metric='neg_log_loss'.*'log_loss'"),
+        ("ks_statistic", {"method": "analytic"}, "no closed form"),
+        ("roc_auc", {"method": "basic"}, "method"),
+        ("roc_auc", {"confidence_level": 95}, "confidence_level"),
+        ("roc_auc", {"n_resamples": 0}, "n_resamples"),
+        ("roc_auc", {"groups": [1, 1, 1, 1]}, "single group"),
+        ("roc_auc", {"groups": ["a", None, "b", "b"]}, "groups has a missing"),
+        ("roc_auc", {"groups": [1, 2]}, "groups has length"),
+        ("f1", {"average": None}, "several numbers"),
+        ("grouped_roc_auc", {}, "needs groups"),
+    ],
+)
+def test_bad_input(metric, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        confidence_interval(metric, [0, 1, 0, 1], [0, 1, 1, 1], **options)
+
+
+@pytest.mark.parametrize("name", ["roc_auc", "log_loss", "f1"])
+def test_memory_does_not_grow_with_the_replicates(name):
+    (y, a, _), design = sample_for(name, 20_000), design_for(name, 20_000)
+    tracemalloc.start()
+    confidence_interval(name, y, a, method="percentile", n_resamples=2000, **design)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 200 * 20_000
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_coverage_and_false_positives(design):
+    # 500 runs have a standard error of 1%, and their mean over the five metrics about 0.5%.
+    table = np.array(list(rates(design, METRICS, 500, truth_rows=1_000_000).values()))
+    assert 0.93 <= table[:, 0].mean() <= 0.97 and table[:, 1].mean() <= 0.07
+    assert table[:, 0].min() >= 0.915 and table[:, 1].max() <= 0.085
+
+
+def test_small_sample_auc_coverage():
+    assert small_sample_auc(2000) >= 0.92
+
+
+@pytest.mark.parametrize("name", ["precision", "recall"])
+def test_threshold_holds_on_new_data(name):
+    assert thresholds_hold(600, **{name: 0.8}) >= 0.935
+
+
+def test_recall_threshold_is_the_highest_that_the_binomial_test_passes():
+    y, scores = np.arange(300) % 2, np.random.default_rng(0).random(300)
+    point = threshold_for(y, scores, recall=0.8)
+    hits = int((scores[y == 1] >= point.threshold).sum())
+    pvalues = [stats.binomtest(k, 150, 0.8, "greater").pvalue for k in (hits, hits - 1)]
+    assert pvalues[0] <= 0.05 < pvalues[1] and point.recall == hits / 150
+    assert point.precision == y[scores >= point.threshold].mean()
+
+
+def test_precision_threshold_leaves_a_margin_that_shrinks_with_the_sample():
+    generator = np.random.default_rng(0)
+    scores = generator.random(200_000)
+    assert (
+        0.6
+        < threshold_for(generator.random(200_000) < scores, scores, precision=0.8).threshold
+        < 0.615
+    )
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [
+        ({"precision": 0.99}, "No threshold"),
+        ({"recall": 0.99}, "at most 0.74"),
+        ({}, "exactly one"),
+    ],
+)
+def test_no_safe_threshold(target, cause):
+    with pytest.raises(ValueError, match=cause):
+        threshold_for(np.arange(20) // 10, np.arange(20), **target)

@@ -1,0 +1,134 @@
+"""Threads, fork, Ctrl-C, failed allocation and tampered state must not crash a kernel."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from textwrap import dedent
+
+import numpy as np
+import pytest
+from fuzz import run_case
+
+from skevalopt import config_context, metrics
+from skevalopt._base.threads import CHUNK_ROWS
+from skevalopt._kernels import counting, losses, ranking, resampling, sorting
+from skevalopt.linear_model import GradientDescentRegressor
+from skevalopt.stats import confidence_interval
+
+GENERATOR = np.random.default_rng(0)
+Y, SCORES = GENERATOR.integers(2, size=2 * CHUNK_ROWS), GENERATOR.random(2 * CHUNK_ROWS)
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's process controls")
+
+
+def mixed_work(_=None):
+    with config_context(n_threads=2):
+        model = GradientDescentRegressor(max_iter=2, tol=None, random_state=0)
+        options = {"method": "percentile", "n_resamples": 130, "random_state": 0}
+        return (
+            metrics.roc_auc_score(Y, SCORES),
+            metrics.f1_score(Y, SCORES > 0.5),
+            confidence_interval("roc_auc", Y[:999], SCORES[:999], **options).low,
+            model.fit(SCORES.reshape(-1, 16), Y[::16]).coef_.tolist(),
+        )
+
+
+def test_calls_from_several_threads_at_once():
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(mixed_work, range(6))) == [mixed_work()] * 6
+
+
+@linux_only
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_use_after_fork():
+    expected = mixed_work()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(mixed_work).get(timeout=120) == expected
+
+
+@pytest.mark.parametrize("name", ["roc_auc", "log_loss", "ks_statistic"])
+def test_ctrl_c_stops_a_bootstrap_of_hours(name):
+    before = threading.active_count()
+    timer = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt), config_context(n_threads=2):
+            timer.start()
+            confidence_interval(name, Y, SCORES, method="percentile", n_resamples=10_000_000)
+    finally:
+        timer.join()
+        signal.signal(signal.SIGINT, previous)
+    assert threading.active_count() <= before
+
+
+@linux_only
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan maps terabytes")
+def test_failed_allocation_is_a_memory_error():
+    code = """
+        import resource
+        import numpy as np, pytest
+        from skevalopt import metrics
+        from skevalopt._kernels import sorting
+        from skevalopt.stats import confidence_interval
+
+        scores = np.random.default_rng(0).random(20_000_000)
+        y = scores > 0.5
+        sorter = sorting.Sorter(y, 1, scores, None, False, None)
+        sorter.scatter(0, len(y), np.array([0, len(y)]))
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 50_000_000, resource.RLIM_INFINITY))
+        for job in (
+            lambda: metrics.roc_auc_score(y, scores),
+            lambda: sorter.sort([0, len(y)]),
+            lambda: metrics.confusion_matrix(np.arange(30_000), np.arange(30_000)),
+            lambda: confidence_interval("log_loss", y, scores),
+        ):
+            pytest.raises(MemoryError, job)
+        assert metrics.accuracy_score(y, y) == 1
+    """
+    run = subprocess.run([sys.executable, "-c", dedent(code)], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+
+
+def test_scores_that_change_during_the_sort_stay_in_bounds():
+    scores = np.ones(1000)
+    sorter = sorting.Sorter(Y[:1000], 1, scores, None, True, None)
+    counts = sorter.count(0, 1000)
+    scores[:] = np.array([2**64 - 1], np.uint64).view(float)
+    sorter.scatter(0, 1000, counts.cumsum() - counts)
+    assert sorter.payload[-1] == 999
+
+
+def test_tampered_summaries_are_refused():
+    table = metrics.ConfusionMatrix.from_predictions([0, 1], [0, 1])
+    for counts in (np.ones((2, 3)), np.ones(4), np.ones((2, 2), "i1"), np.ones((2, 4))[:, ::2]):
+        vars(table)["counts"] = counts
+        pytest.raises(ValueError, table.accuracy)
+    sweep = metrics.ThresholdSweep.from_scores(Y[:99], SCORES[:99])
+    vars(sweep)["negatives"] = sweep.negatives[:5]
+    pytest.raises(ValueError, sweep.roc_auc)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: counting.count_window(Y[:9], Y[:5], None, True, 0, 9),
+        lambda: counting.count_window(Y[:9], Y[:9].astype(object), None, True, 0, 9),
+        lambda: counting.add_pairs(*np.zeros((2, 4), "i4"), None, np.zeros((2, 1)), False),
+        lambda: losses.binary_sums(losses.Loss.SQUARED, Y, 1, SCORES, None, 0, np.empty(3), 0, 9),
+        lambda: losses.error_sums(losses.Loss.SQUARED, np.ones((3, 2)), np.ones((3, 1)), None, None, 0, 3),
+        lambda: sorting.Sorter(Y[:9], 1, SCORES[:9], None, False, None).sort([0, 10]),
+        lambda: ranking.SortedRows(np.ones(3, "u8"), np.ones(2), False),
+        lambda: resampling.add_cells(Y[:3], np.ones((3, 1)), Y[:3], 0, 0, np.zeros((2, 1, 65))),
+    ],
+)
+def test_kernels_check_what_they_are_given(call):
+    pytest.raises(ValueError, call)
+
+
+def test_a_short_fuzz_finds_nothing():
+    outcomes = [run_case(seed) for seed in range(1500)]
+    assert 100 < sum(outcomes) < 1400
