@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 
 from skevalopt._base.arrays import Array, Floats, as_array, as_finite_floats, as_vector
 from skevalopt._base.checks import check_integer, check_number, check_option
@@ -186,10 +186,9 @@ def bias_variance_curve(
     models = [clone(estimator).set_params(**{param_name: value}) for value in values]
     data = X_train, y_train, X_test, y_test
     points = _decompose(models, data, loss, noise, n_rounds, n_jobs, random_state, verbose)
-    columns = {term: np.array([getattr(point, term) for point in points]) for term in _TERMS}
-    return BiasVarianceCurve(
-        param_name=param_name, param_range=values, **(asdict(points[0]) | columns)
-    )
+    fields: dict[str, Any] = asdict(points[0])
+    fields |= {term: np.array([getattr(point, term) for point in points]) for term in _TERMS}
+    return BiasVarianceCurve(param_name=param_name, param_range=values, **fields)
 
 
 def _decompose(
@@ -248,6 +247,12 @@ def _truth(y_test: Any, loss: str, estimator: Any) -> Array:
         values = as_finite_floats(y_test, "y_test")
     except ValueError as error:
         raise ValueError(f"{error} For classes, pass loss='zero_one'.") from error
+    if is_classifier(estimator):
+        warnings.warn(
+            "The estimator is a classifier, and squared error treats its classes as quantities; "
+            "pass loss='zero_one' unless they are.",
+            stacklevel=4,
+        )
     return values.reshape(len(values), -1)
 
 

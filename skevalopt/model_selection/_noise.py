@@ -20,7 +20,7 @@ def neighbor_noise(X_train: Any, y_train: Any, X_test: Any, y_test: Any) -> floa
         ) from error
     targets = [_table(y_train, "y_train"), _table(y_test, "y_test")]
     # The same rows passed twice would look like repeats without noise.
-    n_parts = 1 if np.array_equal(*parts) and np.array_equal(*targets) else 2
+    n_parts = 1 if all(np.array_equal(train, test) for train, test in (parts, targets)) else 2
     X, y = np.vstack(parts[:n_parts]), np.vstack(targets[:n_parts])
 
     inputs, cell, sizes = np.unique(X, axis=0, return_inverse=True, return_counts=True)

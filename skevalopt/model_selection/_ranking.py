@@ -28,8 +28,8 @@ class ModelComparison(Tabular):
     scores : ndarray of shape (n_models, n_splits)
         Their scores, in the scorer's sign.
     low, high : ndarray of shape (n_models,)
-        The corrected t interval of each mean score. Judge differences by `pairwise`, not by the
-        overlap of these.
+        The corrected t interval of each mean score, which can pass the end of the metric's range.
+        Judge differences by `pairwise`, not by the overlap of these.
     pairwise : PairwiseTests
         The tests, with Holm-adjusted p-values.
     confidence_level : float

@@ -38,7 +38,7 @@ def plot_intervals(results: Any, *, xlabel: str | None = None, ax: Any = None) -
     elif isinstance(results, Mapping) and {hasattr(r, "low") for r in results.values()} == {True}:
         names, rows = list(results), results.values()
         table = np.array([(row.estimate, row.low, row.high) for row in rows], dtype=float)
-        levels = {getattr(row, "confidence_level", None) for row in rows}
+        levels = {getattr(row, "confidence_level", 0.0) for row in rows}
         nulls = {row.null_value for row in rows if hasattr(row, "null_value")}
     else:
         raise InvalidOptionError(

@@ -44,7 +44,7 @@ def plot_loss_curves(models: Any, *, log_scale: bool | None = None, ax: Any = No
         marker = "o" if len(losses) == 1 else None
         ax.plot(epochs[kept], losses[kept], label=label, marker=marker, **line_style(index))
     if log_scale is None:
-        log_scale = 0 < 10 * min(map(np.min, curves)) < max(map(np.max, curves))
+        log_scale = bool(0 < 10 * min(map(np.min, curves)) < max(map(np.max, curves)))
     ax.locator_params(axis="x", integer=True)
     ax.set_yscale("log" if log_scale else "linear")
     return finish(ax, "Epoch", "Training loss")

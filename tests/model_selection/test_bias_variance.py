@@ -91,6 +91,11 @@ def test_curve_trades_bias_for_variance():
     )
 
 
+def test_squared_error_of_classes_warns():
+    with pytest.warns(UserWarning, match="zero_one"):
+        bias_variance_decomposition(DummyClassifier(), *[np.eye(3), [0, 1, 2]] * 2, n_rounds=2)
+
+
 def test_overstated_noise_warns():
     with pytest.warns(UserWarning, match="bias is negative"):
         bias_variance_decomposition(DummyRegressor(), *parabola(20, 20), noise=50, n_rounds=2)
@@ -109,6 +114,7 @@ def test_overstated_noise_warns():
         ([0, 1, 0], {"noise": 0.1, "loss": "zero_one"}, "only under"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The estimator is a classifier")
 def test_bad_input(y_test, options, message):
     X = np.eye(3)
     with pytest.raises(ValueError, match=message):

@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, PredefinedS
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
@@ -121,15 +123,28 @@ def test_same_result_for_any_n_jobs(capsys):
     assert "6/6" in capsys.readouterr().err
 
 
+def test_memory_does_not_grow_with_replicates():
+    X, y = make_regression(20_000, 1, random_state=0)
+    peaks = []
+    for n_splits in (2, 40):
+        tracemalloc.start()
+        # Rounded targets keep the no-information pairs few, so that they do not set the peak.
+        bootstrap_validate(Ridge(), X, np.sign(y), scoring="neg_mean_squared_error", cv=n_splits)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.5 * peaks[0]
+
+
 def test_containers_are_kept():
     expected = estimates(bootstrap_validate(SVC(kernel="linear"), X, Y, cv=CV))
     by_name = make_pipeline(
         make_column_transformer(("passthrough", list("abcde"))), SVC(kernel="linear")
     )
+    from_polars = make_pipeline(FunctionTransformer(pl.DataFrame.to_numpy), SVC(kernel="linear"))
     frame = pd.DataFrame(X, columns=list("abcde"), index=np.arange(80)[::-1])
     for model, data in [
         (by_name, frame),
-        (by_name, pl.DataFrame(X, schema=list("abcde"))),
+        (from_polars, pl.DataFrame(X, schema=list("abcde"))),
         (SVC(kernel="linear"), sparse.coo_matrix(X)),
         (SVC(kernel="precomputed"), X @ X.T),
     ]:

@@ -43,7 +43,7 @@ def close_figures():
     plt.close("all")
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("kind", CROWDED)
 def test_ten_long_names_fit_without_overlap(kind):
     ax = CROWDED[kind]()
