@@ -80,7 +80,10 @@ def thresholds_hold(n_runs: int, **target: float) -> float:
     generator, held = np.random.default_rng(0), 0
     for _ in range(n_runs):
         scores = generator.random(1000)
-        cut = threshold_for(generator.random(1000) < scores, scores, **target).threshold
+        try:
+            cut = threshold_for(generator.random(1000) < scores, scores, **target).threshold
+        except ValueError:  # Finding no threshold counts as a miss.
+            continue
         truth = {"precision": (1 + cut) / 2, "recall": 1 - cut**2}
         held += all(truth[name] >= level for name, level in target.items())
     return held / n_runs

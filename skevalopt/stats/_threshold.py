@@ -15,7 +15,7 @@ from skevalopt.metrics._sweep import ThresholdSweep
 
 _MAX_CANDIDATES = 20_000
 # The search for precision starts afresh each time the predicted positives grow by this factor.
-_RESTART_GROWTH = 4
+_RESTART_GROWTH = 2
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -277,14 +277,12 @@ def test_recall_threshold_is_the_highest_that_the_binomial_test_passes():
     assert point.precision == y[scores >= point.threshold].mean()
 
 
-def test_precision_threshold_leaves_a_margin_that_shrinks_with_the_sample():
+def test_precision_threshold_leaves_about_the_margin_of_a_single_test():
     generator = np.random.default_rng(0)
     scores = generator.random(200_000)
-    assert (
-        0.6
-        < threshold_for(generator.random(200_000) < scores, scores, precision=0.8).threshold
-        < 0.615
-    )
+    point = threshold_for(generator.random(200_000) < scores, scores, precision=0.8)
+    error = np.sqrt(0.8 * 0.2 / (scores >= point.threshold).sum())
+    assert stats.norm.isf(0.05) < (point.precision - 0.8) / error < stats.norm.isf(0.025)
 
 
 @pytest.mark.parametrize(
