@@ -1,0 +1,103 @@
+"""Sending rows to numbered parts: segments, score ranges and buckets of clusters."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+
+ctypedef fused word:
+    uint8_t
+    uint32_t
+    uint64_t
+
+cdef enum:
+    SEARCH_LANES = 8
+
+
+def count_parts(const int32_t[::1] parts, int64_t[::1] counts):
+    """Add the number of rows of each part to `counts`."""
+    cdef Py_ssize_t row
+    cdef size_t part, n_parts = counts.shape[0]
+    cdef bint outside = False
+    with nogil:
+        for row in range(parts.shape[0]):
+            part = <size_t>parts[row]
+            if part >= n_parts:
+                outside = True
+                break
+            counts[part] += 1
+    if outside:
+        raise ValueError("A row's part is out of range.")
+
+
+def scatter(const word[::1] values, const int32_t[::1] parts, int64_t[::1] cursors, word[::1] out):
+    """Write each value at its part's cursor, which then moves on. Rows keep their order."""
+    cdef Py_ssize_t row
+    cdef size_t part, place, n_parts = cursors.shape[0], size = out.shape[0]
+    cdef bint outside = False
+    if values.shape[0] != parts.shape[0]:
+        raise ValueError("values and parts differ in length.")
+    with nogil:
+        for row in range(parts.shape[0]):
+            part = <size_t>parts[row]
+            place = <size_t>cursors[part] if part < n_parts else size
+            if place >= size:
+                outside = True
+                break
+            out[place] = values[row]
+            cursors[part] = place + 1
+    if outside:
+        raise ValueError("A row's part or its cursor is out of range.")
+
+
+def count_below(const double[::1] values, const double[::1] edges, int32_t[::1] out):
+    """Write how many of the ascending `edges` lie below each value."""
+    cdef Py_ssize_t n_rows = values.shape[0], start = 0, lane, lanes, left, half
+    cdef Py_ssize_t low[SEARCH_LANES]
+    if out.shape[0] != n_rows or not 0 < edges.shape[0] < 2**31:
+        raise ValueError("Pass one place for each value, and at least one edge.")
+    with nogil:
+        # Several searches advance together, without branches, so that their loads overlap.
+        while start < n_rows:
+            lanes = min(<Py_ssize_t>SEARCH_LANES, n_rows - start)
+            for lane in range(lanes):
+                low[lane] = 0
+            left = edges.shape[0]
+            while left > 1:
+                half = left // 2
+                for lane in range(lanes):
+                    low[lane] += half * (edges[low[lane] + half - 1] < values[start + lane])
+                left -= half
+            for lane in range(lanes):
+                out[start + lane] = <int32_t>(low[lane] + (edges[low[lane]] < values[start + lane]))
+            start += lanes
+
+
+cdef inline uint64_t mix(uint64_t state) noexcept nogil:
+    # The SplitMix64 finaliser: a bijection in which every input bit moves every output bit.
+    state = (state ^ (state >> 30)) * <uint64_t>0xBF58476D1CE4E5B9ULL
+    state = (state ^ (state >> 27)) * <uint64_t>0x94D049BB133111EBULL
+    return state ^ (state >> 31)
+
+
+def hash_texts(const uint8_t[::1] text, const int64_t[::1] offsets, uint64_t[::1] out):
+    """Write a 64-bit hash of each string of an Arrow column, the same on every machine."""
+    cdef Py_ssize_t row
+    cdef int64_t start, stop, place
+    cdef uint64_t state, piece
+    cdef bint outside = False
+    if offsets.shape[0] != out.shape[0] + 1:
+        raise ValueError("Pass one offset more than there are strings.")
+    with nogil:
+        for row in range(out.shape[0]):
+            start, stop = offsets[row], offsets[row + 1]
+            if not 0 <= start <= stop <= text.shape[0]:
+                outside = True
+                break
+            state = mix(<uint64_t>(stop - start) + 1)
+            while start < stop:
+                piece = 0
+                for place in range(start, min(start + 8, stop)):
+                    piece = piece << 8 | text[place]
+                state = mix(state ^ piece)
+                start += 8
+            out[row] = state
+    if outside:
+        raise ValueError("An offset is out of range.")

@@ -1,0 +1,77 @@
+"""What every reader yields: some rows of the needed columns, and where they came from."""
+
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, Protocol
+
+_NAMES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What to read and within what bounds."""
+
+    columns: tuple[str, ...]
+    repetitive: tuple[str, ...]  # Columns that are cheaper to read as dictionaries.
+    encoding: str | None
+    batch_rows: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Arrow columns under the names that the user gave."""
+
+    origin: str
+    row_numbers: Sequence[int]
+    columns: dict[str, Any]
+    # Set for delimited text, where nothing but the spelling tells what a value is.
+    respell_numbers: Callable[["Batch", str], Any] | None = None
+
+    def describe(self, column: str, position: int) -> str:
+        """Say where a value is."""
+        return f"{self.origin}, column {column!r}, row {self.row_numbers[position]}"
+
+    def refuse(self, column: str, position: int, problem: str) -> NoReturn:
+        """Stop at a bad value."""
+        raise ValueError(f"{self.describe(column, position)}: {problem}")
+
+
+class Piece(Protocol):
+    """A part of a log that can be read alone: a file, some of its row groups, or a table."""
+
+    def batches(self, reading: Reading) -> Iterator[Batch]:
+        """Yield all the rows, in order."""
+
+
+def fold_name(name: str) -> str:
+    """Return a name without its case and stray spaces."""
+    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split()).casefold()
+
+
+def list_names(names: Sequence[Any]) -> str:
+    """Quote the first few names, for a message."""
+    shown = ", ".join(repr(name)[:60] for name in names[:_NAMES_SHOWN])
+    return shown + (f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else "")
+
+
+def find_columns(wanted: Sequence[str], present: Sequence[str], origin: str) -> dict[str, int]:
+    """Return the position of each wanted column. An exact name beats a loosely equal one."""
+    positions = {}
+    for name in wanted:
+        matches = [i for i, other in enumerate(present) if other == name] or [
+            i for i, other in enumerate(present) if fold_name(other) == fold_name(name)
+        ]
+        if not matches:
+            raise ValueError(
+                f"{origin} has no column {name!r}. Its columns are: {list_names(present)}."
+            )
+        if len(matches) > 1:
+            raise ValueError(f"{origin} has {len(matches)} columns named {name!r}; rename one.")
+        positions[name] = matches[0]
+    return positions
+
+
+def first_line(error: BaseException) -> str:
+    """Return the gist of another library's message."""
+    return str(error).strip().partition("\n")[0].rstrip(". ")[:300]

@@ -1,0 +1,158 @@
+"""The ``skevalopt`` command."""
+
+import argparse
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any, NoReturn
+
+from skevalopt._base.extras import require
+from skevalopt.offline._cluster import connect
+from skevalopt.offline._display import printable
+from skevalopt.offline._evaluate import evaluate
+from skevalopt.offline._report import Report
+from skevalopt.offline._request import describe_metrics
+from skevalopt.offline._sources import find_files
+from skevalopt.offline._temporary import write_atomically
+from skevalopt.offline._terminal import render_tables
+
+_BAD_INPUT, _BAD_USAGE, _SIGNALLED = 1, 2, 128
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(_BAD_USAGE, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")
+
+
+def _build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="skevalopt", description="Evaluate models from their prediction logs.")
+    parser.add_argument("--version", action="version", version=f"skevalopt {version('skevalopt')}")
+    command = parser.add_subparsers(dest="command", required=True).add_parser(
+        "evaluate",
+        help="report metrics by model and segment, with intervals",
+        usage="%(prog)s LOG... --label COL (--score COL | --prediction COL)... [options]",
+        description="Report metrics by model and segment, with intervals and paired differences."
+        "\n\n  skevalopt evaluate log.parquet --label y --score a --score b --baseline a --by region",
+        epilog=describe_metrics(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+
+    add = command.add_argument_group("input").add_argument
+    add(
+        "data", nargs="+", metavar="LOG", help="Parquet, CSV, TSV or JSON Lines: file, glob, folder"
+    )
+    add("--label", required=True, metavar="COL", help="the true classes or values")
+    columns: dict[str, Any] = {"action": "append", "metavar": "COL"}
+    add("--score", dest="scores", **columns, help="a model's binary scores; repeatable")
+    add(
+        "--prediction",
+        dest="predictions",
+        **columns,
+        help="predicted classes or values; repeatable",
+    )
+    add("--weight", metavar="COL", help="importance weights")
+    add("--by", **columns, help="report each value too; repeat for each combination")
+    add("--groups", metavar="COL", help="clusters of dependent rows, such as users or days")
+    add("--pos-label", metavar="V", help="the positive class, unless it is 1, true or yes")
+    add("--encoding", metavar="NAME", help="of text files, such as cp1252 (default: UTF-8)")
+
+    add = command.add_argument_group("numbers").add_argument
+    add("--metric", dest="metrics", action="append", metavar="NAME", help="see below; repeatable")
+    add("--baseline", metavar="COL", help="report each other model minus this one")
+    add("--threshold", type=float, default=0.5, metavar="X", help="least positive score (0.5)")
+    add("--confidence-level", type=float, default=0.95, metavar="P", help="of intervals (0.95)")
+    add("--no-intervals", action="store_true", help="give estimates only")
+
+    add = command.add_argument_group("resources").add_argument
+    add("--memory-limit", metavar="SIZE", help="such as 1GB (default: half the free memory)")
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+
+    add = command.add_argument_group("output").add_argument
+    add("--format", choices=["table", "json", "csv"], default="table", help="(default: table)")
+    add("--output", metavar="FILE", help="write here instead of to standard output")
+    add("--html", metavar="FILE", help="also write a page with tables and plots")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status."""
+    options = vars(_build_parser().parse_args(arguments))
+    try:
+        with _exit_when_terminated():
+            _run(options)
+    except KeyboardInterrupt:
+        print("skevalopt: interrupted", file=sys.stderr)
+        return _SIGNALLED + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python must not try to flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BAD_INPUT
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        print(f"skevalopt: {printable(_explain(error))}", file=sys.stderr)
+        return _BAD_INPUT
+    return 0
+
+
+def _run(options: dict[str, Any]) -> None:
+    for library in ("pyarrow", "duckdb", "rich", "jinja2"):  # Fail before the work, not after.
+        if find_spec(library) is None:
+            require(library, extra="offline")
+    form, output, html, scheduler, no_intervals, _ = map(
+        options.pop, ["format", "output", "html", "scheduler", "no_intervals", "command"]
+    )
+    for path in filter(None, [output, html]):
+        _check_destination(path, options["data"])
+    if no_intervals:
+        options["confidence_level"] = None
+    with connect(scheduler) if scheduler else nullcontext() as client:
+        report = evaluate(**options, client=client, verbose=sys.stderr.isatty())
+    if html:
+        report.to_html(html)
+    pieces = _render(report, form, for_terminal=not output and sys.stdout.isatty())
+    if output:
+        write_atomically(output, pieces)
+        return
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(encoding=None if form == "table" else "utf-8", errors="backslashreplace")
+    sys.stdout.writelines(pieces)
+    sys.stdout.flush()
+
+
+def _check_destination(path: str, logs: Sequence[str]) -> None:
+    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
+        raise ValueError(f"{path} cannot be written; name a file in a folder that exists.")
+    if os.path.realpath(path) in find_files(logs):
+        raise ValueError(f"{path} is part of the log; write the report to another file.")
+
+
+def _render(report: Report, form: str, *, for_terminal: bool) -> Iterable[str]:
+    if form == "table":
+        return [render_tables(report, for_terminal=for_terminal)]
+    return report._json_pieces() if form == "json" else report._csv_pieces()
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "Memory ran out; pass a lower --memory-limit."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
+
+
+@contextmanager
+def _exit_when_terminated() -> Iterator[None]:
+    """Turn SIGTERM into an exception, so that temporary files are removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,45 @@
+"""The memory limit, as a number of bytes."""
+
+import os
+import re
+from contextlib import suppress
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from skevalopt._base.checks import InvalidOptionError
+
+SMALLEST_LIMIT = 100_000
+
+_SIZE = re.compile(r"(\d+\.?\d*(?:e\d\d?)?|\.\d+) *(?:([kmgt])(i?))?b?")
+_SHARE_OF_FREE = 0.5
+_WHEN_UNKNOWN = 4 << 30
+
+
+def parse_limit(memory_limit: Any) -> int | None:
+    """Return a size such as ``"256MB"`` or ``"2 GiB"`` in bytes."""
+    if memory_limit is None:
+        return None
+    size = float(memory_limit) if isinstance(memory_limit, Real) else 0.0
+    if isinstance(memory_limit, str) and (match := _SIZE.fullmatch(memory_limit.strip().lower())):
+        power = "kmgt".index(match[2]) + 1 if match[2] else 0
+        size = float(match[1]) * (1024 if match[3] else 1000) ** power
+    if not size >= SMALLEST_LIMIT:
+        raise InvalidOptionError(
+            "memory_limit must be a size of at least 100kB, such as '256MB' or '2GiB', or a "
+            f"number of bytes, got {memory_limit!r}."
+        )
+    return int(min(size, 2**62))
+
+
+def default_limit() -> int:
+    """Return a share of the memory that is free, within the container's limit if there is one."""
+    free = _WHEN_UNKNOWN
+    with suppress(AttributeError, ValueError, OSError):
+        free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    with suppress(OSError, IndexError):
+        free = 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
+    for container_limit in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            free = min(free, int(Path("/sys/fs/cgroup", container_limit).read_text()))
+    return max(SMALLEST_LIMIT, int(free * _SHARE_OF_FREE))

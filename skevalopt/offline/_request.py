@@ -1,0 +1,137 @@
+"""The checked options of an evaluation."""
+
+import io
+import textwrap
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from skevalopt._base.checks import InvalidOptionError, check_option
+from skevalopt.metrics._catalog import CATALOG
+from skevalopt.offline._batch import list_names
+from skevalopt.offline._values import class_key
+
+Kind = Literal["binary", "classes", "values"]
+
+# The others need a column for each class, several labels a row, or a table of costs.
+OFFERED = {
+    name: metric
+    for name, metric in CATALOG.items()
+    if not name.endswith("_samples")
+    and not name.startswith(("roc_auc_ov", "top_k", "cost_sensitive"))
+}
+_MOST_DEFAULT_METRICS = 5
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `evaluate`, with every list of names as a tuple."""
+
+    label: str
+    scores: tuple[str, ...]
+    predictions: tuple[str, ...]
+    weight: str | None
+    by: tuple[str, ...]
+    groups: str | None
+    metrics: tuple[str, ...]
+    baseline: str | None
+    pos_label: str | None
+    threshold: float
+    confidence_level: float | None
+    memory_limit: int | None
+    encoding: str | None
+
+    def __post_init__(self) -> None:
+        for argument in ("label", "weight", "groups", "baseline", "encoding"):
+            value = getattr(self, argument)
+            if not isinstance(value, str) and (value is not None or argument == "label"):
+                raise InvalidOptionError(f"{argument} must be one name, got {value!r:.60}.")
+        if not self.models:
+            raise ValueError("Name a column in scores (--score) or predictions (--prediction).")
+        if both := set(self.scores) & set(self.predictions):
+            raise ValueError(f"{min(both)!r} is in both scores and predictions; choose one.")
+        if self.baseline is not None and (self.baseline not in self.models or not self.models[1:]):
+            raise ValueError(
+                f"baseline={self.baseline!r} must be one of two or more models; the models are "
+                f"{list_names(self.models)}."
+            )
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except LookupError as error:
+            raise ValueError(f"encoding={self.encoding!r} is not known; try cp1252.") from error
+        self._check_metrics()
+
+    def _check_metrics(self) -> None:
+        for name in self.metrics:
+            check_option(name, "metrics", OFFERED)
+        readable = {
+            "binary": ("score", "probability", "label"),
+            "classes": ("label",),
+            "values": ("value",),
+        }[self.kind or "classes"]
+        for name in self.metrics:
+            if OFFERED[name].prediction not in readable:
+                raise ValueError(
+                    f"{name} does not suit these columns. Metrics of scores need --score; those "
+                    "of values need --prediction alone, and no metric of classes beside them."
+                )
+        if "grouped_roc_auc" in self.metrics and self.groups is None:
+            raise ValueError("grouped_roc_auc needs groups (--groups); name their column.")
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        return self.scores + self.predictions
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        named = self.label, *self.models, self.weight, self.groups, *self.by
+        return tuple(dict.fromkeys(name for name in named if name is not None))
+
+    @property
+    def positive(self) -> str:
+        return "1" if self.pos_label is None else class_key(self.pos_label)
+
+    @property
+    def kind(self) -> Kind | None:
+        """What the models predict; None if only the data can tell."""
+        if self.scores:
+            return "binary"
+        if self.metrics:
+            return "values" if OFFERED[self.metrics[0]].prediction == "value" else "classes"
+        return None if self.pos_label is None else "classes"
+
+    def rows_within(self, memory_limit: int) -> int:
+        """Return how many rows can be evaluated at once."""
+        extras = (self.weight, self.groups, self.by or None)
+        stored = 4 + 8 * (len(self.models) + sum(name is not None for name in extras))
+        influence = 8 * (len(self.metrics) or _MOST_DEFAULT_METRICS) * (2 if self.baseline else 1)
+        if self.groups is not None:
+            influence = 3 * influence + 48
+        # Columns are held up to three times over while they are regrouped; the rest is the sort.
+        return max(16, memory_limit // (3 * stored + influence + 64))
+
+
+def as_names(names: Any, argument: str) -> tuple[str, ...]:
+    """Return one name, several or none as a tuple without repeats."""
+    if names is None:
+        return ()
+    listed = [names] if isinstance(names, str) or not hasattr(names, "__iter__") else list(names)
+    if not all(isinstance(name, str) for name in listed):
+        raise InvalidOptionError(
+            f"{argument} must be a name or a list of names, got {names!r:.60}."
+        )
+    return tuple(dict.fromkeys(map(str, listed)))
+
+
+def describe_metrics() -> str:
+    """List the metrics for the command's help."""
+    titles = {
+        "score": "scores",
+        "probability": "scores from 0 to 1",
+        "label": "predicted classes, or of scores at the threshold",
+        "value": "predicted values",
+    }
+    sections = []
+    for prediction, title in titles.items():
+        names = ", ".join(name for name, one in OFFERED.items() if one.prediction == prediction)
+        sections.append(f"metrics of {title}:\n{textwrap.indent(textwrap.fill(names, 76), '  ')}")
+    return "\n\n".join(sections)

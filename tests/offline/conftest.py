@@ -1,0 +1,85 @@
+import json
+import tempfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from skevalopt.offline._command import main
+
+
+@pytest.fixture(scope="session")
+def make_log():
+    def make(n_rows, seed=0):
+        rng = np.random.default_rng(seed)
+        day = rng.integers(40, size=n_rows)
+        signal = rng.normal(size=n_rows) + rng.normal(size=40)[day] / 2
+        y = (signal + rng.logistic(size=n_rows) > 0.5).astype(int)
+        amount = 1e6 + signal * 3 + rng.normal(size=n_rows)
+        kinds = np.array(["cat", "dog", "émeu", "fox"])
+        kind = rng.integers(4, size=n_rows)
+        return pd.DataFrame(
+            {
+                "y": y,
+                "a": 1 / (1 + np.exp(0.5 - signal)),
+                "b": (1 / (1 + np.exp(-signal - rng.normal(size=n_rows)))).round(2),
+                "w": rng.exponential(size=n_rows) * (rng.random(n_rows) > 0.05),
+                "region": rng.choice(["north", "NA", "007"], n_rows, p=[0.8, 0.15, 0.05]),
+                "day": day,
+                "amount": amount,
+                "amount_a": 1e6 + signal * 3,
+                "amount_b": amount + rng.normal(0.3, 2, n_rows),
+                "kind": kinds[kind],
+                "kind_a": kinds[np.where(rng.random(n_rows) < 0.7, kind, day % 4)],
+                "kind_b": kinds[np.where(rng.random(n_rows) < 0.6, kind, day % 3)],
+            }
+        )
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def assert_same():
+    def check(report, expected):
+        for rows, expected_rows in [
+            (report.to_dicts(), expected.to_dicts()),
+            (report.differences, expected.differences),
+        ]:
+            for row, expected_row in zip(rows, expected_rows, strict=True):
+                assert row.keys() == expected_row.keys()
+                for key, value in expected_row.items():
+                    if isinstance(value, float):
+                        value = pytest.approx(value, rel=1e-7, abs=1e-10)
+                    assert row[key] == value, (key, expected_row)
+
+    return check
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """The folder that takes the temporary files."""
+    folder = tmp_path / "scratch"
+    folder.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
+
+
+@pytest.fixture
+def command(capsys):
+    class Command:
+        def output(self, *arguments):
+            status = main(["evaluate", *map(str, arguments)])
+            output, errors = capsys.readouterr()
+            assert (status, errors) == (0, "")
+            return output
+
+        def json(self, *arguments):
+            return json.loads(self.output(*arguments, "--format", "json"))
+
+        def error(self, *arguments):
+            status = main(["evaluate", *map(str, arguments)])
+            output, errors = capsys.readouterr()
+            assert (status, output, errors.count("\n")) == (1, "", 1)
+            return errors
+
+    return Command()

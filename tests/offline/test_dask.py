@@ -1,0 +1,117 @@
+import logging
+import os
+
+import dask.dataframe as dd
+import joblib
+import pytest
+from distributed import Client, LocalCluster, SchedulerPlugin
+from sklearn.datasets import load_iris
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
+
+from skevalopt.offline import evaluate
+
+SCORES = {"label": "y", "scores": ["a", "b"], "baseline": "a"}
+
+
+@pytest.fixture(scope="module")
+def log(make_log):
+    return make_log(4000)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.CRITICAL,
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        yield client
+
+
+def test_joblib_backend_on_fresh_workers(client):
+    from skevalopt.model_selection import bootstrap_validate
+    from skevalopt.scoring import get_scorer
+
+    X, y = load_iris(return_X_y=True)
+
+    def run(n_jobs):
+        scorer = get_scorer("f1_macro")
+        model = KNeighborsClassifier()
+        search = GridSearchCV(model, {"n_neighbors": [1, 9]}, scoring=scorer, n_jobs=n_jobs)
+        validation = bootstrap_validate(model, X, y, cv=6, n_jobs=n_jobs, random_state=0)
+        return [*search.fit(X, y).cv_results_["mean_test_score"], validation.point632plus]
+
+    before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+    with joblib.parallel_config(backend="dask"):
+        assert run(2) == run(1)
+    assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {**SCORES, "weight": "w", "by": "region", "metrics": ["average_precision", "f1"]},
+        {
+            "label": "kind",
+            "predictions": ["kind_a", "kind_b"],
+            "baseline": "kind_a",
+            "groups": "day",
+        },
+        {"label": "amount", "predictions": "amount_a"},
+    ],
+)
+def test_equals_local(options, client, log, assert_same):
+    frame = dd.from_pandas(log.sort_values("kind", ignore_index=True), npartitions=4)
+    report = evaluate(frame[frame.kind != "cat"], **options)
+    assert_same(report, evaluate(log[log.kind != "cat"], **options))
+
+
+def test_a_bad_row_names_its_partition(client, log):
+    frame = dd.from_pandas(log.assign(b=log.b.mask(log.index == 3005)), npartitions=4)
+    with pytest.raises(ValueError, match="partition 3 of data, column 'b', row 5"):
+        evaluate(frame, **SCORES)
+
+
+def test_the_command_joins_a_scheduler(cluster, log, tmp_path, command):
+    log.to_parquet(path := tmp_path / "log.parquet", row_group_size=500)
+    arguments = [path, "--label", "y", "--score", "a", "--metric", "roc_auc"]
+    remote = ["--scheduler", cluster.scheduler_address, "--memory-limit", "300kB"]
+    n_tasks = cluster.scheduler.n_tasks
+    (row,) = command.json(*arguments, *remote)["results"]
+    assert cluster.scheduler.n_tasks > n_tasks
+    (local,) = command.json(*arguments)["results"]
+    for key in "estimate", "low", "high", "n":
+        assert row[key] == pytest.approx(local[key], rel=1e-12)
+
+
+def test_a_worker_dies_mid_run(cluster, client, log, assert_same):
+    pids = client.run(os.getpid)
+    killed = []
+
+    class KillAfterShuffle(SchedulerPlugin):
+        def transition(self, key, start, finish, *args, worker=None, **kwargs):
+            if finish == "memory" and worker and "to_block" in str(key) and not killed:
+                killed.append(worker)
+                os.kill(pids[worker], 9)
+
+    cluster.scheduler.add_plugin(KillAfterShuffle())
+    options = {**SCORES, "metrics": "roc_auc", "groups": "day"}
+    report = evaluate(dd.from_pandas(log, npartitions=3), **options)
+    assert len(killed) == 1
+    assert_same(report, evaluate(log, **options))
+
+
+def test_a_frame_without_a_cluster_is_read_a_partition_at_a_time(log, assert_same):
+    report = evaluate(dd.from_pandas(log, npartitions=3), **SCORES, memory_limit="300kB")
+    assert_same(report, evaluate(log, **SCORES))

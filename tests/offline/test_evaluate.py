@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+from sklearn import metrics
+
+import skevalopt
+from skevalopt.offline import evaluate
+from skevalopt.stats import compare_predictions, confidence_interval
+
+TASKS = {
+    "scores": {"label": "y", "scores": ["a", "b"]},
+    "classes": {"label": "kind", "predictions": ["kind_a", "kind_b"]},
+    "values": {"label": "amount", "predictions": ["amount_a", "amount_b"]},
+    "resampled": {"label": "y", "scores": ["a", "b"], "metrics": ["ks_statistic"]},
+}
+SCIKIT_LEARN = {
+    "roc_auc": metrics.roc_auc_score,
+    "average_precision": metrics.average_precision_score,
+    "log_loss": metrics.log_loss,
+    "brier_score": metrics.brier_score_loss,
+    "f1": metrics.f1_score,
+    "accuracy": metrics.accuracy_score,
+    "balanced_accuracy": metrics.balanced_accuracy_score,
+    "f1_macro": lambda *columns, **options: metrics.f1_score(*columns, average="macro", **options),
+    "root_mean_squared_error": metrics.root_mean_squared_error,
+    "mean_absolute_error": metrics.mean_absolute_error,
+    "r2": metrics.r2_score,
+}
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("more", [{}, {"weight": "w", "groups": "day"}])
+def test_equals_scikit_learn_and_the_intervals_of_arrays(task, more, make_log):
+    log, options = make_log(600).replace({"region": {"007": "NA"}}), TASKS[task]
+    baseline = (options.get("scores") or options["predictions"])[0]
+    report = skevalopt.evaluate(log, **options, **more, by="region", baseline=baseline)
+    assert len(report.to_dicts()) == 2 * len(report.differences) > 0
+    for row in report.to_dicts() + report.differences:
+        rows = log[log.region == row["segment"]["region"]] if row["segment"] else log
+        name, columns = (
+            row["metric"],
+            [rows[row[key]] for key in ("model", "baseline") if key in row],
+        )
+        columns = [
+            rows[options["label"]],
+            *((c >= 0.5) * 1 if name == "f1" else c for c in columns),
+        ]
+        weights = rows.w if more else None
+        function = compare_predictions if "baseline" in row else confidence_interval
+        expected = function(
+            name, *columns, sample_weight=weights, groups=rows.day if more else None, random_state=0
+        )
+        for key in row.keys() & {"estimate", "low", "high", "pvalue"}:
+            assert row[key] == pytest.approx(getattr(expected, key), rel=1e-7), (row, key)
+        if "n" in row and name in SCIKIT_LEARN:
+            assert row["n"] == len(rows)
+            assert row["estimate"] == pytest.approx(
+                SCIKIT_LEARN[name](*columns, sample_weight=weights)
+            )
+
+
+def test_what_is_undefined_is_null_and_the_rest_goes_on():
+    log = {"y": [0, 0, 1, 0, 1], "a": [0.1, 0.2, 0.8, 0.3, 0.4], "by": [10, 10, 9, 9, None]}
+    rows = evaluate(log, label="y", scores="a", by="by").to_dicts()[5:]
+    assert [row["segment"]["by"] for row in rows[::5]] == ["9", "10", None]
+    undefined = [row["metric"] for row in rows[5:10] if row["estimate"] is None]
+    assert undefined == ["roc_auc", "average_precision", "f1"]
+
+
+def test_models_that_rank_alike_do_not_differ(make_log):
+    log = make_log(6000).eval("margin = a * 9 - 4")
+    rows = evaluate(log, label="y", scores=["a", "margin"], baseline="a").differences
+    assert [(row["estimate"], row["pvalue"]) for row in rows] == [(0, 1), (0, 1)]
+
+
+def test_probability_metrics_need_probabilities():
+    log = {"y": [0, 1, 1], "a": [0.1, 0.7, 2.5]}
+    rows = evaluate(log, label="y", scores="a").to_dicts()
+    assert [row["metric"] for row in rows] == ["roc_auc", "average_precision"]
+    with pytest.raises(ValueError, match="column 'a', row 2: 2.5 is not from 0 to 1"):
+        evaluate(log, label="y", scores="a", metrics="log_loss")
+
+
+@pytest.mark.parametrize("model", [{"scores": "a"}, {"predictions": "p"}])
+def test_other_labels_need_pos_label(model):
+    log = {"y": ["spam", "ham", "spam"], "a": [0.9, 0.1, 0.2], "p": ["spam", "ham", "ham"]}
+    options = {"label": "y", "metrics": "recall", **model}
+    assert evaluate(log, **options, pos_label="spam").to_dicts()[0]["estimate"] == 0.5
+    for pos_label in None, "eggs":
+        with pytest.raises(ValueError, match="'ham', 'spam'"):
+            evaluate(log, **options, pos_label=pos_label)
+
+
+def test_too_many_segments_are_refused():
+    rows = np.arange(250_001)
+    with pytest.raises(ValueError, match="more than 250,000 segments"):
+        evaluate({"y": rows % 2, "a": rows, "id": rows}, label="y", scores="a", by="id")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "Name a column"),
+        ({"scores": "a", "metrics": "auc"}, "roc_auc"),
+        ({"scores": "a", "metrics": "r2"}, "does not suit"),
+        ({"scores": "a", "baseline": "b"}, "baseline='b'"),
+        ({"scores": "a", "encoding": "klingon"}, "encoding="),
+        ({"predictions": "p"}, "no class in common"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        evaluate({"y": [0, 1], "a": [0.2, 0.4], "p": ["u", "v"]}, label="y", **options)

@@ -1,0 +1,133 @@
+import errno
+import tracemalloc
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from skevalopt.offline import _shards, evaluate
+from skevalopt.offline._memory import parse_limit
+
+SMALL = "200kB"
+TASKS = {
+    "scores": {"label": "y", "scores": ["a", "b"], "baseline": "a"},
+    "classes": {"label": "kind", "predictions": ["kind_a", "kind_b"], "baseline": "kind_b"},
+    "values": {"label": "amount", "predictions": ["amount_a", "amount_b"], "baseline": "amount_a"},
+}
+
+
+@pytest.fixture(scope="module")
+def log(make_log):
+    return make_log(6000)
+
+
+@pytest.fixture
+def shard_sizes(monkeypatch):
+    sizes, read = [], _shards._File.read
+    monkeypatch.setattr(_shards._File, "read", lambda file: sizes.append(file.n_rows) or read(file))
+    return sizes
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(
+    "more", [{}, {"weight": "w"}, {"weight": "w", "groups": "day"}, {"confidence_level": None}]
+)
+def test_equals_in_memory(task, more, log, assert_same, shard_sizes, scratch):
+    options = {**TASKS[task], **more, "by": "region"}
+    assert_same(evaluate(log, **options, memory_limit=SMALL), evaluate(log, **options))
+    assert 0 < max(shard_sizes) < len(log) / 3
+    assert not list(scratch.iterdir())
+
+
+def test_many_clusters_and_a_baseline_with_fewer_metrics(log, assert_same):
+    log = log.assign(user=np.arange(len(log)) // 2, margin=log.a * 9 - 4, call=log.b > 0.5)
+    options = {
+        "label": "y",
+        "scores": ["a", "margin", "b"],
+        "predictions": "call",
+        "groups": "user",
+    }
+    for baseline in "margin", "call":
+        expected = evaluate(log, **options, baseline=baseline)
+        assert_same(evaluate(log, **options, baseline=baseline, memory_limit=SMALL), expected)
+
+
+@pytest.mark.parametrize(
+    "reshape",
+    [
+        np.zeros_like,
+        np.sort,
+        lambda a: (a > 0.5) * 1.0,
+        lambda a: np.where(a < 0.7, np.copysign(0, a - 0.4), a),
+        lambda a: np.where(np.arange(len(a)) % 2, 0.5, a),
+        lambda a: a.round(1) - 0.5,
+        lambda a: np.exp(1400 * a - 720),
+        lambda a: 1 + np.floor(a * 9) * 2.0**-52,
+        lambda a: np.where(a < 0.5, -np.finfo(float).max, a),
+    ],
+)
+def test_ties_and_skew_keep_the_bound(reshape, log, assert_same, shard_sizes):
+    log = log.assign(b=reshape(log.a.to_numpy()))
+    options = {**TASKS["scores"], "metrics": ["roc_auc", "average_precision"]}
+    report = evaluate(log, **options, memory_limit=SMALL)
+    assert_same(report, evaluate(log, **options))
+    assert max(shard_sizes) < len(log) / 3
+    ranks = log.b.rank()
+    expected = [roc_auc_score(log.y, ranks), average_precision_score(log.y, ranks)]
+    assert [row["estimate"] for row in report.to_dicts()[2:]] == pytest.approx(expected, rel=1e-12)
+
+
+def test_large_segments_with_one_class_or_no_weight(log, assert_same):
+    part = np.arange(len(log)) % 3
+    log = log.assign(part=part, y=log.y * (part != 0), w=log.w * (part != 1))
+    options = {**TASKS["scores"], "by": "part", "weight": "w"}
+    assert_same(evaluate(log, **options, memory_limit=SMALL), evaluate(log, **options))
+
+
+@pytest.mark.parametrize("more", [{}, {"weight": "w", "groups": "user", "by": "side"}])
+def test_allocations_stay_under_the_limit(more):
+    rng = np.random.default_rng(0)
+    a, b, w = rng.random((3, 200_000))
+    columns = {"y": a > w, "a": a, "b": b * (b > 0.6), "w": w, "side": w > 0.2}
+    log = pa.table({**columns, "user": np.arange(len(a))})
+    evaluate(log[:100], **TASKS["scores"], **more)
+    tracemalloc.start()
+    try:
+        evaluate(log, **TASKS["scores"], **more, memory_limit="4MB")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 4e6
+
+
+def test_what_does_not_fit_is_refused_by_name(log, scratch):
+    with pytest.raises(ValueError, match="break_even_point .* memory_limit"):
+        evaluate(log, label="y", scores="a", metrics="break_even_point", memory_limit=SMALL)
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("failure", "message"),
+    [(OSError(errno.ENOSPC, "No space"), "disk is full.*TMPDIR"), (KeyboardInterrupt(), None)],
+)
+def test_temporary_files_go_on_failure(failure, message, log, scratch, monkeypatch):
+    append = _shards._File.append
+
+    def append_until_full(file, block):
+        if sum(path.is_file() for path in scratch.rglob("*")) > 8:
+            raise failure
+        append(file, block)
+
+    monkeypatch.setattr(_shards._File, "append", append_until_full)
+    with pytest.raises(type(failure), match=message):
+        evaluate(log, **TASKS["scores"], memory_limit=SMALL)
+    assert not list(scratch.iterdir())
+
+
+def test_sizes():
+    sizes = ["256MB", "1.5 gib", "2G", 10**6, "1e6"]
+    assert list(map(parse_limit, sizes)) == [256 * 10**6, 3 << 29, 2 * 10**9, 10**6, 10**6]
+    for size in "lots", "256", -1, True, float("nan"):
+        with pytest.raises(ValueError, match="memory_limit must be"):
+            parse_limit(size)

@@ -1,0 +1,41 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from skevalopt._kernels import partitioning
+from skevalopt.offline._batch import Batch
+from skevalopt.offline._blocks import group_rows
+from skevalopt.offline._values import read_clusters
+
+numbers = st.floats(allow_nan=False) | st.sampled_from([-0.0, 0.0, 1.0])
+
+
+@given(st.lists(st.integers(0, 5)), st.sampled_from(["u1", "i4", "f8"]))
+def test_grouping_is_a_stable_sort(parts, dtype):
+    parts = np.array(parts, np.int32)
+    values = np.arange(len(parts)).astype(dtype)
+    grouped, bounds = group_rows({"values": values}, parts, 6)
+    np.testing.assert_array_equal(grouped["values"], values[np.argsort(parts, kind="stable")])
+    assert bounds == np.searchsorted(np.sort(parts), np.arange(7)).tolist()
+
+
+@given(st.lists(numbers), st.lists(numbers, min_size=1))
+def test_count_below_is_searchsorted(values, edges):
+    out = np.empty(len(values), np.int32)
+    partitioning.count_below(np.array(values, float), np.sort(edges), out)
+    np.testing.assert_array_equal(out, np.searchsorted(np.sort(edges), values))
+
+
+@given(st.lists(st.text("a\0é", min_size=1, max_size=20), min_size=2))
+def test_clusters_are_equal_exactly_where_their_names_are(names):
+    hashes = read_clusters(Batch("data", range(len(names)), {"g": pa.array(names)[1:]}), "g")
+    assert len(set(zip(names[1:], hashes, strict=True))) == len(set(names[1:])) == len(set(hashes))
+
+
+@pytest.mark.parametrize(("part", "cursor"), [(-1, 0), (1, 0), (0, 1), (0, -1)])
+def test_scatter_stays_in_bounds(part, cursor):
+    one = np.ones(1, np.uint8)
+    with pytest.raises(ValueError, match="out of range"):
+        partitioning.scatter(one, np.int32([part]), np.int64([cursor]), one.copy())
