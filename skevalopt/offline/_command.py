@@ -37,7 +37,7 @@ def _build_parser() -> argparse.ArgumentParser:
         help="report metrics by model and segment, with intervals",
         usage="%(prog)s LOG... --label COL (--score COL | --prediction COL)... [options]",
         description="Report metrics by model and segment, with intervals and paired differences."
-        "\n\n  skevalopt evaluate log.parquet --label y --score a --score b --baseline a --by region",
+        "\n\n  skevalopt evaluate log.parquet --label y --score a --score b --baseline a",
         epilog=describe_metrics(),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,

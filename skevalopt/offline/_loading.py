@@ -1,6 +1,6 @@
 """Reading a log into memory or, past the memory limit, into temporary files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -33,7 +33,9 @@ class Log:
     shard_rows: int
 
 
-def read_batches(pieces: Sequence[Piece], request: Request, max_rows: int) -> Iterator[Batch]:
+def read_batches(
+    pieces: Sequence[Piece], request: Request, max_rows: int
+) -> Generator[Batch, None, None]:
     """Yield the batches that have rows. Each takes a small share of the room for `max_rows`."""
     reading = Reading(
         request.columns,

@@ -39,8 +39,8 @@ class Sweep:
         above = np.vstack([[0, 0], steps.cumsum(axis=0)]).tolist()
         self.positive, self.negative = above[-1]
         places = [
-            Place(*above[step], None if ties[start] is None else tuple(steps[step]))  # type: ignore[call-arg]
-            for step, start in enumerate(starts)
+            Place(tp, fp, None if ties[start] is None else tuple(step))
+            for (tp, fp), step, start in zip(above, steps, starts, strict=False)
         ]
         sweep = partial(_sweep, key, self.positive + self.negative)
         sums, points = zip(*self.shards.select(starts).collect(sweep, places), strict=True)
@@ -72,7 +72,7 @@ class Sweep:
 def _class_weights(block: Block) -> tuple[float, float, int]:
     labels, n_rows = block["label"], count_rows(block)
     if "weight" not in block:
-        positive = np.count_nonzero(labels)
+        positive = int(np.count_nonzero(labels))
         return positive, n_rows - positive, n_rows
     return (block["weight"] * labels).sum(), (block["weight"] * (1 - labels)).sum(), n_rows
 

@@ -69,8 +69,10 @@ class _Evaluation:
                 uncertain[summary.model.name][summary.metric.name] = summary
         for model in models:
             own = uncertain[model.name]
-            others = uncertain[plan.baseline.name] if plan.baseline not in (None, model) else {}  # type: ignore[union-attr]
-            paired = {name: other for name, other in others.items() if name in own}
+            others = uncertain[plan.baseline.name] if plan.baseline else {}
+            paired = {
+                name: other for name, other in others.items() if name in own and own is not others
+            }
             values = self.shards.transform(partial(_summary_influence, own, paired))
             supports = [(summary.metric, summary.support) for summary in own.values()]
             self._record_spreads(model, values, supports, list(paired))

@@ -4,6 +4,8 @@ from sklearn import metrics
 
 import skevalopt
 from skevalopt.offline import evaluate
+from skevalopt.offline._plan import has_closed_form
+from skevalopt.offline._request import OFFERED
 from skevalopt.stats import compare_predictions, confidence_interval
 
 TASKS = {
@@ -110,3 +112,25 @@ def test_too_many_segments_are_refused():
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         evaluate({"y": [0, 1], "a": [0.2, 0.4], "p": ["u", "v"]}, label="y", **options)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("more", [{}, {"weight": "w", "groups": "day"}])
+def test_every_metric_survives_segments_of_a_row_or_two(more, make_log):
+    log = make_log(24).assign(part=np.sqrt(np.arange(24) * 3).astype(int), day=np.arange(24) // 2)
+    log.loc[0, "w"] = 0
+    for task, reads in (
+        ("scores", "score probability label"),
+        ("classes", "label"),
+        ("values", "value"),
+    ):
+        names = [name for name, metric in OFFERED.items() if metric.prediction in reads.split()]
+        names = [name for name in names if task != "classes" or "_" in name]
+        names = [name for name in names if more or name != "grouped_roc_auc"]
+        closed = [name for name in names if has_closed_form(OFFERED[name])]
+        options = {**TASKS[task], **more, "by": "part"}
+        options["baseline"] = (options.get("scores") or options["predictions"])[0]
+        for chosen, level in (names, None), (closed, 0.9):
+            rows = evaluate(log, **options, metrics=chosen, confidence_level=level).to_dicts()
+            assert None not in [row["estimate"] for row in rows if row["segment"] is None]
+            assert all(r["low"] <= r["estimate"] <= r["high"] for r in rows if r["low"] is not None)
