@@ -1,0 +1,70 @@
+"""What users store. Once a release, `python tests/compatibility/stored.py` writes its fixtures."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+import skevalopt
+from skevalopt import optim
+from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
+from skevalopt.metrics import ConfusionMatrix, ThresholdSweep
+from skevalopt.scoring import get_scorer
+
+X = np.sin(np.arange(120.0) ** 2).reshape(40, 3)
+VALUES = X @ [1, -2, 3] + np.cos(np.arange(40))
+CLASSES = np.digitize(VALUES, [-1, 1])
+RULES = optim.SGD, optim.Momentum, optim.Adagrad, optim.Adadelta, optim.RMSprop, optim.Adam
+
+
+def make_objects():
+    options = {"max_iter": 5, "tol": None, "random_state": 0}
+    objects = {
+        "regressor": GradientDescentRegressor(**options).fit(X, VALUES),
+        "streamed-regressor": GradientDescentRegressor(update_rule=optim.Adam(amsgrad=True), average=True, random_state=0).partial_fit(X, VALUES),
+        "classifier": GradientDescentClassifier(penalty="elasticnet", **options).fit(X, CLASSES),
+        "confusion-matrix": ConfusionMatrix.from_predictions(CLASSES.astype(str), CLASSES[::-1].astype(str)),
+        "threshold-sweep": ThresholdSweep.from_scores(CLASSES > 0, X[:, 2], None, 1 + X[:, 0] ** 2),
+    }
+    for kind in RULES:
+        rule, params = kind(), X[0].copy()
+        state = rule.init(params)
+        rule.step(params, X[1], state)
+        objects[f"{kind.__name__.lower()}-state"] = rule, params, state
+    objects["scorer"] = get_scorer("fbeta_macro", beta=2), objects["classifier"]
+    return objects
+
+
+def use(stored):
+    """Return numbers that depend on all of an object's state."""
+    if isinstance(stored, ConfusionMatrix):
+        return [*(stored + stored).counts.ravel().tolist(), stored.fbeta(2, "macro")]
+    if isinstance(stored, ThresholdSweep):
+        return [(stored + stored).roc_auc(), stored.at(0).precision()]
+    if isinstance(stored, tuple) and len(stored) == 2:
+        return [stored[0](stored[1], X, CLASSES)]
+    if isinstance(stored, tuple):
+        rule, params, state = stored
+        rule.step(params, X[2], state)
+        return params.tolist()
+    is_classifier = isinstance(stored, GradientDescentClassifier)
+    before = stored.predict(X[:5]).tolist()
+    return before + stored.partial_fit(X, CLASSES if is_classifier else VALUES).coef_.ravel().tolist()
+
+
+def make_report():
+    log = pa.table({"y": CLASSES > 0, "a": X[:, 2], "b": X[:, 0], "side": ["left", "right"] * 20})
+    return skevalopt.evaluate(log, label="y", scores=["a", "b"], by="side", baseline="a")
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / f"release-{skevalopt.__version__}"
+    folder.mkdir()
+    expected = {}
+    for name, made in make_objects().items():
+        (folder / f"{name}.pickle").write_bytes(data := pickle.dumps(made, protocol=4))
+        expected[name] = use(pickle.loads(data))
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    (folder / "report.json").write_text(make_report().to_json())
