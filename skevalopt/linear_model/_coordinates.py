@@ -20,6 +20,7 @@ from skevalopt.linear_model._options import Options
 
 _CHUNK_VALUES = 1 << 21
 _TARGET_SAMPLE = 4096
+_WEIGHT_RANGE = 1e100
 # No scaled value exceeds this, so that a rare large one cannot force tiny steps on all columns.
 _LARGEST_SCALED = 8
 
@@ -46,7 +47,13 @@ def summarise(
     earlier: Summary | None,
 ) -> Summary:
     """Read X once, refusing values that are not finite, and add it to the earlier data."""
-    weight = float(len(y) if weights is None else weights.sum())
+    with np.errstate(over="ignore"):
+        weight = float(len(y) if weights is None else weights.sum())
+    if not 1 / _WEIGHT_RANGE <= weight / len(y) <= _WEIGHT_RANGE:
+        raise ValueError(
+            f"sample_weight, times any class_weight, has the mean {weight / len(y):.3g}, outside "
+            f"{1 / _WEIGHT_RANGE:g} to {_WEIGHT_RANGE:g}; divide it and alpha by a common factor."
+        )
     first = 0 if weights is None else int(weights.argmax())
     origin = dense_rows(X, slice(first, first + 1))[0]
     if lazy:
@@ -104,6 +111,7 @@ def _target_scale(
     if not loss.degree:
         return 0.0, 1.0
     if not loss.robust:
+        weights = None if weights is None else weights / weights.max()  # Products could underflow.
         if options.fit_intercept:
             move = share * (float(np.average(y, weights=weights)) - centre)
             centre, spread = centre + move, float(np.hypot(spread, move))
@@ -195,8 +203,13 @@ def choose_coordinates(summary: Summary, options: Options, lazy: bool) -> Coordi
     if options.loss != "quantile":
         parameter /= spread
     if options.loss == "huber":
-        gain /= min(parameter, 1)
+        gain /= min(parameter, 1) or 5e-324  # If it underflowed, it is refused below.
     unit = spread**loss.degree / gain
+    if not 1e-300 < unit < 1e300:
+        raise ValueError(
+            f"The spread of y ({spread:.3g}), sample_weight and any epsilon give losses of about "
+            f"{unit:.3g}, which float64 cannot hold; change the unit of y or of sample_weight."
+        )
     l2, l1 = l2 * spread**2 / unit, l1 * spread / unit
 
     # Centring a column that some rows do not store would make those rows dense.

@@ -133,7 +133,20 @@ class GradientDescentModel(BaseEstimator):
         trainer = Trainer(problem, options, rows=rows, start=start)
         outcome = descend(trainer, validate)
         self._keep(trainer, outcome, [])
-        if not outcome.converged:
+        if outcome.extreme_column is not None:
+            column = outcome.extreme_column
+            name = (
+                repr(self.feature_names_in_[column])
+                if hasattr(self, "feature_names_in_")
+                else column
+            )
+            message = (
+                f"{type(self).__name__} may have stopped short of the optimum: column {name} of X "
+                "has extreme values, which stall descent. Clip them, or transform the columns, "
+                "as with sklearn.preprocessing.QuantileTransformer."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        elif not outcome.converged:
             remedy = "" if options.precondition else ", or set precondition=True"
             message = (
                 f"{type(self).__name__} had not converged after max_iter={options.max_iter} "

@@ -17,7 +17,7 @@ _BLOCK_VALUES = 1 << 17
 def as_features(model: Any, X: Any, *, reset: bool, order: str | None = "C") -> Matrix:
     """Return X for the kernels, and record or check its column names. NaN is found later."""
     if issparse(X):
-        _check_structure(X)
+        X = _checked_sparse(X)
     elif np.ma.is_masked(X):
         raise ValueError("X has masked values; remove or fill them.")
     X = validate_data(
@@ -39,30 +39,61 @@ def as_features(model: Any, X: Any, *, reset: bool, order: str | None = "C") -> 
     return readable
 
 
-def _check_structure(X: Any) -> None:
-    """Refuse a compressed matrix that points outside itself; SciPy does not look."""
-    if X.format not in ("csr", "csc") or X.ndim != 2:
-        return
-    n_major, n_minor = X.shape if X.format == "csr" else X.shape[::-1]
+def _checked_sparse(X: Any) -> Any:
+    """Refuse a matrix that points outside itself; SciPy looks only when it builds one."""
+    if X.ndim != 2:
+        raise ValueError(f"X must have rows and columns, but its shape is {X.shape}; reshape it.")
+    if X.format == "coo":
+        if not X.row.shape == X.col.shape == X.data.shape == (X.data.size,):
+            _raise_broken("X.row, X.col and X.data must be vectors of one length")
+        _check_indices(X.row, "row", X.shape[0])
+        _check_indices(X.col, "col", X.shape[1])
+    elif X.format == "dia":
+        if X.data.ndim != 2 or X.offsets.shape != X.data.shape[:1]:
+            _raise_broken("X.offsets must have one number for each row of X.data")
+    elif X.format == "lil":
+        lengths = list(map(len, X.rows))
+        if len(lengths) != X.shape[0] or lengths != list(map(len, X.data)):
+            _raise_broken("X.rows and X.data must have lists of equal lengths, one for each row")
+    if X.format in ("dia", "lil", "dok"):
+        X = X.tocsr()
+    if X.format != "coo":
+        _check_compressed(X)
+    return X
+
+
+def _raise_broken(fault: str) -> NoReturn:
+    raise ValueError(f"{fault}; build the sparse matrix again.")
+
+
+def _check_indices(indices: Array, name: str, limit: int) -> None:
+    if len(indices) and not 0 <= indices.min() <= indices.max() < limit:
+        _raise_broken(
+            f"X.{name} runs from {indices.min()} to {indices.max()}, outside 0 to {limit - 1}"
+        )
+
+
+def _check_compressed(X: Any) -> None:
+    n_major, n_minor = X.shape[::-1] if X.format == "csc" else X.shape
+    if X.format == "bsr":
+        if X.data.ndim != 3 or not all(X.blocksize) or np.remainder(X.shape, X.blocksize).any():
+            _raise_broken("X.data must hold blocks that tile X")
+        n_major, n_minor = n_major // X.blocksize[0], n_minor // X.blocksize[1]
     indptr, indices = X.indptr, X.indices
     if not (
         indptr.dtype.kind == indices.dtype.kind == "i"
         and indptr.shape == (n_major + 1,)
-        and indices.ndim == X.data.ndim == 1
+        and indices.ndim == 1
+        and (X.data.ndim == 1 or X.format == "bsr")
         and indptr[0] == 0
         and indptr[-1] <= min(len(indices), len(X.data))
         and (indptr[1:] >= indptr[:-1]).all()
     ):
-        raise ValueError(
+        _raise_broken(
             f"X.indptr must be {n_major + 1} integers that rise from 0 to the number of stored "
-            "values, and it is not; build the sparse matrix again."
+            "values, and it is not"
         )
-    stored = indices[: indptr[-1]]
-    if len(stored) and not 0 <= stored.min() <= stored.max() < n_minor:
-        raise ValueError(
-            f"X.indices runs from {stored.min()} to {stored.max()}, outside 0 to {n_minor - 1}; "
-            "build the sparse matrix again with the right shape."
-        )
+    _check_indices(indices[: indptr[-1]], "indices", n_minor)
 
 
 def check_values(X: Matrix) -> None:

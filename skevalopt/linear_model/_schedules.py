@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from skevalopt.linear_model._losses import REGRESSION_LOSSES
+from skevalopt.linear_model._outliers import SLOWING, STALLING, can_finish, extreme_column, finish
 from skevalopt.linear_model._trainer import DivergenceError, Model, Schedule, Trainer
 
 _FIRST_CYCLE_STEPS = 64
 _MAX_RETRIES = 12
+_EPOCHS_BEFORE_NEWTON = 100
 _FAR_WORSE = 1e3  # times the objective of a model that has learnt nothing
 
 Validator = Callable[[Model], float]
@@ -20,6 +22,7 @@ class Outcome(NamedTuple):
     model: Model
     converged: bool = True
     validation_scores: list[float] | None = None
+    extreme_column: int | None = None  # its values may have stalled descent
 
 
 def descend(trainer: Trainer, validate: Validator | None) -> Outcome:
@@ -48,7 +51,7 @@ def _descend_once(trainer: Trainer, validate: Validator | None, share: float) ->
 
     if options.learning_rate == "auto" and validate is None:
         if options.tol is not None:
-            return _anneal_until_settled(trainer, options.tol, share)
+            return _seek_optimum(trainer, options.tol, share)
         peak = share * _peak(trainer, options.max_iter)
         schedule = _annealing(trainer, peak, options.max_iter)
         for fifth in range(1, 6):
@@ -120,7 +123,21 @@ def _run_until_plateau(trainer: Trainer, schedule: Schedule, validate: Validator
     return Outcome(best_model or trainer.model(), converged, scores if validate else None)
 
 
-def _anneal_until_settled(trainer: Trainer, tol: float, share: float) -> Outcome:
+def _seek_optimum(trainer: Trainer, tol: float, share: float) -> Outcome:
+    """Anneal until settled. Where extreme values make that a false sign, finish or say so."""
+    options = trainer.options
+    at_risk = options.precondition and options.loss not in REGRESSION_LOSSES
+    if at_risk and can_finish(trainer) and (column := extreme_column(trainer, SLOWING)) is not None:
+        n_epochs = min(-(-options.max_iter // 2), _EPOCHS_BEFORE_NEWTON)
+        _anneal_until_settled(trainer, tol, share, n_epochs)
+        converged = finish(trainer, tol)
+        stalled = not converged and len(trainer.curve) < options.max_iter
+        return Outcome(trainer.model(), converged, extreme_column=column if stalled else None)
+    outcome = _anneal_until_settled(trainer, tol, share, options.max_iter)
+    return outcome._replace(extreme_column=extreme_column(trainer, STALLING) if at_risk else None)
+
+
+def _anneal_until_settled(trainer: Trainer, tol: float, share: float, max_iter: int) -> Outcome:
     """Anneal in cycles, each twice as long as the last, until two in a row change nothing.
 
     A cycle ends without noise, so its exact objective can be compared with the last one's. Since
@@ -129,10 +146,10 @@ def _anneal_until_settled(trainer: Trainer, tol: float, share: float) -> Outcome
     options = trainer.options
     derived, regression = options.eta0 is None, options.loss in REGRESSION_LOSSES
     length = -(-_FIRST_CYCLE_STEPS // trainer.steps_an_epoch)
-    peak = share * _peak(trainer, min(length, options.max_iter))
-    patience = min(trainer.step_size.patience / trainer.steps_an_epoch, options.max_iter / 4)
+    peak = share * _peak(trainer, min(length, max_iter))
+    patience = min(trainer.step_size.patience / trainer.steps_an_epoch, max_iter / 4)
     best, last_gain, retries, confirming = trainer.kernel.objective(), inf, 0, False
-    while epochs_left := options.max_iter - len(trainer.curve):
+    while epochs_left := max_iter - len(trainer.curve):
         n_epochs = min(length, epochs_left)
         checkpoint = trainer.checkpoint()
         try:

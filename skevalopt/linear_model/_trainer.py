@@ -68,7 +68,7 @@ class Trainer:
         streaming: bool = False,
     ) -> None:
         X, y, weights, n_outputs = problem
-        self.options, self.streaming = options, streaming
+        self.problem, self.options, self.streaming = problem, options, streaming
         self.lazy = lazy = is_lazy(X)
         earlier = Summary(**memory["summary"]) if memory else None
         self.summary = summarise(X, y, weights, options, lazy, earlier)
@@ -225,13 +225,17 @@ class Trainer:
                 self.seed,
                 ceiling,
             )
-            self.curve += objectives.tolist()
+            self.record(objectives.tolist())
             n_epochs -= length
-            if options.verbose:
-                objective = self.curve[-1] * self.coordinates.unit
-                print(f"Epoch {len(self.curve)}: objective {objective:.6g}", flush=True)
             if not self.curve[-1] <= ceiling:
                 raise DivergenceError(len(self.curve), schedule.eta)
+
+    def record(self, objectives: list[float]) -> None:
+        """Add epochs to the curve, and print the last if asked."""
+        self.curve += objectives
+        if self.options.verbose:
+            objective = self.curve[-1] * self.coordinates.unit
+            print(f"Epoch {len(self.curve)}: objective {objective:.6g}", flush=True)
 
     def is_worse_than_nothing(self) -> bool:
         """Say whether descent has ended clearly above a model that has learnt nothing."""

@@ -329,3 +329,14 @@ def test_state_of_the_wrong_shape_is_refused():
     model.coef_ = np.zeros(3)
     with pytest.raises(ValueError, match="coef_ has shape"):
         model.partial_fit(X, y)
+
+
+@pytest.mark.parametrize(("weight", "unit"), [(1e-320, 1), (1e308, 1), (1e-90, 1e-130)])
+def test_weights_beyond_float64_are_refused(weight, unit):
+    with pytest.raises(ValueError, match="sample_weight"):
+        GradientDescentRegressor().fit(X, unit * y, sample_weight=weight)
+
+
+def test_an_epsilon_that_underflows_is_refused():
+    with pytest.raises(ValueError, match="epsilon"):
+        GradientDescentRegressor("huber", epsilon=1e-320).fit(X, 1e10 * y)

@@ -124,7 +124,7 @@ def test_empty_rows_and_an_empty_matrix():
     assert model.intercept_[0] == pytest.approx(24.5, abs=0.2)
 
 
-@pytest.mark.parametrize("form", ["csr", "csc"])
+@pytest.mark.parametrize("form", ["csr", "csc", "bsr"])
 @pytest.mark.parametrize(
     ("part", "place", "value"),
     [
@@ -142,6 +142,29 @@ def test_broken_structure_is_refused(form, part, place, value):
     getattr(X, part)[place] = value
     for call in (model.fit, model.partial_fit, model.score):
         with pytest.raises(ValueError, match=f"X.{part}"):
+            call(X, y)
+
+
+@pytest.mark.parametrize(
+    ("form", "damage"),
+    [
+        ("coo", lambda X: X.row.put(3, 10**9)),
+        ("coo", lambda X: X.col.put(3, -1)),
+        ("coo", lambda X: setattr(X, "data", X.data[:-1])),
+        ("dia", lambda X: setattr(X, "offsets", X.offsets[:-1])),
+        ("bsr", lambda X: setattr(X, "data", np.ones((len(X.data), 5, 3)))),
+        ("lil", lambda X: X.data[0].extend([1.0] * 10**4)),
+        ("lil", lambda X: (X.rows[0].append(10**9), X.data[0].append(1.0))),
+    ],
+)
+def test_other_broken_formats_are_refused(form, damage):
+    dense = np.random.default_rng(0).normal(size=(12, 4))
+    X, y = sparse.csr_array(dense).asformat(form), dense[:, 0]
+    model = GradientDescentRegressor(random_state=0).fit(X, y)
+    assert_allclose(model.predict(X), y, atol=0.01)
+    damage(X)
+    for call in (model.fit, model.partial_fit, model.score):
+        with pytest.raises(ValueError, match="build the sparse matrix again"):
             call(X, y)
 
 
