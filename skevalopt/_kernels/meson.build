@@ -2,8 +2,14 @@ cc = meson.get_compiler('c')
 cython = [py, '-m', 'cython']
 package = 'skevalopt._kernels'
 
-kernels = run_command('sh', '-c', 'ls *.pyx | grep -v ^cpu | sed s/.pyx//', check: true).stdout().split()
-headers = files(run_command('sh', '-c', 'ls *.pxd *.h', check: false).stdout().split())
+kernels = [
+  'counting', 'descent', 'encoding', 'losses', 'moments', 'partitioning', 'ranking', 'resampling',
+  'sorting', 'stepping',
+]
+declarations = files(
+  'columns.pxd', 'dense_loop.pxd', 'entries.pxd', 'lanes.pxd', 'lazy_loop.pxd', 'margins.pxd',
+  'rows.pxd', 'rules.pxd', 'simd.pxd', 'training.pxd',
+)
 
 numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)
 common_args = [
@@ -54,7 +60,7 @@ foreach name : ['cpu'] + kernels
   source = custom_target(
     input: name + '.pyx',
     output: name + '.c',
-    depend_files: headers,
+    depend_files: declarations,
     command: [
       cython, directives, '-I', meson.project_source_root(), '--shared', package + '.runtime',
       '--module-name', package + '.' + name, '@INPUT@', '-o', '@OUTPUT@',
