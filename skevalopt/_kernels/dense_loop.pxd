@@ -3,10 +3,15 @@
 from libc.string cimport memset
 
 from skevalopt._kernels.lanes cimport add_scaled, dot, rescale
+from skevalopt._kernels.margins cimport row_loss
 from skevalopt._kernels.rows cimport read_row
-from skevalopt._kernels.rules cimport Block, Gains, begin_step, decay_weights, step_block
+from skevalopt._kernels.rules cimport (
+    Block, Gains, Ridge, begin_step, decay_weights, rule_tag, step_block, step_penalised,
+)
 from skevalopt._kernels.simd cimport prefetch
-from skevalopt._kernels.training cimport Training, loss_of, prefetch_ahead, row_ahead, weight_of
+from skevalopt._kernels.training cimport (
+    Schedule, Training, loss_of, prefetch_ahead, rate_at, row_ahead, weight_of,
+)
 
 
 cdef struct Dense:  # each array has `width` numbers, unless noted
@@ -25,16 +30,28 @@ cdef struct Dense:  # each array has `width` numbers, unless noted
     Py_ssize_t lookahead  # rows between a prefetch and its use
 
 
-cdef inline void dense_outputs(Training* job, Dense* work, Py_ssize_t position) noexcept nogil:
-    cdef Py_ssize_t k, size = job.rows.value_size, row_size = job.rows.n_columns * size
-    cdef const char* later = <const char*>work.row
+cdef inline const char* later_row(
+    const Training* job, const Dense* work, Py_ssize_t position
+) noexcept nogil:
+    """Return the row that the vector loops should prefetch while they work on this one."""
+    cdef Py_ssize_t row_size = job.rows.n_columns * job.rows.value_size
+    cdef const char* later
     prefetch_ahead(job, position)
-    if job.rows.indptr == NULL:
-        later = job.rows.values + row_ahead(job, position, work.lookahead) * row_size
-        prefetch(later + job.width * size - 1)
+    if job.rows.indptr != NULL:
+        return <const char*>work.row
+    # A row's first line comes sooner than the rest, as it also waits for its page's address.
+    prefetch(job.rows.values + row_ahead(job, position, 2 * work.lookahead) * row_size)
+    later = job.rows.values + row_ahead(job, position, work.lookahead) * row_size
+    prefetch(later + job.width * job.rows.value_size - 1)
+    return later
+
+
+cdef inline void dense_outputs(Training* job, Dense* work, Py_ssize_t position) noexcept nogil:
+    cdef Py_ssize_t k
     job.outputs[0] = rescale(
         work.row, read_row(&job.rows, job.order[position], job.width, work.raw_row),
-        job.scale, job.shift, job.state, job.width, later, size,
+        job.scale, job.shift, job.state, job.width, later_row(job, work, position),
+        job.rows.value_size,
     )
     for k in range(1, job.n_outputs):
         job.outputs[k] = dot(work.row, job.state + k * job.width, job.width)
@@ -123,3 +140,38 @@ cdef inline void dense_step(
         memset(work.gradient, 0, plane * sizeof(double))
     if averaging:
         add_scaled(job.state + job.sum_plane * plane, 1, job.state, plane)
+
+
+cdef inline double dense_steps(
+    rule_tag* tag, Training* shared, Dense work, Schedule schedule, Py_ssize_t start,
+    Py_ssize_t stop,
+) noexcept nogil:
+    """Step a plain model without a basis once for each position; return the sum of the losses."""
+    cdef Training job = shared[0]  # Local copies stay in registers.
+    cdef Py_ssize_t position, row, line, half = job.rows.value_size // 2
+    cdef double output, weight, loss = 0
+    cdef const char* later
+    cdef Gains gains
+    cdef Block block = Block(0, 0, NULL, NULL, job.width, NULL, 0, NULL, NULL)
+    for position in range(start, stop):
+        row, later = job.order[position], later_row(&job, &work, position)
+        # Each of the two loops prefetches half a row, so that memory never stands idle.
+        output = rescale(
+            work.row, read_row(&job.rows, row, job.width, work.raw_row),
+            job.scale, job.shift, job.state, job.width, later, half,
+        )
+        weight = weight_of(&job, row)
+        loss += weight * row_loss(&job.loss, &output, 1, job.targets[row])
+        block.factor, block.rate = weight * output, rate_at(&schedule, job.counts.steps)
+        gains = begin_step(&job.rule)
+        job.counts.steps += 1
+        for line in range(0, job.width, 32):
+            prefetch(later + (job.width + line) * half)
+            prefetch(later + (job.width + min(line + 16, job.width)) * half)
+            block.size = min(job.width - line, 32) & ~7  # The mask spares the loop a scalar tail.
+            block.params, block.slots = job.state + line, job.state + job.width + line
+            block.gradient, block.ridge = work.row + line, work.ridge + line
+            step_penalised(tag, <Ridge*>NULL, &job.rule, gains, &block)
+    job.counts.rows += stop - start
+    shared.rule, shared.counts = job.rule, job.counts
+    return loss

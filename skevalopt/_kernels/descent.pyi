@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 LOSSES: dict[str, int]
 
 def aligned_zeros(*shape: int) -> NDArray[Any]: ...
+def shorten(scale: NDArray[Any]) -> None: ...
 
 class Descent:
     def __init__(

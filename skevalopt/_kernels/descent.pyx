@@ -5,21 +5,29 @@ import numpy as np
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport fabs
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport INT32_MAX, int64_t, uint64_t
 from libc.string cimport memset
 
-from skevalopt._kernels.dense_loop cimport Dense, dense_gradient, dense_outputs, dense_step
+from skevalopt._kernels.dense_loop cimport (
+    Dense, dense_gradient, dense_outputs, dense_step, dense_steps,
+)
 from skevalopt._kernels.lanes cimport flush_subnormals, restore_subnormals
 from skevalopt._kernels.lazy_loop cimport (
     HEADER, General, Lazy, Plain, lazy_gradient, lazy_step, load_records, sparse_outputs,
-    store_records,
+    start_clock, store_records,
 )
+from skevalopt._kernels.lazy_rows cimport PLANES, lazy_steps
 from skevalopt._kernels.margins cimport (
     EPSILON_INSENSITIVE, HINGE, HUBER, LOG_LOSS, MODIFIED_HUBER, QUANTILE,
     SQUARED_EPSILON_INSENSITIVE, SQUARED_ERROR, SQUARED_HINGE, Loss, row_loss,
 )
 from skevalopt._kernels.rows cimport address_of, rows_of
-from skevalopt._kernels.rules cimport Rule, count_slots
+from skevalopt._kernels.rules cimport (
+    ADADELTA, ADAGRAD, ADAM, MOMENTUM, NESTEROV, RMSPROP, SGD,
+    Adadelta, Adagrad, Adam, Amsgrad, Momentum, Nesterov, Rmsprop, Rule, Sgd,
+    adapts, count_slots, rule_tag,
+)
+from skevalopt._kernels.simd cimport prefetch
 from skevalopt._kernels.training cimport (
     Counts, Schedule, Training, loss_of, prefetch_ahead, rate_at, weight_of,
 )
@@ -37,15 +45,23 @@ LOSSES = {
 }
 
 cdef enum:
+    HUGE_PAGE = 1 << 21
+    DRAWS_AHEAD = 64
     WORK_BETWEEN_SIGNALS = 1 << 24  # numbers read between two looks for Ctrl-C
     ROWS_BETWEEN_RESETS = 1024  # the least over which the L1 thresholds accumulate
 
 
 def aligned_zeros(*shape):
-    """Return float64 zeros that begin on a cache line."""
+    """Return float64 zeros that begin on a cache line or, if they are many, on a huge page."""
     size = int(np.prod(shape, dtype=object))
-    padded = np.zeros(size + 8)
-    return padded[-padded.ctypes.data % 64 // 8:][:size].reshape(shape)
+    unit = HUGE_PAGE // 8 if size >= HUGE_PAGE // 8 else 8
+    padded = np.zeros(size + 2 * unit)
+    return padded[-(padded.ctypes.data // 8) % unit:][:size].reshape(shape)
+
+
+def shorten(scale):
+    """Round scales down, in place, to the upper half of their bits, which lazy updates keep."""
+    scale.view(np.uint64)[...] &= np.uint64(0xFFFFFFFF00000000)
 
 
 cdef inline uint64_t next_random(uint64_t* state) noexcept nogil:
@@ -59,11 +75,31 @@ cdef inline uint64_t next_random(uint64_t* state) noexcept nogil:
 
 cdef void shuffle(int64_t* order, Py_ssize_t n, uint64_t seed) noexcept nogil:
     cdef uint64_t size, draw, state = next_random(&seed)
-    cdef Py_ssize_t i
-    for i in range(n - 1, 0, -1):
-        size, draw = i + 1, next_random(&state)
-        draw = draw % size if size >> 32 else ((draw >> 32) * size) >> 32
-        order[i], order[draw] = order[draw], order[i]
+    cdef uint64_t draws[DRAWS_AHEAD]
+    cdef Py_ssize_t i, count
+    while n > 1:
+        count = min(<Py_ssize_t>DRAWS_AHEAD, n - 1)
+        for i in range(count):
+            size, draw = n - i, next_random(&state)
+            draws[i] = draw % size if size >> 32 else ((draw >> 32) * size) >> 32
+            prefetch(order + draws[i])
+        for i in range(count):
+            n -= 1
+            order[n], order[draws[i]] = order[draws[i]], order[n]
+
+
+cdef struct Span:
+    Training* job
+    Dense* dense
+    Lazy* lazy
+    Schedule schedule
+    Py_ssize_t start, stop
+
+
+cdef double steps_of_rule(rule_tag* tag, Span span) noexcept nogil:
+    if span.lazy.records == NULL:
+        return dense_steps(tag, span.job, span.dense[0], span.schedule, span.start, span.stop)
+    return lazy_steps(tag, span.job, span.lazy, span.schedule, span.start, span.stop)
 
 
 @cython.final
@@ -93,7 +129,7 @@ cdef class Descent:
         job.l1_plane = job.n_planes if l1 else 0
         job.n_planes += 2 * (l1 != 0)
         job.sum_plane = job.n_planes if averaging else 0
-        job.n_planes += averaging + self.is_lazy
+        job.n_planes += averaging + (self.is_lazy and adapts(rule_kind))
         if not (job.n_order and job.n_outputs) or (l1 and basis is not None):
             raise ValueError("A descent needs rows and outputs, and no basis with L1.")
 
@@ -142,14 +178,16 @@ cdef class Descent:
             work.lasso[j] = self.job.l1 * self.job.scale[j]
         work.basis_rows = 0 if basis is None else len(basis)
         work.basis = NULL if basis is None else self.floats(basis, (work.basis_rows, width))
-        work.lookahead = min(16, 1 + 6144 // (width * self.job.rows.value_size))
+        work.lookahead = min(8, 1 + 4096 // (width * self.job.rows.value_size))
         self.work_a_row = (width + 32) * self.job.n_outputs * (1 if basis is None else 16)
 
     cdef prepare_lazy(self, X, scale, shift, active):
         cdef Training* job = &self.job
         cdef Lazy* work = &self.lazy
-        if job.rows.indptr == NULL:
-            raise ValueError("Lazy updates need a CSR matrix.")
+        if job.rows.indptr == NULL or job.rows.n_columns >= INT32_MAX:
+            raise ValueError("Lazy updates need a CSR matrix of fewer than 2**31 - 1 columns.")
+        if scale.view(np.uint64).astype(np.uint32).any():
+            raise ValueError("Lazy updates need scales that have been through `shorten`.")
         n_records = job.rows.n_columns + 1
         shifted = np.flatnonzero(shift).astype(np.int64)
         work.active, work.n_active = self.indices(active, n_records), len(active)
@@ -162,6 +200,8 @@ cdef class Descent:
         longest = int(np.diff(X.indptr).max()) + work.n_shifted
         work.row_places = <Py_ssize_t*>self.scratch(longest + 1)
         work.row_values = self.scratch(longest + 1)
+        work.stride = longest // 8 * 8 + 16
+        work.staged = self.scratch((PLANES + 5) * work.stride)
         self.work_a_row = 8 * (X.nnz // job.rows.n_rows + 8) * job.n_outputs
 
     cdef inline int count_work(self, Py_ssize_t work) except -1 nogil:
@@ -200,6 +240,27 @@ cdef class Descent:
             self.count_work(self.work_a_row)
         return loss
 
+    cdef double stochastic_steps(
+        self, const Schedule* schedule, Py_ssize_t start, Py_ssize_t stop
+    ) noexcept nogil:
+        cdef int kind = self.job.rule.kind
+        cdef Span span = Span(&self.job, &self.dense, &self.lazy, schedule[0], start, stop)
+        if kind == SGD:
+            return steps_of_rule(<Sgd*>NULL, span)
+        if kind == MOMENTUM:
+            return steps_of_rule(<Momentum*>NULL, span)
+        if kind == NESTEROV:
+            return steps_of_rule(<Nesterov*>NULL, span)
+        if kind == ADAGRAD:
+            return steps_of_rule(<Adagrad*>NULL, span)
+        if kind == ADADELTA:
+            return steps_of_rule(<Adadelta*>NULL, span)
+        if kind == RMSPROP:
+            return steps_of_rule(<Rmsprop*>NULL, span)
+        if kind == ADAM:
+            return steps_of_rule(<Adam*>NULL, span)
+        return steps_of_rule(<Amsgrad*>NULL, span)
+
     cdef double epoch(
         self, const Schedule* schedule, Py_ssize_t batch_size, Py_ssize_t n_longer,
         int64_t average_from,
@@ -209,6 +270,14 @@ cdef class Descent:
         cdef Py_ssize_t size, start = 0
         cdef double rate, loss = 0
         cdef bint averaging
+        cdef bint stochastic = batch_size == 1 and self.is_plain and self.dense.basis == NULL
+        if self.is_lazy:
+            start_clock(&self.lazy, rate_at(schedule, job.counts.steps), job.n_order // batch_size)
+        while stochastic and start < job.n_order:
+            size = min(1 + WORK_BETWEEN_SIGNALS // self.work_a_row, job.n_order - start)
+            loss += self.stochastic_steps(schedule, start, start + size)
+            start += size
+            self.count_work(size * self.work_a_row)
         while start < job.n_order:
             size = min(batch_size + (n_longer > 0), job.n_order - start)
             n_longer -= 1

@@ -2,7 +2,9 @@
 #ifndef SKEVALOPT_LANES_H
 #define SKEVALOPT_LANES_H
 
+#include <math.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <string.h>
 
 #include "simd.h"
@@ -26,11 +28,23 @@ typedef double lanes;
 
 #define LANES_AT(address) (*(lanes*)(address))
 
-/* GCC deletes the calls of a function that does nothing but prefetch; the empty asm prevents it. */
-static inline void lanes_prefetch(const void* address) {
-    skevalopt_prefetch(address);
-#if defined(__GNUC__)
-    __asm__ volatile("");
+/* The square root, for loops that vectorise. With eight lanes the processor's own takes longer than
+   a whole update rule, so a guess from the bits is refined twice, to within a few last digits. */
+static inline double lanes_root(double x) {
+#if LANES == 8
+    double inverse;
+    uint64_t bits;
+    memcpy(&bits, &x, 8);
+    bits = 0x5FE6EB50C7B537A9ULL - (bits >> 1);
+    memcpy(&inverse, &bits, 8);
+    double miss = 1 - x * inverse * inverse;
+    inverse += inverse * miss * (0.5 + miss * (0.375 + miss * 0.3125));
+    double root = x * inverse;
+    miss = 1 - root * inverse;
+    root += root * miss * (0.5 + miss * (0.375 + miss * 0.3125));
+    return x < INFINITY ? root : x;
+#else
+    return sqrt(x);
 #endif
 }
 

@@ -2,7 +2,7 @@ cdef extern from "lanes.h" nogil:
     # A pointer that overlaps no other argument, so that loops over it vectorise.
     ctypedef double* unaliased "skevalopt_unaliased"
 
-    void prefetch "lanes_prefetch"(const void* address)
+    double root "lanes_root"(double x)
     double dot "lanes_dot"(const double* a, const double* b, Py_ssize_t n)
     void add_scaled "lanes_add_scaled"(double* total, double factor, const double* x, Py_ssize_t n)
     double rescale "lanes_rescale"(

@@ -1,24 +1,29 @@
 # Steps that move only the columns which a batch of sparse rows stores. A column pays the penalty
 # of the steps that it missed when it is next read.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
+from skevalopt._kernels.columns cimport bits_of, double_of
 from skevalopt._kernels.rows cimport Rows, column_at, row_start, value_at
 from skevalopt._kernels.rules cimport (
     ADADELTA, ADAGRAD, ADAM, MOMENTUM, NESTEROV, RMSPROP, SGD,
     Adadelta, Adagrad, Adam, Amsgrad, Gains, Momentum, Nesterov, Rmsprop, Rule, Sgd,
-    begin_step, rule_step, rule_tag, shrink,
+    adapts, begin_step, rule_step, rule_tag, shrink,
 )
 from skevalopt._kernels.simd cimport prefetch
 from skevalopt._kernels.training cimport Training, loss_of, prefetch_ahead, row_ahead, weight_of
 
 
-# All that a column needs lies together, to cost one cache miss: this header, then the planes of
-# each output, then, when averaging, the count of averaged steps at the column's last visit.
+# All that a column needs lies together, to cost one cache miss: a header, then the planes of each
+# output, then, when averaging, the count of averaged steps at the column's last visit. The speed
+# follows the size of these records, so the header is packed into the room of one number.
+cdef struct Header:
+    int32_t visited  # the tick of the last visit; while in the batch, -1 - its place there
+    uint32_t scale  # the upper half of its bits; the rest are zero
+
 cdef enum:
-    VISITED  # the clock at the last visit; while in the batch, -1 - its place there
-    SCALE
-    HEADER
+    HEADER = 1
+    TICKS = 1 << 30  # in an epoch
 
 
 cdef struct Lazy:
@@ -28,13 +33,17 @@ cdef struct Lazy:
     Py_ssize_t n_active
     const int64_t* shifted  # the columns with a shift, which every row stores
     Py_ssize_t n_shifted
-    double clock  # the sum of the rates so far
+    double clock  # the sum of the epoch's rates so far
+    double tick_size
+    int32_t tick  # the clock in whole ticks, whose rounding errors do not add up
     double common_l2  # the L2 strength, if all columns have the same one, else 0
     double** batch  # the records that the batch has read
     Py_ssize_t n_batch
     double* gradient  # n_outputs numbers for each of them
     Py_ssize_t* row_places  # for each entry of the current row, its place in the batch
     double* row_values
+    double* staged  # for lazy_rows.pxd
+    Py_ssize_t stride
 
 
 # Tags: the commonest model (one output, no L1, averaging or weight decay) gets loops of its own.
@@ -48,15 +57,45 @@ ctypedef fused model_tag:
     General
 
 
+cdef inline Header* header_of(double* record) noexcept nogil:
+    return <Header*>record
+
+
+cdef inline double scale_of(double* record) noexcept nogil:
+    return double_of(<uint64_t>header_of(record).scale << 32)
+
+
+cdef inline double response_of(const Training* job, const double* cell) noexcept nogil:
+    return cell[job.n_planes - 1] if adapts(job.rule.kind) else 1 / (1 - job.rule.momentum)
+
+
 cdef inline double decayed(double value, double exponent) noexcept nogil:
     """Return value * exp(-exponent) to third order; it never overshoots zero."""
     return value / (1 + exponent * (1 + exponent * (0.5 + exponent * (1.0 / 6))))
 
 
+cdef inline double duration_of(const Lazy* work, double rate) noexcept nogil:
+    # The series of -log(1 - lost) / lost makes `decayed` match a product of (1 - lost).
+    cdef double lost = rate * work.common_l2
+    return max(rate * (1 + lost * (0.5 + lost * (1.0 / 3))), 0.0)
+
+
+cdef inline void start_clock(Lazy* work, double rate, Py_ssize_t n_steps) noexcept nogil:
+    """Begin an epoch of about `n_steps`, whose rates do not rise from this first one."""
+    work.clock, work.tick = 0, 0
+    work.tick_size = duration_of(work, rate) * (n_steps + 1) / TICKS + 1e-300
+
+
+cdef inline void advance_clock(Lazy* work, double rate) noexcept nogil:
+    work.clock += duration_of(work, rate)
+    cdef double ticks = work.clock / work.tick_size + 0.5
+    work.tick = <int32_t>ticks if ticks < TICKS else TICKS
+
+
 cdef inline void catch_up(const Training* job, const Lazy* work, double* record) noexcept nogil:
     cdef Py_ssize_t k
-    cdef double missed = work.clock - record[VISITED], scale = record[SCALE]
-    cdef double before, response, missed_steps = 0
+    cdef double missed = (work.tick - header_of(record).visited) * work.tick_size
+    cdef double before, response, missed_steps = 0, scale = scale_of(record)
     cdef double decay = job.rule.weight_decay if scale else 0
     cdef double* cell
     if job.sum_plane:
@@ -64,7 +103,7 @@ cdef inline void catch_up(const Training* job, const Lazy* work, double* record)
         record[work.record_size - 1] = job.counts.averaged
     for k in range(job.n_outputs):
         cell = record + HEADER + k * job.n_planes
-        before, response = cell[0], cell[job.n_planes - 1]
+        before, response = cell[0], response_of(job, cell)
         cell[0] = decayed(before, missed * (job.l2 * scale * scale * response + decay))
         if job.l1_plane:
             cell[0] = shrink(
@@ -77,26 +116,28 @@ cdef inline void catch_up(const Training* job, const Lazy* work, double* record)
 
 cdef inline double read_entry(
     model_tag* model, const Training* job, Lazy* work, double* record, double value,
-    Py_ssize_t entry,
+    Py_ssize_t entry, double decay,
 ) noexcept nogil:
-    """Bring a column into the batch and note its value in this row. Return its first output."""
+    """Bring a column into the batch and note its value in this row. Return its first output.
+
+    `decay` is the L2 penalty's exponent for a tick, but for the column's scale and own response.
+    """
     cdef Py_ssize_t k, place = work.n_batch
-    cdef double scale = record[SCALE]
-    if record[VISITED] < 0:
-        place = <Py_ssize_t>(-1 - record[VISITED])
+    cdef int32_t visited = header_of(record).visited
+    cdef double scale = scale_of(record)
+    if visited < 0:
+        place = -1 - visited
     else:
-        if model_tag is Plain:
-            record[HEADER] = decayed(
-                record[HEADER],
-                (work.clock - record[VISITED]) * job.l2 * scale * scale
-                * record[work.record_size - 1],
-            )
-            work.gradient[place] = 0
-        else:
+        if model_tag is General:
             catch_up(job, work, record)
             for k in range(job.n_outputs):
                 work.gradient[place * job.n_outputs + k] = 0
-        record[VISITED] = -1 - place
+        else:
+            if adapts(job.rule.kind):
+                decay *= record[work.record_size - 1]
+            record[HEADER] = decayed(record[HEADER], (work.tick - visited) * decay * scale * scale)
+            work.gradient[place] = 0
+        header_of(record).visited = <int32_t>(-1 - place)
         work.batch[place] = record
         work.n_batch = place + 1
     work.row_places[entry] = place
@@ -116,10 +157,12 @@ cdef inline double lazy_gradient(
     cdef Py_ssize_t row = job.order[position], following = row_ahead(job, position, 1)
     cdef Py_ssize_t start = row_start(&rows, row), size = row_start(&rows, row + 1) - start
     cdef Py_ssize_t later = row_start(&rows, following), end = row_start(&rows, following + 1)
-    cdef Py_ssize_t entry, j, k, n_outputs = 1 if model_tag is Plain else job.n_outputs
-    cdef double slope, first = 0, weight = weight_of(job, row)
+    cdef Py_ssize_t entry, j, k, n_outputs = job.n_outputs if model_tag is General else 1
+    cdef double slope, value, first = 0, weight = weight_of(job, row)
+    cdef double decay = work.tick_size * job.l2
     cdef double* record
-    prefetch_ahead(job, position)
+    if not adapts(job.rule.kind):
+        decay *= response_of(job, NULL)
     for k in range(n_outputs):
         job.outputs[k] = 0
     for entry in range(size):
@@ -128,13 +171,13 @@ cdef inline double lazy_gradient(
             prefetch(record)
             prefetch(record + work.record_size - 1)
         record = work.records + column_at(&rows, start + entry) * work.record_size
-        first += read_entry(
-            model, job, &work, record, value_at(&rows, start + entry) * record[SCALE], entry
-        )
+        value = value_at(&rows, start + entry) * scale_of(record)
+        first += read_entry(model, job, &work, record, value, entry, decay)
     for entry in range(work.n_shifted):
         j = work.shifted[entry]
         record = work.records + j * work.record_size
-        first += read_entry(model, job, &work, record, job.shift[j], size + entry)
+        first += read_entry(model, job, &work, record, job.shift[j], size + entry, decay)
+    prefetch_ahead(job, position)
     shared.n_batch = work.n_batch
     job.outputs[0] = first
     cdef double loss = weight * loss_of(job, row)
@@ -151,21 +194,23 @@ cdef inline void step_records(
 ) noexcept nogil:
     cdef Rule rule = job.rule
     cdef Py_ssize_t place, k, n_planes = job.n_planes
-    cdef Py_ssize_t n_outputs = 1 if model_tag is Plain else job.n_outputs
+    cdef Py_ssize_t n_outputs = job.n_outputs if model_tag is General else 1
     cdef double g, scale, value, response, l2 = job.l2
     cdef double* record
     cdef double* cell
     for place in range(work.n_batch):
         record = work.batch[place]
-        record[VISITED] = work.clock
-        scale = record[SCALE]
+        header_of(record).visited = work.tick
+        scale = scale_of(record)
         for k in range(n_outputs):
             cell = record + HEADER + k * n_planes
             value = cell[0]
             g = factor * work.gradient[place * n_outputs + k] + l2 * scale * scale * value
             if model_tag is General:
                 value *= 1 - rate * rule.weight_decay * (scale != 0)
-            value -= rate * rule_step(tag, &rule, gains, g, cell + 1, cell + 2, cell + 3, &response)
+            value -= rate * rule_step(
+                tag, &rule, gains, g, cell + 1, cell + 2, cell + 3, &response, False
+            )
             if model_tag is General:
                 if job.l1_plane:
                     value = shrink(
@@ -176,17 +221,17 @@ cdef inline void step_records(
                     cell[job.sum_plane] += value
                     record[work.record_size - 1] = job.counts.averaged
             cell[0] = value
-            cell[n_planes - 1] = response
+            if not (rule_tag is Sgd or rule_tag is Momentum or rule_tag is Nesterov):
+                cell[n_planes - 1] = response
 
 
 cdef inline void lazy_step(
     model_tag* model, Training* job, Lazy* work, Py_ssize_t batch_size, double rate, bint averaging
 ) noexcept nogil:
     cdef Gains gains = begin_step(&job.rule)
-    cdef double factor = 1.0 / batch_size, lost = rate * work.common_l2
+    cdef double factor = 1.0 / batch_size
     cdef int kind = job.rule.kind
-    # The series of -log(1 - lost) / lost makes `decayed` match a product of (1 - lost).
-    work.clock += max(rate * (1 + lost * (0.5 + lost * (1.0 / 3))), 0.0)
+    advance_clock(work, rate)
     if kind == SGD:
         step_records(<Sgd*>NULL, model, job, work[0], gains, factor, rate, averaging)
     elif kind == MOMENTUM:
@@ -209,12 +254,11 @@ cdef inline void lazy_step(
 cdef inline void load_records(const Training* job, Lazy* work) noexcept nogil:
     cdef Py_ssize_t i, j, k, plane
     cdef double* record
-    work.clock = 0
     work.n_batch = 0
     for i in range(work.n_active):
         j = work.active[i]
         record = work.records + j * work.record_size
-        record[VISITED], record[SCALE] = 0, job.scale[j]
+        header_of(record)[0] = Header(0, <uint32_t>(bits_of(job.scale[j]) >> 32))
         for k in range(job.n_outputs):
             for plane in range(job.n_planes):
                 record[HEADER + k * job.n_planes + plane] = (
@@ -233,7 +277,7 @@ cdef inline void store_records(Training* job, Lazy* work, bint reset_l1) noexcep
         j = work.active[i]
         record = work.records + j * work.record_size
         catch_up(job, work, record)
-        record[VISITED] = work.clock
+        header_of(record).visited = 0
         for k in range(job.n_outputs):
             cell = record + HEADER + k * job.n_planes
             if reset_l1:

@@ -7,8 +7,8 @@ kernels = [
   'sorting', 'stepping',
 ]
 declarations = files(
-  'columns.pxd', 'dense_loop.pxd', 'entries.pxd', 'lanes.pxd', 'lazy_loop.pxd', 'margins.pxd',
-  'rows.pxd', 'rules.pxd', 'simd.pxd', 'training.pxd',
+  'columns.pxd', 'dense_loop.pxd', 'entries.pxd', 'lanes.pxd', 'lazy_loop.pxd', 'lazy_rows.pxd',
+  'margins.pxd', 'rows.pxd', 'rules.pxd', 'simd.pxd', 'training.pxd',
 )
 
 numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)
@@ -21,8 +21,11 @@ common_args = [
 if cc.get_argument_syntax() == 'msvc'
   level_args = {'baseline': [], 'avx2': ['/arch:AVX2'], 'avx512': ['/arch:AVX512']}
 else
-  # Never -ffast-math: it would remove the NaN checks. These flags change no result.
-  common_args += cc.get_supported_arguments('-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd')
+  # Never -ffast-math: it would remove the NaN checks.
+  common_args += cc.get_supported_arguments(
+    '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd', '-ffp-contract=fast',
+    '--param=inline-unit-growth=400',
+  )
   level_args = {
     'baseline': [],
     'avx2': ['-march=x86-64-v3'],

@@ -2,7 +2,7 @@
 
 from libc.math cimport sqrt
 
-from skevalopt._kernels.lanes cimport unaliased
+from skevalopt._kernels.lanes cimport root, unaliased
 
 
 cdef enum:
@@ -63,6 +63,11 @@ cdef inline Py_ssize_t count_slots(int kind) noexcept nogil:
     return 2 if kind == ADADELTA or kind == ADAM else 1
 
 
+cdef inline bint adapts(int kind) noexcept nogil:
+    """Say whether each parameter has a step size of its own."""
+    return kind >= ADAGRAD
+
+
 cdef inline Gains begin_step(Rule* rule) noexcept nogil:
     cdef Gains gains
     gains.first = gains.second = 1
@@ -76,9 +81,13 @@ cdef inline Gains begin_step(Rule* rule) noexcept nogil:
     return gains
 
 
+cdef inline double root_of(double square, bint in_lanes) noexcept nogil:
+    return root(square) if in_lanes else sqrt(square)
+
+
 cdef inline double rule_step(
     rule_tag* tag, const Rule* rule, Gains gains, double g, double* a, double* b, double* c,
-    double* response,
+    double* response, bint in_lanes,
 ) noexcept nogil:
     """Update the slots a, b and c of one coordinate and return its step.
 
@@ -103,12 +112,12 @@ cdef inline double rule_step(
         else:
             square = rule.rho * a[0] + (1 - rule.rho) * g * g
         a[0] = square
-        response[0] = 1 / (sqrt(square) + rule.eps)
+        response[0] = 1 / (root_of(square, in_lanes) + rule.eps)
         return g * response[0]
     elif rule_tag is Adadelta:
         square = rule.rho * a[0] + (1 - rule.rho) * g * g
         a[0] = square
-        response[0] = sqrt((b[0] + rule.eps) / (square + rule.eps))
+        response[0] = root_of((b[0] + rule.eps) / (square + rule.eps), in_lanes)
         step = g * response[0]
         b[0] = rule.rho * b[0] + (1 - rule.rho) * step * step
         return step
@@ -120,7 +129,7 @@ cdef inline double rule_step(
         if rule_tag is Amsgrad:
             square = max(square, c[0])
             c[0] = square
-        response[0] = 1 / (sqrt(square) * gains.second + rule.eps)
+        response[0] = 1 / (root_of(square, in_lanes) * gains.second + rule.eps)
         return gains.first * average * response[0]
 
 
@@ -187,7 +196,7 @@ cdef inline void step_arrays(
             b = second[j]
         if rule_tag is Amsgrad:
             c = third[j]
-        value -= block.rate * rule_step(tag, &rule, gains, g, &a, &b, &c, &response)
+        value -= block.rate * rule_step(tag, &rule, gains, g, &a, &b, &c, &response, True)
         if rule_tag is not Sgd:
             first[j] = a
         if rule_tag is Adadelta or rule_tag is Adam or rule_tag is Amsgrad:

@@ -3,7 +3,11 @@
 #define SKEVALOPT_SIMD_H
 
 #if defined(__GNUC__) || defined(__clang__)
-#define skevalopt_prefetch(address) __builtin_prefetch(address)
+/* GCC deletes the calls of a function that does nothing but prefetch; the empty asm prevents it. */
+static inline void skevalopt_prefetch(const void* address) {
+    __builtin_prefetch(address);
+    __asm__ volatile("");
+}
 #elif defined(_M_X64)
 #include <xmmintrin.h>
 #define skevalopt_prefetch(address) _mm_prefetch((const char*)(address), _MM_HINT_T0)

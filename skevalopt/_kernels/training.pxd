@@ -3,10 +3,10 @@
 from libc.math cimport pow, sqrt
 from libc.stdint cimport int64_t
 
-from skevalopt._kernels.lanes cimport prefetch
 from skevalopt._kernels.margins cimport Loss, row_loss
 from skevalopt._kernels.rows cimport Rows, row_start
 from skevalopt._kernels.rules cimport Rule
+from skevalopt._kernels.simd cimport prefetch
 
 
 cdef struct Schedule:  # step number t has the rate eta * (offset + slope * t) ** power
@@ -41,7 +41,7 @@ cdef struct Training:
     Py_ssize_t n_outputs
     Py_ssize_t width  # columns and intercept, padded to a multiple of 8
     # Planes of n_outputs by width: parameters, the rule's slots, two for L1, the running sum, and
-    # the lazy loop's responses. Planes that are not needed are left out.
+    # the lazy loop's responses, if the rule adapts. Planes that are not needed are left out.
     double* state
     Py_ssize_t n_planes
     Py_ssize_t l1_plane  # or 0

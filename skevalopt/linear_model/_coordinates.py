@@ -1,6 +1,7 @@
 """The centred and scaled coordinates in which descent runs, and the way back."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -82,20 +83,24 @@ def summarise(
     )
 
 
+def _sparse_sums(X: Matrix, weights: Floats | None, origin: Floats, start: int, stop: int) -> Array:
+    sums = descent.aligned_zeros(X.shape[1], 4)
+    sums[:, 3] = origin
+    n_rows = max(1, 8 * _CHUNK_VALUES * X.shape[0] // max(X.nnz, 1))  # between looks for Ctrl-C
+    for first in range(start, stop, n_rows):
+        moments.add_sparse_sums(X, weights, sums, first, min(first + n_rows, stop))
+    return sums.T[:3].copy()
+
+
 def _column_sums(X: Matrix, weights: Floats | None, origin: Floats, lazy: bool) -> Array:
     n_rows, n_columns = X.shape
+    # Each chunk has sums of its own, so a limit on the chunks keeps memory independent of the rows.
     if lazy:
-        sums = descent.aligned_zeros(n_columns, 4)
-        sums[:, 3] = origin
-        chunk_rows = max(1, 8 * _CHUNK_VALUES * n_rows // max(X.nnz, 1))
-        for start in range(0, n_rows, chunk_rows):
-            moments.add_sparse_sums(X, weights, sums, start, min(start + chunk_rows, n_rows))
-        return sums.T[:3].copy()
-    # At most 256 chunks, each with sums of its own, keep the memory independent of the rows.
-    chunk_rows = max(_CHUNK_VALUES // n_columns, n_rows // 256, 256)
-    parts = map_chunks(
-        lambda start, stop: moments.dense_sums(X, weights, origin, start, stop), n_rows, chunk_rows
-    )
+        n_chunks = 2 if X.nnz > max(_CHUNK_VALUES, 16 * n_columns) else 1
+        task, chunk_rows = _sparse_sums, -(-n_rows // n_chunks)
+    else:
+        task, chunk_rows = moments.dense_sums, max(_CHUNK_VALUES // n_columns, n_rows // 256, 256)
+    parts = map_chunks(partial(task, X, weights, origin), n_rows, chunk_rows)
     sums = parts[0]
     for part in parts[1:]:
         sums[:2] += part[:2]
@@ -220,6 +225,8 @@ def choose_coordinates(summary: Summary, options: Options, lazy: bool) -> Coordi
     np.maximum(square, (summary.reach / _LARGEST_SCALED) ** 2, out=square)
     square += l2 / loss.settled_curvature
     np.divide(1, np.sqrt(square), out=scale[:n], where=varies & (square > LARGEST_VALUE**-2))
+    if lazy:
+        descent.shorten(scale)
     shift[:n] = -level * scale[:n]
     centre = summary.target_centre
     return Coordinates(

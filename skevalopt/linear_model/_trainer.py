@@ -84,10 +84,9 @@ class Trainer:
         # The planes are those of `Training` in _kernels/training.pxd.
         self.n_carried = options.formula.n_slots + 2 * bool(coordinates.l1)
         self.averaging = options.average_from > 0
-        n_planes = 1 + self.n_carried + self.averaging + lazy
+        self.has_responses = lazy and bool(options.formula.eps)
+        n_planes = 1 + self.n_carried + self.averaging + self.has_responses
         self.state = descent.aligned_zeros(n_planes, n_outputs, len(coordinates.scale))
-        if lazy and not options.formula.eps:
-            self.state[-1] = 1 / (1 - options.formula.momentum)
         self.rule = options.formula.for_kernel()
         self.counts = {"steps": 0, "rows": 0, "averaged": 0, "rows_at_reset": 0}
         if start is not None:
@@ -167,7 +166,7 @@ class Trainer:
         if memory["layout"] == self._layout():
             self.state[1 : 1 + self.n_carried] = memory["carried"]
             self.rule |= memory["powers"]
-            if self.lazy and memory["responses"] is not None:
+            if self.has_responses and memory["responses"] is not None:
                 self.state[-1] = memory["responses"]
         if self.averaging and memory["iterate"] is not None:
             self.counts["averaged"] = memory["counts"]["averaged"]
@@ -189,7 +188,7 @@ class Trainer:
             "layout": self._layout(),
             "carried": self.state[1 : 1 + self.n_carried].copy(),
             "powers": {name: self.rule[name] for name in ("momentum_power", "rho_power")},
-            "responses": self.state[-1].copy() if self.lazy and self.options.formula.eps else None,
+            "responses": self.state[-1].copy() if self.has_responses else None,
             "iterate": self.coordinates.to_user(self.state[0]) if averaged else None,
         }
 

@@ -1,0 +1,195 @@
+# Lazy steps of a plain model on one row at a time. The row's records are copied into short
+# vectors, stepped there, and copied back: the same steps as in lazy_loop.pxd, in vector lanes.
+
+from libc.stdint cimport int32_t, uint64_t
+from libc.string cimport memset
+
+from skevalopt._kernels.columns cimport double_of
+from skevalopt._kernels.lanes cimport dot, unaliased
+from skevalopt._kernels.lazy_loop cimport (
+    HEADER, Header, Lazy, advance_clock, decayed, header_of, response_of,
+)
+from skevalopt._kernels.margins cimport row_loss
+from skevalopt._kernels.rows cimport Rows, index_at, row_start, value_at
+from skevalopt._kernels.rules cimport (
+    Adagrad, Amsgrad, Gains, Momentum, Nesterov, Rmsprop, Rule, Sgd, begin_step,
+    rule_step, rule_tag,
+)
+from skevalopt._kernels.simd cimport prefetch
+from skevalopt._kernels.training cimport (
+    Schedule, Training, prefetch_ahead, rate_at, row_ahead, weight_of,
+)
+
+# Lazy.staged holds these vectors, each of `stride` numbers.
+cdef enum:
+    VALUES, RIDGES, HEADERS, PLANES
+
+
+cdef inline Py_ssize_t planes_of(rule_tag* tag) noexcept nogil:
+    """Return Training.n_planes as a constant: the parameter, the slots and any response."""
+    if rule_tag is Sgd:
+        return 1
+    elif rule_tag is Momentum or rule_tag is Nesterov:
+        return 2
+    elif rule_tag is Adagrad or rule_tag is Rmsprop:
+        return 3
+    else:
+        return 5 if rule_tag is Amsgrad else 4
+
+
+cdef inline void copy_record(
+    Lazy work, Py_ssize_t n_planes, double* record, Py_ssize_t place
+) noexcept nogil:
+    cdef Py_ssize_t plane
+    (<Header*>work.staged)[HEADERS * work.stride + place] = header_of(record)[0]
+    for plane in range(n_planes):
+        work.staged[(PLANES + plane) * work.stride + place] = record[HEADER + plane]
+    work.batch[place] = record
+
+
+cdef inline Py_ssize_t stage(
+    Lazy work, Py_ssize_t n_planes, Py_ssize_t column, double value, Py_ssize_t n
+) noexcept nogil:
+    """Add a column to the `n` staged ones, or its value to an earlier entry; return the count."""
+    cdef double* record = work.records + column * (HEADER + n_planes)
+    cdef int32_t visited = header_of(record).visited
+    if visited < 0:
+        work.staged[VALUES * work.stride - 1 - visited] += value
+        return n
+    work.staged[VALUES * work.stride + n] = value
+    copy_record(work, n_planes, record, n)
+    header_of(record).visited = <int32_t>(-1 - n)
+    return n + 1
+
+
+cdef inline void prefetch_record(Lazy work, Py_ssize_t n_planes, Py_ssize_t column) noexcept nogil:
+    cdef double* record = work.records + column * (HEADER + n_planes)
+    prefetch(record)
+    if 8 % (HEADER + n_planes):  # Records of this size straddle cache lines.
+        prefetch(record + n_planes)
+
+
+cdef inline Py_ssize_t stage_row(
+    rule_tag* tag, Rows rows, Py_ssize_t index_size, Lazy work, Py_ssize_t row, Py_ssize_t following
+) noexcept nogil:
+    """Stage a row's columns while those of the following row are fetched. Return their count."""
+    cdef Py_ssize_t start = row_start(&rows, row), size = row_start(&rows, row + 1) - start
+    cdef Py_ssize_t later = row_start(&rows, following), end = row_start(&rows, following + 1)
+    cdef Py_ssize_t entry, column, n = 0, n_planes = planes_of(tag)
+    cdef double* values = work.staged + VALUES * work.stride
+    cdef Py_ssize_t paired = min(size, end - later)
+    # A shifted column comes twice, and so may one of a row that is not in order.
+    cdef int may_repeat = work.n_shifted and work.shifted[0] < rows.n_columns
+    for entry in range(size):
+        values[entry] = value_at(&rows, start + entry)
+    for entry in range(start + 1, start + size):
+        may_repeat |= (
+            index_at(rows.indices, index_size, entry - 1)
+            >= index_at(rows.indices, index_size, entry)
+        )
+    for entry in range(paired):
+        prefetch_record(work, n_planes, index_at(rows.indices, index_size, later + entry))
+        column = index_at(rows.indices, index_size, start + entry)
+        if may_repeat:
+            n = stage(work, n_planes, column, values[entry], n)
+        else:
+            copy_record(work, n_planes, work.records + column * (HEADER + n_planes), entry)
+            n = entry + 1
+    for entry in range(paired, size):
+        column = index_at(rows.indices, index_size, start + entry)
+        n = stage(work, n_planes, column, values[entry], n)
+    for entry in range(later + paired, end):
+        prefetch_record(work, n_planes, index_at(rows.indices, index_size, entry))
+    for entry in range(work.n_shifted):
+        n = stage(work, n_planes, work.shifted[entry], 0, n)
+    return n
+
+
+cdef inline void catch_up_staged(
+    rule_tag* tag, Py_ssize_t n, int32_t tick, double decay, double l2, const Header* headers,
+    unaliased values, unaliased ridges, unaliased params, const double* responses,
+) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef double scale, exponent
+    for j in range(n):
+        scale = double_of(<uint64_t>headers[j].scale << 32)
+        values[j] *= scale
+        ridges[j] = l2 * scale * scale
+        exponent = (tick - headers[j].visited) * decay * ridges[j]
+        params[j] = decayed(params[j], exponent * responses[j] if planes_of(tag) > 2 else exponent)
+
+
+cdef inline void step_staged(
+    rule_tag* tag, Rule rule, Gains gains, Py_ssize_t n, double rate, double slope,
+    unaliased values, unaliased ridges, unaliased params, unaliased first, unaliased second,
+    unaliased third, unaliased responses,
+) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef double g, response, a = 0, b = 0, c = 0
+    for j in range(n):
+        g = slope * values[j] + ridges[j] * params[j]
+        if planes_of(tag) > 1:
+            a = first[j]
+        if planes_of(tag) > 3:
+            b = second[j]
+        if planes_of(tag) > 4:
+            c = third[j]
+        params[j] -= rate * rule_step(tag, &rule, gains, g, &a, &b, &c, &response, True)
+        if planes_of(tag) > 1:
+            first[j] = a
+        if planes_of(tag) > 3:
+            second[j] = b
+        if planes_of(tag) > 4:
+            third[j] = c
+        if planes_of(tag) > 2:
+            responses[j] = response
+
+
+cdef inline double lazy_steps(
+    rule_tag* tag, Training* shared, Lazy* shared_work, Schedule schedule, Py_ssize_t start,
+    Py_ssize_t stop,
+) noexcept nogil:
+    """Take one step for each of these positions, and return the sum of the losses."""
+    cdef Training job = shared[0]  # Local copies stay in registers.
+    cdef Lazy work = shared_work[0]
+    cdef Py_ssize_t position, row, following, j, n, padded, plane, stride = work.stride
+    cdef double* values = work.staged + VALUES * stride
+    cdef double* ridges = work.staged + RIDGES * stride
+    cdef double* params = work.staged + PLANES * stride
+    cdef double* responses = params + (planes_of(tag) - 1) * stride
+    cdef double* record
+    cdef double output, weight, rate, loss = 0
+    cdef double decay = work.tick_size * (1 if planes_of(tag) > 2 else response_of(&job, NULL))
+    for position in range(start, stop):
+        row, following = job.order[position], row_ahead(&job, position, 1)
+        if job.rows.index_size == 4:
+            n = stage_row(tag, job.rows, 4, work, row, following)
+        else:
+            n = stage_row(tag, job.rows, 8, work, row, following)
+        padded = (n + 7) & ~7
+        for plane in range(PLANES + planes_of(tag)):
+            memset(work.staged + plane * stride + n, 0, 8 * sizeof(double))
+        catch_up_staged(
+            tag, padded, work.tick, decay, job.l2, <Header*>work.staged + HEADERS * stride, values,
+            ridges, params, responses,
+        )
+        for j in range(work.n_shifted):
+            record = work.records + work.shifted[j] * work.record_size
+            values[-1 - header_of(record).visited] += job.shift[work.shifted[j]]
+        output, weight = dot(values, params, padded), weight_of(&job, row)
+        prefetch_ahead(&job, position)
+        loss += weight * row_loss(&job.loss, &output, 1, job.targets[row])
+        rate = rate_at(&schedule, job.counts.steps)
+        job.counts.steps += 1
+        advance_clock(&work, rate)
+        step_staged(
+            tag, job.rule, begin_step(&job.rule), padded, rate, weight * output, values, ridges,
+            params, params + stride, params + 2 * stride, params + 3 * stride, responses,
+        )
+        for j in range(n):
+            header_of(work.batch[j]).visited = work.tick
+            for plane in range(planes_of(tag)):
+                work.batch[j][HEADER + plane] = params[plane * stride + j]
+    job.counts.rows += stop - start
+    shared.rule, shared.counts, shared_work[0] = job.rule, job.counts, work
+    return loss
