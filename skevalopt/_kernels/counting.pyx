@@ -36,7 +36,7 @@ cdef inline const total_t* read_amounts(
 
 
 cdef inline bint count_zeros_and_ones(
-    const int64_t* true, const int64_t* predicted, Py_ssize_t n, total_t* table, uint64_t* seen
+    const int64_t* true, const int64_t* predicted, Py_ssize_t n, total_t* table
 ) noexcept nogil:
     cdef uint64_t any_bits = 0, n_true = 0, n_predicted = 0, n_both = 0
     cdef Py_ssize_t i
@@ -51,8 +51,11 @@ cdef inline bint count_zeros_and_ones(
     table[WIDTH + 2] += n_predicted - n_both
     table[2 * WIDTH + 1] += n_true - n_both
     table[2 * WIDTH + 2] += n_both
-    seen[0] |= 2 * (n_both < <uint64_t>n) + 4 * any_bits
     return True
+
+
+cdef inline uint64_t labels_of(uint32_t cell) noexcept nogil:
+    return (<uint64_t>1 << cell // WIDTH) | (<uint64_t>1 << cell % WIDTH)
 
 
 cdef uint64_t fill_window(
@@ -66,7 +69,7 @@ cdef uint64_t fill_window(
     cdef const int64_t* true
     cdef const int64_t* predicted
     cdef const total_t* amounts
-    cdef uint64_t seen = 0, any_bits = 0, one = 1, row, column
+    cdef uint64_t seen = 0, any_bits = 0, row, column
     cdef Py_ssize_t at = 0, i, n, copy
     cdef bint binary = weights.data == NULL
     memset(table, 0, sizeof(table))
@@ -76,20 +79,20 @@ cdef uint64_t fill_window(
         predicted = read_integers(y_pred, at, n, predicted_buffer)
         amounts = read_amounts(weights, at, n, &weight_buffer[0])
         at += n
-        binary = binary and count_zeros_and_ones(true, predicted, n, &table[0], &seen)
+        binary = binary and count_zeros_and_ones(true, predicted, n, &table[0])
         if binary:
             continue
         for i in range(n):
             row = <uint64_t>true[i] + 1
             column = <uint64_t>predicted[i] + 1
             any_bits |= row | column
-            seen |= (one << (row & 63)) | (one << (column & 63))
-            cells[i] = <uint32_t>(row * WIDTH + column + (i & (COPIES - 1)) * CELLS)
+            cells[i] = <uint32_t>(row * WIDTH + column) + (<uint32_t>i & (COPIES - 1)) * CELLS
         if any_bits >= WIDTH:
             return 0
         if amounts:
             for i in range(n):
                 table[cells[i]] += amounts[i]
+                seen |= labels_of(cells[i] % CELLS)  # A label of no weight is there all the same.
         else:
             for i in range(n):
                 table[cells[i]] += 1
@@ -98,6 +101,8 @@ cdef uint64_t fill_window(
             table[i] += table[copy * CELLS + i]
     for i in range(CELLS):
         out[i] = table[i]
+        if table[i]:
+            seen |= labels_of(i)
     return seen
 
 

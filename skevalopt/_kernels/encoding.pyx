@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
-from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN, int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN, int32_t, int64_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
 from skevalopt._kernels.columns cimport (
@@ -22,7 +22,10 @@ cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL
 
 
 def survey(cnp.ndarray labels not None, Py_ssize_t start, Py_ssize_t stop):
-    """Return the lowest and highest label, and a mask with bit `label % 64` set for each."""
+    """Return the lowest and highest label, and a mask with bit `label % 64` set for each.
+
+    The mask is whole only if the two are less than 64 apart.
+    """
     cdef Column column = column_of(labels, start, stop)
     cdef int64_t buffer[BLOCK]
     cdef const int64_t* block
@@ -36,7 +39,10 @@ def survey(cnp.ndarray labels not None, Py_ssize_t start, Py_ssize_t stop):
             for i in range(n):
                 low = min(low, block[i])
                 high = max(high, block[i])
-                mask |= one << (block[i] & 63)
+            mask |= one << (low & 63) | one << (high & 63)
+            if 1 < <uint64_t>high - <uint64_t>low < 64:
+                for i in range(n):
+                    mask |= one << (block[i] & 63)
             at += n
     return low, high, mask
 
@@ -74,7 +80,8 @@ def look_up(
     cdef int64_t buffer[BLOCK]
     cdef const int64_t* block
     cdef uint64_t offset
-    cdef Py_ssize_t at = 0, i, n, first, remaining, half, size = positions.shape[0]
+    cdef Py_ssize_t found[BLOCK]
+    cdef Py_ssize_t at = 0, i, n, remaining, half, size = positions.shape[0]
     cdef bint direct = known is None
     require(size > 0 and (direct or known.shape[0] == size))
     with nogil:
@@ -86,37 +93,49 @@ def look_up(
                     offset = <uint64_t>block[i] - <uint64_t>low
                     out[at + i] = positions[offset] if offset < <uint64_t>size else -1
             else:
+                # A block's searches advance together, so that none waits for its own last step.
+                memset(found, 0, sizeof(found))
+                remaining = size
+                while remaining > 1:
+                    half = remaining >> 1
+                    for i in range(n):
+                        found[i] += half * (known[found[i] + half] <= block[i])
+                    remaining -= half
                 for i in range(n):
-                    first, remaining = 0, size
-                    while remaining > 1:
-                        half = remaining >> 1
-                        first += half * (known[first + half] <= block[i])
-                        remaining -= half
-                    out[at + i] = positions[first] if known[first] == block[i] else -1
+                    out[at + i] = positions[found[i]] if known[found[i]] == block[i] else -1
             at += n
 
 
 cdef inline uint64_t hash_item(const char* item, Py_ssize_t size) noexcept nogil:
     cdef uint64_t state = 0
-    cdef uint32_t word
+    cdef uint64_t word
     cdef Py_ssize_t i
-    for i in range(size >> 2):
-        memcpy(&word, item + 4 * i, 4)
-        state = (state ^ word ^ (state >> 32)) * GOLDEN
-    for i in range(size & ~3, size):
+    for i in range(size >> 3):
+        memcpy(&word, item + 8 * i, 8)
+        state = (state ^ word ^ (word >> 32) ^ (state >> 32)) * GOLDEN
+    for i in range(size & ~7, size):
         state = (state ^ <unsigned char>item[i]) * GOLDEN
     return state
+
+
+cdef inline uint64_t probe(
+    const Column* column, const char* item, Py_ssize_t size, const int32_t* slots, int bits,
+    const int64_t* firsts,
+) noexcept nogil:
+    cdef uint64_t slot = hash_item(item, size) >> (64 - bits)
+    while slots[slot] >= 0 and memcmp(
+        item, column.data + firsts[slots[slot]] * column.stride, size
+    ):
+        slot = (slot + 1) & ((<uint64_t>1 << bits) - 1)
+    return slot
 
 
 cdef inline uint64_t find_slot(
     const Column* column, const char* item, const int32_t* slots, int bits, const int64_t* firsts
 ) noexcept nogil:
-    cdef uint64_t slot = hash_item(item, column.itemsize) >> (64 - bits)
-    while slots[slot] >= 0 and memcmp(
-        item, column.data + firsts[slots[slot]] * column.stride, column.itemsize
-    ):
-        slot = (slot + 1) & ((<uint64_t>1 << bits) - 1)
-    return slot
+    if column.itemsize == 8:  # A constant size turns the hash and the comparison into one step.
+        return probe(column, item, 8, slots, bits, firsts)
+    return probe(column, item, column.itemsize, slots, bits, firsts)
 
 
 def factorize_bytes(cnp.ndarray items not None):
@@ -130,7 +149,7 @@ def factorize_bytes(cnp.ndarray items not None):
     cdef int32_t[::1] codes = code_array, slots
     cdef int64_t[::1] firsts = first_array
     cdef Py_ssize_t row = 0, n_codes = 0, code, stop
-    cdef int bits = 8
+    cdef int bits = 10
     cdef uint64_t slot
     while row < column.size:
         if n_codes == firsts.shape[0]:

@@ -9,7 +9,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
-from skevalopt._kernels.columns cimport BLOCK, block_at, require
+from skevalopt._kernels.columns cimport BLOCK, block_at, block_sum, require
 from skevalopt._kernels.entries cimport precision_of, precision_term, roc_term, score_of, tied
 from skevalopt._kernels.simd cimport prefetch
 
@@ -31,28 +31,33 @@ cdef class Levels:
         """Return the weight of the rightly ordered pairs times `scale`; ties count half."""
         cdef double positive[BLOCK]
         cdef double negative[BLOCK]
+        cdef double above[BLOCK]
         cdef double area = 0
-        cdef Py_ssize_t at = 0, i
-        tp *= scale
+        cdef Py_ssize_t at = 0, i, n
         with nogil:
             while at < self.size:
-                for i in range(self.read(&at, positive, negative)):
-                    area += roc_term(scale * positive[i], negative[i], tp)
-                    tp += scale * positive[i]
+                n = self.read(&at, positive, negative)
+                tp = accumulate(positive, n, tp, above)
+                for i in range(n):
+                    above[i] = roc_term(scale * positive[i], negative[i], scale * above[i])
+                area += block_sum(above, NULL, n)
         return area
 
     def precision_area(self, double tp, double fp):
         """Return the sum of precision times positive weight."""
         cdef double positive[BLOCK]
         cdef double negative[BLOCK]
+        cdef double above[2][BLOCK]
         cdef double area = 0
-        cdef Py_ssize_t at = 0, i
+        cdef Py_ssize_t at = 0, i, n
         with nogil:
             while at < self.size:
-                for i in range(self.read(&at, positive, negative)):
-                    area += precision_term(positive[i], negative[i], tp, fp)
-                    tp += positive[i]
-                    fp += negative[i]
+                n = self.read(&at, positive, negative)
+                tp = accumulate(positive, n, tp, above[0])
+                fp = accumulate(negative, n, fp, above[1])
+                for i in range(n):
+                    above[0][i] = precision_term(positive[i], negative[i], above[0][i], above[1][i])
+                area += block_sum(above[0], NULL, n)
         return area
 
     def precision_slopes(self, double tp, double fp):
@@ -84,6 +89,24 @@ cdef class Levels:
                 memcpy(&positives[written], positive, n * sizeof(double))
                 memcpy(&negatives[written], negative, n * sizeof(double))
                 written += n
+
+
+cdef inline double accumulate(
+    const double* weights, Py_ssize_t n, double total, double* above
+) noexcept nogil:
+    """Write the total before each weight, and return that after the last."""
+    cdef Py_ssize_t i
+    cdef double two, three
+    for i in range(0, n - 3, 4):  # Four weights wait for one addition to the total.
+        two = weights[i] + weights[i + 1]
+        three = two + weights[i + 2]
+        above[i], above[i + 1] = total, total + weights[i]
+        above[i + 2], above[i + 3] = total + two, total + three
+        total += three + weights[i + 3]
+    for i in range(n & ~3, n):
+        above[i] = total
+        total += weights[i]
+    return total
 
 
 cdef inline double share_of(double part, double whole) noexcept nogil:

@@ -23,6 +23,7 @@ cdef enum:
     DIGIT_BITS = 11
     MAX_BUCKETS = 4096
     CELLS_PER_BUCKET = 16
+    DIVIDED = 1 << 15  # marks a cell with keys of several buckets
 
 cdef extern from *:
     """
@@ -140,7 +141,7 @@ cdef void sort_rows(Rows rows, Rows spare, Py_ssize_t n) noexcept nogil:
         high = max(high, entries[i])
     low &= ~<uint64_t>1
     width = bit_length((high - low) >> 1)
-    bits = min(<int>DIGIT_BITS, (bit_length(n) + 8) // 2, (width + 1) // 2)
+    bits = min(<int>DIGIT_BITS, (bit_length(n) + 7) // 2, (width + 1) // 2)
     shift = 1 + max(0, width - 2 * bits)
     sort_by_prefix(rows, spare, n, low, shift, bits)
     # Only rows that share a prefix can still be out of order. Each round settles 12 bits or more.
@@ -181,9 +182,31 @@ cdef void add_totals(Rows rows, Py_ssize_t n, bint weighted, double* totals) noe
         at += size
 
 
+cdef inline uint64_t cell_of(
+    uint64_t key, uint64_t low, uint64_t shift, uint64_t last
+) noexcept nogil:
+    return min((max(key, low) - low) >> shift, last)
+
+
+cdef inline Py_ssize_t find_bucket(
+    const uint64_t* limits, Py_ssize_t bucket, Py_ssize_t n_buckets, uint64_t key
+) noexcept nogil:
+    """Return the first bucket from this one whose limit exceeds the key."""
+    cdef Py_ssize_t half, remaining
+    bucket += key >= limits[bucket]
+    if key < limits[bucket]:
+        return bucket
+    remaining = n_buckets - 1 - bucket
+    while remaining > 1:
+        half = remaining >> 1
+        bucket += half * (key >= limits[bucket + half])
+        remaining -= half
+    return bucket + 1
+
+
 @cython.final
 cdef class Sorter:
-    """One sort. Call `count`, then `scatter` for each chunk of rows, then `sort` on the buckets.
+    """One sort. Call `count` and `scatter` for each chunk of rows, or `fill`; then `sort` buckets.
 
     The payload is each row's number if `keep_rows`, else its weight, if any.
     """
@@ -196,7 +219,7 @@ cdef class Sorter:
     cdef bint keep_rows
     cdef Py_ssize_t size, n_cells
     # Bucket b holds the keys below limits[b] that no earlier bucket holds. A cell, found by a
-    # shift, narrows the search to about one comparison. Each sign has its own cells.
+    # shift, names the bucket or, if it is divided, where to search. Each sign has its own cells.
     cdef uint64_t* limits
     cdef uint16_t* first_bucket
     cdef uint64_t cell_low[2]
@@ -234,7 +257,7 @@ cdef class Sorter:
 
     cdef void lay_out_side(self, int side, const double[::1] splitters, Py_ssize_t n) noexcept:
         cdef uint64_t end = UINT64_MAX if side else SIGN_KEY, key, low, span = 0
-        cdef Py_ssize_t i, cell, first = self.n_buckets, bucket = first
+        cdef Py_ssize_t i, first = self.n_buckets, bucket = first
         low = SIGN_KEY * side
         for i in range(n):
             key = key_of(splitters[i])
@@ -250,13 +273,24 @@ cdef class Sorter:
         self.n_buckets = bucket + 1
         self.cell_low[side] = low
         self.cell_shift[side] = bit_length(span // <uint64_t>self.n_cells)
-        bucket = first
+        self.lay_out_cells(side, first)
+
+    cdef void lay_out_cells(self, int side, Py_ssize_t bucket) noexcept:
+        cdef uint64_t low = self.cell_low[side], last = self.n_cells - 1
+        cdef int shift = self.cell_shift[side]
+        cdef Py_ssize_t cell, stop = bucket
+        cdef uint16_t* codes = self.first_bucket + side * self.n_cells
         for cell in range(self.n_cells):
-            while cell and bucket + 1 < self.n_buckets and (
-                self.limits[bucket] - low <= <uint64_t>cell << self.cell_shift[side]
+            bucket = stop
+            while stop + 1 < self.n_buckets and (
+                cell_of(self.limits[stop], low, shift, last) == <uint64_t>cell
             ):
-                bucket += 1
-            self.first_bucket[side * self.n_cells + cell] = bucket
+                stop += 1
+            if stop == bucket + 1 and cell:  # A lone limit can as well lie on the cell's edge.
+                self.limits[bucket] = low + (<uint64_t>cell << shift)
+                codes[cell] = stop
+            else:
+                codes[cell] = bucket + (DIVIDED if stop > bucket else 0)
 
     cdef bint classify(
         self, const Column* scores, Py_ssize_t at, Py_ssize_t n, uint64_t* keys, uint32_t* buckets
@@ -269,28 +303,19 @@ cdef class Sorter:
         cdef uint64_t low_0 = self.cell_low[0], low_1 = self.cell_low[1], last = self.n_cells - 1
         cdef uint64_t shift_0 = self.cell_shift[0], shift_1 = self.cell_shift[1]
         cdef uint64_t key, low, shift, exponents = 0
-        cdef Py_ssize_t i, bucket, remaining, half
+        cdef Py_ssize_t i, bucket, n_buckets = self.n_buckets
         for i in range(n):
             exponents = max(exponents, bits_of(block[i]) & EXPONENT)
             key = min(key_of(block[i]), UINT64_MAX - 1)
             low = low_1 if key >> 63 else low_0
             shift = shift_1 if key >> 63 else shift_0
             keys[i] = key
-            buckets[i] = <uint32_t>(
-                min((max(key, low) - low) >> shift, last) + (last + 1 if key >> 63 else 0)
-            )
+            buckets[i] = <uint32_t>(cell_of(key, low, shift, last) + (last + 1 if key >> 63 else 0))
         if last:
             for i in range(n):
-                key = keys[i]
                 bucket = first_bucket[buckets[i]]
-                bucket += key >= limits[bucket]
-                if key >= limits[bucket]:
-                    remaining = self.n_buckets - 1 - bucket
-                    while remaining > 1:
-                        half = remaining >> 1
-                        bucket += half * (key >= limits[bucket + half])
-                        remaining -= half
-                    bucket += 1
+                if bucket & DIVIDED:
+                    bucket = find_bucket(limits, bucket - DIVIDED, n_buckets, keys[i])
                 buckets[i] = bucket
         return exponents != EXPONENT
 
@@ -315,6 +340,25 @@ cdef class Sorter:
 
     def scatter(self, Py_ssize_t start, Py_ssize_t stop, const int64_t[::1] starts not None):
         """Write these rows into the buckets, from each one's position in `starts`."""
+        require(starts.shape[0] == self.n_buckets)
+        self.scatter_from(start, stop, &starts[0])
+
+    def fill(self):
+        """Count and scatter all rows. Return the buckets' bounds, or None as `count` does."""
+        cdef cnp.ndarray counts = self.count(0, self.size)
+        if counts is None:
+            return None
+        cdef int64_t* starts = <int64_t*>cnp.PyArray_DATA(counts)
+        cdef int64_t total = 0
+        cdef Py_ssize_t bucket
+        bounds = [0]
+        for bucket in range(self.n_buckets):
+            starts[bucket], total = total, total + starts[bucket]
+            bounds.append(total)
+        self.scatter_from(0, self.size, starts)
+        return bounds
+
+    cdef scatter_from(self, Py_ssize_t start, Py_ssize_t stop, const int64_t* starts):
         cdef Column scores = column_of(self.scores, start, stop)
         cdef Column labels = column_of(self.labels, start, stop)
         cdef Column weights = column_of(self.weights, start, stop)
@@ -329,9 +373,9 @@ cdef class Sorter:
         cdef int64_t positive = self.positive
         cdef uint64_t to, last = self.size - 1
         cdef Py_ssize_t at = 0, i, n
-        require(starts.shape[0] == self.n_buckets and stop <= self.size)
+        require(stop <= self.size)
         with nogil:
-            memcpy(cursors, &starts[0], self.n_buckets * sizeof(uint64_t))
+            memcpy(cursors, starts, self.n_buckets * sizeof(uint64_t))
             while at < scores.size:
                 n = block_at(at, scores.size)
                 self.classify(&scores, at, n, keys, buckets)

@@ -98,10 +98,14 @@ def recall_at_precision(tp: Array, fp: Array, precision: float) -> float:
     return tp.max(where=reached, initial=0) / tp[-1] if tp[-1] else math.nan
 
 
-def _corners(tp: Array, fp: Array | None) -> Array:
-    """Return the thresholds that shape a curve: where the steps change, or `tp` alone moves."""
+def _corners(tp: Array, fp: Array | None, n_first: int) -> Array:
+    """Return the points that shape a curve: where the steps change, or `tp` alone moves.
+
+    The first `n_first` and the last always stay.
+    """
 
     def find(start: int, stop: int) -> Array:
+        start, stop = start + n_first - 1, stop + n_first - 1
         steps = np.diff(tp[start : stop + 2])
         if fp is None:
             kept = (steps[1:] != 0) | (steps[:-1] != 0)
@@ -110,9 +114,21 @@ def _corners(tp: Array, fp: Array | None) -> Array:
             kept = (steps[1:] != steps[:-1]) | (other[1:] != other[:-1])
         return np.flatnonzero(kept) + (start + 1)
 
-    if len(tp) <= 2:
+    if len(tp) <= n_first + 1:
         return np.arange(len(tp))
-    return np.concatenate([[0], *map_chunks(find, len(tp) - 2), [len(tp) - 1]])
+    between = map_chunks(find, len(tp) - n_first - 1)
+    return np.concatenate([np.arange(n_first), *between, [len(tp) - 1]])
+
+
+def _take(values: Array, positions: Array, offset: int = 0, dtype: Any = np.float64) -> Array:
+    """Return ``values[positions + offset]``, on all threads."""
+    taken = np.empty(len(positions), dtype)
+
+    def write(start: int, stop: int) -> None:
+        taken[start:stop] = values[positions[start:stop] + offset]
+
+    map_chunks(write, len(positions))
+    return taken
 
 
 def _rate(counts: Array, name: str) -> Array:
@@ -128,19 +144,21 @@ def _from_infinity(thresholds: Array) -> Array:
 
 def roc_curve(tp: Array, fp: Array, thresholds: Array, drop: bool) -> tuple[Array, Array, Array]:
     if check_flag(drop, "drop_intermediate"):
-        kept = _corners(tp[1:], fp[1:])
-        thresholds, kept = thresholds[kept], np.append(0, kept + 1)
-        tp, fp = tp[kept], fp[kept]
-    return _rate(fp, "negative"), _rate(tp, "positive"), _from_infinity(thresholds)
+        kept = _corners(tp, fp, 2)
+        tp, fp, thresholds = _take(tp, kept), _take(fp, kept), _take(thresholds, kept, -1)
+        thresholds[0] = np.inf
+    else:
+        thresholds = _from_infinity(thresholds)
+    return _rate(fp, "negative"), _rate(tp, "positive"), thresholds
 
 
 def precision_recall_curve(
     tp: Array, fp: Array, thresholds: Array, drop: bool
 ) -> tuple[Array, Array, Array]:
     if check_flag(drop, "drop_intermediate"):
-        kept = _corners(tp[1:], None)
-        thresholds, kept = thresholds[kept], np.append(0, kept + 1)
-        tp, fp = tp[kept], fp[kept]
+        kept = _corners(tp, None, 2)
+        tp, fp = _take(tp, kept), _take(fp, kept)
+        thresholds = _take(thresholds, kept[1:], -1, thresholds.dtype)
     precision = precisions(tp, fp)
     precision[0] = 1
     if not tp[-1]:
@@ -158,7 +176,7 @@ def det_curve(tp: Array, fp: Array, thresholds: Array, drop: bool) -> tuple[Arra
     _check_both_classes(tp, fp, "a DET curve")
     thresholds = _from_infinity(thresholds)
     if check_flag(drop, "drop_intermediate"):
-        kept = _corners(tp, None)
+        kept = _corners(tp, None, 1)
         tp, fp, thresholds = tp[kept], fp[kept], thresholds[kept]
     # Before the first false positive and after the last miss, one rate is stuck at zero.
     span = slice(np.searchsorted(fp, 0, "right") - 1, np.searchsorted(tp, tp[-1]) + 1)

@@ -22,6 +22,9 @@ _BUCKETS_PER_RANGE = 8
 _SAMPLES_PER_BUCKET = 16
 _EXACT_INTEGERS = 2**53
 
+_Buckets = tuple[list[int], bool]  # Their bounds, and whether their scores are negative.
+_Part = tuple[Any, float, float, int, slice]  # Levels, both weights, level count, rows.
+
 
 class LevelRange(NamedTuple):
     """Consecutive levels, their weight, and the weight (`tp`, `fp`) of all levels above."""
@@ -84,7 +87,7 @@ def precision_area(ranges: Sequence[LevelRange]) -> float:
 
 def _map_ranges(task: Any, ranges: Sequence[Any]) -> list[Any]:
     if len(ranges) <= 2:  # The two signs of a small input are not worth a thread.
-        return [task(part) for part in ranges]
+        return list(map(task, ranges))
     return map_tasks(task, ranges)
 
 
@@ -115,13 +118,11 @@ def _splitters(scores: Array) -> Array | None:
 
 def _fill_buckets(sorter: sorting.Sorter, scores: Array, name: str) -> list[int]:
     """Move the rows into their buckets, and return where those begin and end."""
+    if len(scores) <= CHUNK_ROWS and (bounds := sorter.fill()):
+        return bounds
     counts: list[Any] = map_chunks(sorter.count, len(scores))
     if any(chunk is None for chunk in counts):
         check_finite(scores, name)
-    if len(counts) == 1:
-        ends = counts[0].cumsum()
-        sorter.scatter(0, len(scores), ends - counts[0])
-        return [0, *ends.tolist()]
     by_bucket = np.array(counts).T
     ends = by_bucket.cumsum().reshape(by_bucket.shape)
     starts = (ends - by_bucket).T.copy()
@@ -148,7 +149,7 @@ def rank(
     if keep_rows and weights is not None:
         sorted_weights = np.empty(len(scores))
 
-    def sort(task: tuple[list[int], bool]) -> tuple[Any, float, float, int, slice]:
+    def sort(task: _Buckets) -> _Part:
         edges, negative = task
         positive_weight, negative_weight, n_levels = sorter.sort(edges)
         span = slice(edges[0], edges[-1])
@@ -163,21 +164,21 @@ def rank(
         return levels, positive_weight, negative_weight, n_levels, span
 
     zero = sorter.n_nonnegative_buckets
-    tasks = [
-        (edges, negative)
-        for negative, side in ((False, bounds[: zero + 1]), (True, bounds[zero:]))
-        for first in range(0, len(side) - 1, _BUCKETS_PER_RANGE)
-        if (edges := side[first : first + _BUCKETS_PER_RANGE + 1])[0] < edges[-1]
-    ]
-    return joined(_map_ranges(sort, tasks), rows, sorted_weights)
+    tasks = [(bounds[: zero + 1], False), (bounds[zero:], True)]
+    if len(bounds) > _BUCKETS_PER_RANGE:
+        tasks = [
+            (side[first : first + _BUCKETS_PER_RANGE + 1], negative)
+            for side, negative in tasks
+            for first in range(0, len(side) - 1, _BUCKETS_PER_RANGE)
+        ]
+    filled = [task for task in tasks if task[0][0] < task[0][-1]]
+    return joined(_map_ranges(sort, filled), rows, sorted_weights)
 
 
 def joined(
-    parts: Sequence[tuple[Any, float, float, int, slice]],
-    rows: Array | None = None,
-    weights: Array | None = None,
+    parts: Sequence[_Part], rows: Array | None = None, weights: Array | None = None
 ) -> Ranking:
-    """Line up parts of (levels, positive weight, negative weight, level count, rows)."""
+    """Line up consecutive parts."""
     ranges, tp, fp, level = [], 0.0, 0.0, 0
     for levels, positive, negative, n_levels, span in parts:
         own_levels = slice(level, level + n_levels)
