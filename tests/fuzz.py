@@ -33,12 +33,20 @@ OPTIONS = {
     "cost": [None, [[0, 1], [2, 0]], np.eye(3), [1]],
     "method": ["auto", "percentile", "bca", "analytic", "exact", "chi2"],
     "alternative": ["less", "greater"],
-    **{name: [True, False] for name in ("drop_intermediate", "samplewise", "adjusted", "output_dict")},
-    **dict.fromkeys(["beta", "k", "max_fpr", "n_bins", "recall", "precision", "error_rate"], NUMBERS),
+    **{
+        name: [True, False]
+        for name in ("drop_intermediate", "samplewise", "adjusted", "output_dict")
+    },
+    **dict.fromkeys(
+        ["beta", "k", "max_fpr", "n_bins", "recall", "precision", "error_rate"], NUMBERS
+    ),
 }
 FUNCTIONS = [
     *(f for name in metrics.__all__ if inspect.isfunction(f := getattr(metrics, name))),
-    *(getattr(stats, name) for name in ("threshold_for", "delong_test", "mcnemar_test", "binomial_test")),
+    *(
+        getattr(stats, name)
+        for name in ("threshold_for", "delong_test", "mcnemar_test", "binomial_test")
+    ),
     *(getattr(stats, name) for name in ("cv_ttest", "friedman_test", "ttest_5x2cv")),
     *[stats.confidence_interval, stats.compare_predictions] * 8,
 ]
@@ -86,7 +94,9 @@ def call_function(generator, n_rows):
 
 
 def call_estimator(generator, n_rows):
-    kind = pick(generator, [linear_model.GradientDescentRegressor, linear_model.GradientDescentClassifier])
+    kind = pick(
+        generator, [linear_model.GradientDescentRegressor, linear_model.GradientDescentClassifier]
+    )
     model = kind(
         update_rule=pick(generator, ["sgd", "nesterov", "adagrad", "adadelta", "rmsprop", "adam"]),
         penalty=pick(generator, ["l2", "l1", "elasticnet", None]),
@@ -114,9 +124,13 @@ def call_rule(generator, n_rows):
 
 
 def call_summaries(generator, n_rows):
-    kind = pick(generator, [metrics.ThresholdSweep.from_scores, metrics.ConfusionMatrix.from_predictions])
+    kind = pick(
+        generator, [metrics.ThresholdSweep.from_scores, metrics.ConfusionMatrix.from_predictions]
+    )
     a, b = (kind(column(generator, n_rows), column(generator, n_rows)) for _ in range(2))
-    (a + b).at(0.5).fbeta() if isinstance(a, metrics.ThresholdSweep) else (a + b).matthews_corrcoef()
+    (a + b).at(0.5).fbeta() if isinstance(a, metrics.ThresholdSweep) else (
+        a + b
+    ).matthews_corrcoef()
 
 
 def run_case(seed):

@@ -106,10 +106,12 @@ def test_tampered_summaries_are_refused():
     table = metrics.ConfusionMatrix.from_predictions([0, 1], [0, 1])
     for counts in (np.ones((2, 3)), np.ones(4), np.ones((2, 2), "i1"), np.ones((2, 4))[:, ::2]):
         vars(table)["counts"] = counts
-        pytest.raises(ValueError, table.accuracy)
+        with pytest.raises(ValueError):
+            table.accuracy()
     sweep = metrics.ThresholdSweep.from_scores(Y[:99], SCORES[:99])
     vars(sweep)["negatives"] = sweep.negatives[:5]
-    pytest.raises(ValueError, sweep.roc_auc)
+    with pytest.raises(ValueError):
+        sweep.roc_auc()
 
 
 @pytest.mark.parametrize(
@@ -119,14 +121,17 @@ def test_tampered_summaries_are_refused():
         lambda: counting.count_window(Y[:9], Y[:9].astype(object), None, True, 0, 9),
         lambda: counting.add_pairs(*np.zeros((2, 4), "i4"), None, np.zeros((2, 1)), False),
         lambda: losses.binary_sums(losses.Loss.SQUARED, Y, 1, SCORES, None, 0, np.empty(3), 0, 9),
-        lambda: losses.error_sums(losses.Loss.SQUARED, np.ones((3, 2)), np.ones((3, 1)), None, None, 0, 3),
+        lambda: losses.error_sums(
+            losses.Loss.SQUARED, np.ones((3, 2)), np.ones((3, 1)), None, None, 0, 3
+        ),
         lambda: sorting.Sorter(Y[:9], 1, SCORES[:9], None, False, None).sort([0, 10]),
         lambda: ranking.SortedRows(np.ones(3, "u8"), np.ones(2), False),
         lambda: resampling.add_cells(Y[:3], np.ones((3, 1)), Y[:3], 0, 0, np.zeros((2, 1, 65))),
     ],
 )
 def test_kernels_check_what_they_are_given(call):
-    pytest.raises(ValueError, call)
+    with pytest.raises(ValueError):
+        call()
 
 
 def test_a_short_fuzz_finds_nothing():

@@ -11,6 +11,7 @@ from libc.string cimport memset
 from skevalopt._kernels.dense_loop cimport (
     Dense, dense_gradient, dense_outputs, dense_step, dense_steps,
 )
+from skevalopt._kernels.hashing cimport next_random
 from skevalopt._kernels.lanes cimport flush_subnormals, restore_subnormals
 from skevalopt._kernels.lazy_loop cimport (
     HEADER, General, Lazy, Plain, lazy_gradient, lazy_step, load_records, sparse_outputs,
@@ -62,15 +63,6 @@ def aligned_zeros(*shape):
 def shorten(scale):
     """Round scales down, in place, to the upper half of their bits, which lazy updates keep."""
     scale.view(np.uint64)[...] &= np.uint64(0xFFFFFFFF00000000)
-
-
-cdef inline uint64_t next_random(uint64_t* state) noexcept nogil:
-    """SplitMix64."""
-    state[0] += 0x9E3779B97F4A7C15ULL
-    cdef uint64_t z = state[0]
-    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL
-    z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
-    return z ^ (z >> 31)
 
 
 cdef void shuffle(int64_t* order, Py_ssize_t n, uint64_t seed) noexcept nogil:

@@ -9,6 +9,7 @@ from libc.string cimport memcmp, memcpy, memset
 from skevalopt._kernels.columns cimport (
     BLOCK, Column, block_at, column_of, read_integers, require
 )
+from skevalopt._kernels.hashing cimport golden
 
 import numpy as np
 
@@ -17,8 +18,6 @@ cnp.import_array()
 cdef enum:
     CACHE_BITS = 12
     SIGNAL_ROWS = 1 << 20
-
-cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL
 
 
 def survey(cnp.ndarray labels not None, Py_ssize_t start, Py_ssize_t stop):
@@ -112,9 +111,9 @@ cdef inline uint64_t hash_item(const char* item, Py_ssize_t size) noexcept nogil
     cdef Py_ssize_t i
     for i in range(size >> 3):
         memcpy(&word, item + 8 * i, 8)
-        state = (state ^ word ^ (word >> 32) ^ (state >> 32)) * GOLDEN
+        state = (state ^ word ^ (word >> 32) ^ (state >> 32)) * golden()
     for i in range(size & ~7, size):
-        state = (state ^ <unsigned char>item[i]) * GOLDEN
+        state = (state ^ <unsigned char>item[i]) * golden()
     return state
 
 
@@ -198,7 +197,7 @@ def factorize_objects(cnp.ndarray items not None):
         memcpy(&item, cnp.PyArray_GETPTR1(items, row), sizeof(item))
         if item == NULL:
             item = <PyObject*>None
-        slot = (<uint64_t><size_t>item * GOLDEN) >> (64 - CACHE_BITS)
+        slot = (<uint64_t><size_t>item * golden()) >> (64 - CACHE_BITS)
         if cached_object[slot] != item:
             key = <object>item
             code = code_of.get(key)

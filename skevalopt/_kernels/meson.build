@@ -7,8 +7,8 @@ kernels = [
   'sorting', 'stepping',
 ]
 declarations = files(
-  'columns.pxd', 'dense_loop.pxd', 'entries.pxd', 'lanes.pxd', 'lazy_loop.pxd', 'lazy_rows.pxd',
-  'margins.pxd', 'rows.pxd', 'rules.pxd', 'simd.pxd', 'training.pxd',
+  'columns.pxd', 'dense_loop.pxd', 'entries.pxd', 'hashing.pxd', 'lanes.pxd', 'lazy_loop.pxd',
+  'lazy_rows.pxd', 'margins.pxd', 'rows.pxd', 'rules.pxd', 'simd.pxd', 'training.pxd',
 )
 
 numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)

@@ -2,6 +2,8 @@
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
+from skevalopt._kernels.hashing cimport mix
+
 ctypedef fused word:
     uint8_t
     uint32_t
@@ -68,13 +70,6 @@ def count_below(const double[::1] values, const double[::1] edges, int32_t[::1] 
             for lane in range(lanes):
                 out[start + lane] = <int32_t>(low[lane] + (edges[low[lane]] < values[start + lane]))
             start += lanes
-
-
-cdef inline uint64_t mix(uint64_t state) noexcept nogil:
-    # The SplitMix64 finaliser: a bijection in which every input bit moves every output bit.
-    state = (state ^ (state >> 30)) * <uint64_t>0xBF58476D1CE4E5B9ULL
-    state = (state ^ (state >> 27)) * <uint64_t>0x94D049BB133111EBULL
-    return state ^ (state >> 31)
 
 
 def hash_texts(const uint8_t[::1] text, const int64_t[::1] offsets, uint64_t[::1] out):

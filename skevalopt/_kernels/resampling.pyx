@@ -8,6 +8,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from skevalopt._kernels.columns cimport require
 from skevalopt._kernels.entries cimport precision_term, roc_term
+from skevalopt._kernels.hashing cimport golden, mix
 
 cdef enum:
     WIDTH = 64
@@ -20,18 +21,12 @@ cdef struct Streams:
     uint32_t second[WIDTH]
 
 
-cdef inline uint64_t mix(uint64_t value) noexcept nogil:
-    value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9ULL
-    value = (value ^ (value >> 27)) * 0x94D049BB133111EBULL
-    return value ^ (value >> 31)
-
-
 cdef void open_streams(Streams* streams, uint64_t seed, uint64_t first) noexcept nogil:
     cdef uint64_t key
     cdef Py_ssize_t lane
-    streams.seed = mix(seed + 0x9E3779B97F4A7C15ULL)
+    streams.seed = mix(seed + golden())
     for lane in range(WIDTH):
-        key = mix(~streams.seed + (first + lane) * 0x9E3779B97F4A7C15ULL)
+        key = mix(~streams.seed + (first + lane) * golden())
         streams.first[lane], streams.second[lane] = <uint32_t>key, <uint32_t>(key >> 32)
 
 

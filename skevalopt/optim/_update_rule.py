@@ -43,7 +43,7 @@ class RuleState:
     ----------
     rule : str
         The formula that the state belongs to.
-    slots : ndarray of shape (n_slots, *params.shape)
+    slots : ndarray of shape ``(n_slots, *params.shape)``
         The rule's sums or averages, in float64, in the order in which its formula defines them.
     t : int
         The number of steps taken.

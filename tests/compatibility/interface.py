@@ -4,7 +4,16 @@ import dataclasses
 import importlib
 import inspect
 
-PARTS = ("metrics", "scoring", "optim", "linear_model", "stats", "model_selection", "plot", "offline")
+PARTS = (
+    "metrics",
+    "scoring",
+    "optim",
+    "linear_model",
+    "stats",
+    "model_selection",
+    "plot",
+    "offline",
+)
 
 
 def bare_signature(function):

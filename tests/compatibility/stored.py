@@ -23,9 +23,13 @@ def make_objects():
     options = {"max_iter": 5, "tol": None, "random_state": 0}
     objects = {
         "regressor": GradientDescentRegressor(**options).fit(X, VALUES),
-        "streamed-regressor": GradientDescentRegressor(update_rule=optim.Adam(amsgrad=True), average=True, random_state=0).partial_fit(X, VALUES),
+        "streamed-regressor": GradientDescentRegressor(
+            update_rule=optim.Adam(amsgrad=True), average=True, random_state=0
+        ).partial_fit(X, VALUES),
         "classifier": GradientDescentClassifier(penalty="elasticnet", **options).fit(X, CLASSES),
-        "confusion-matrix": ConfusionMatrix.from_predictions(CLASSES.astype(str), CLASSES[::-1].astype(str)),
+        "confusion-matrix": ConfusionMatrix.from_predictions(
+            CLASSES.astype(str), CLASSES[::-1].astype(str)
+        ),
         "threshold-sweep": ThresholdSweep.from_scores(CLASSES > 0, X[:, 2], None, 1 + X[:, 0] ** 2),
     }
     for kind in RULES:
@@ -51,7 +55,9 @@ def use(stored):
         return params.tolist()
     is_classifier = isinstance(stored, GradientDescentClassifier)
     before = stored.predict(X[:5]).tolist()
-    return before + stored.partial_fit(X, CLASSES if is_classifier else VALUES).coef_.ravel().tolist()
+    return (
+        before + stored.partial_fit(X, CLASSES if is_classifier else VALUES).coef_.ravel().tolist()
+    )
 
 
 def make_report():

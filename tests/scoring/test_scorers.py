@@ -201,7 +201,7 @@ def test_strings_work_everywhere_in_either_import_order(first, tmp_path):
             lambda s: permutation_importance(model, X, y, scoring=s, **seed).importances,
             lambda s: RFECV(model, scoring=s).fit(X, y).cv_results_["mean_test_score"],
             lambda s: SequentialFeatureSelector(model, scoring=s, cv=2).fit(X, y).support_ * 1,
-            lambda s: ms.TunedThresholdClassifierCV(model, scoring=s, thresholds=9).fit(X, y).best_score_,
+            lambda s: ms.TunedThresholdClassifierCV(model, scoring=s).fit(X, y).best_score_,
             lambda s: RidgeCV(scoring=s.replace("f1", "r2")).fit(X, y).best_score_,
         ):
             np.testing.assert_allclose(run("skevalopt_f1"), run("f1"), atol=1e-12)
@@ -222,7 +222,8 @@ def test_fresh_workers_need_a_scorer_object_only_in_a_nested_search(tmp_path):
         def nested(inner, outer):
             search = GridSearchCV(LogisticRegression(), {"C": [1]}, scoring=inner, cv=2)
             data = make_classification(random_state=0)
-            return cross_val_score(search, *data, scoring=outer, cv=2, n_jobs=2, error_score="raise")
+            options = {"scoring": outer, "cv": 2, "n_jobs": 2, "error_score": "raise"}
+            return cross_val_score(search, *data, **options)
 
         with pytest.raises(ValueError, match="skevalopt_f1"):
             nested("skevalopt_f1", "f1")
