@@ -1,7 +1,7 @@
 # Steps that move only the columns which a batch of sparse rows stores. A column pays the penalty
 # of the steps that it missed when it is next read.
 
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t
 
 from skevalopt._kernels.columns cimport bits_of, double_of
 from skevalopt._kernels.rows cimport Rows, column_at, row_start, value_at
@@ -16,11 +16,8 @@ from skevalopt._kernels.training cimport Training, loss_of, prefetch_ahead, row_
 
 # All that a column needs lies together, to cost one cache miss: a header, then the planes of each
 # output, then, when averaging, the count of averaged steps at the column's last visit. The speed
-# follows the size of these records, so the header is packed into the room of one number.
-cdef struct Header:
-    int32_t visited  # the tick of the last visit; while in the batch, -1 - its place there
-    uint32_t scale  # the upper half of its bits; the rest are zero
-
+# follows the size of these records, so the header is one number: the column's scale, with its lower
+# 32 bits given to the tick of the last visit or, while in the batch, to -1 - its place there.
 cdef enum:
     HEADER = 1
     TICKS = 1 << 30  # in an epoch
@@ -57,12 +54,16 @@ ctypedef fused model_tag:
     General
 
 
-cdef inline Header* header_of(double* record) noexcept nogil:
-    return <Header*>record
+cdef inline double scale_of(double header) noexcept nogil:
+    return double_of(bits_of(header) >> 32 << 32)
 
 
-cdef inline double scale_of(double* record) noexcept nogil:
-    return double_of(<uint64_t>header_of(record).scale << 32)
+cdef inline int32_t visit_of(double header) noexcept nogil:
+    return <int32_t>bits_of(header)
+
+
+cdef inline double with_visit(double header, int32_t visit) noexcept nogil:
+    return double_of(bits_of(scale_of(header)) | <uint32_t>visit)
 
 
 cdef inline double response_of(const Training* job, const double* cell) noexcept nogil:
@@ -94,8 +95,8 @@ cdef inline void advance_clock(Lazy* work, double rate) noexcept nogil:
 
 cdef inline void catch_up(const Training* job, const Lazy* work, double* record) noexcept nogil:
     cdef Py_ssize_t k
-    cdef double missed = (work.tick - header_of(record).visited) * work.tick_size
-    cdef double before, response, missed_steps = 0, scale = scale_of(record)
+    cdef double missed = (work.tick - visit_of(record[0])) * work.tick_size
+    cdef double before, response, missed_steps = 0, scale = scale_of(record[0])
     cdef double decay = job.rule.weight_decay if scale else 0
     cdef double* cell
     if job.sum_plane:
@@ -123,8 +124,8 @@ cdef inline double read_entry(
     `decay` is the L2 penalty's exponent for a tick, but for the column's scale and own response.
     """
     cdef Py_ssize_t k, place = work.n_batch
-    cdef int32_t visited = header_of(record).visited
-    cdef double scale = scale_of(record)
+    cdef int32_t visited = visit_of(record[0])
+    cdef double scale = scale_of(record[0])
     if visited < 0:
         place = -1 - visited
     else:
@@ -137,7 +138,7 @@ cdef inline double read_entry(
                 decay *= record[work.record_size - 1]
             record[HEADER] = decayed(record[HEADER], (work.tick - visited) * decay * scale * scale)
             work.gradient[place] = 0
-        header_of(record).visited = <int32_t>(-1 - place)
+        record[0] = with_visit(record[0], <int32_t>(-1 - place))
         work.batch[place] = record
         work.n_batch = place + 1
     work.row_places[entry] = place
@@ -171,7 +172,7 @@ cdef inline double lazy_gradient(
             prefetch(record)
             prefetch(record + work.record_size - 1)
         record = work.records + column_at(&rows, start + entry) * work.record_size
-        value = value_at(&rows, start + entry) * scale_of(record)
+        value = value_at(&rows, start + entry) * scale_of(record[0])
         first += read_entry(model, job, &work, record, value, entry, decay)
     for entry in range(work.n_shifted):
         j = work.shifted[entry]
@@ -200,8 +201,8 @@ cdef inline void step_records(
     cdef double* cell
     for place in range(work.n_batch):
         record = work.batch[place]
-        header_of(record).visited = work.tick
-        scale = scale_of(record)
+        record[0] = with_visit(record[0], work.tick)
+        scale = scale_of(record[0])
         for k in range(n_outputs):
             cell = record + HEADER + k * n_planes
             value = cell[0]
@@ -258,7 +259,7 @@ cdef inline void load_records(const Training* job, Lazy* work) noexcept nogil:
     for i in range(work.n_active):
         j = work.active[i]
         record = work.records + j * work.record_size
-        header_of(record)[0] = Header(0, <uint32_t>(bits_of(job.scale[j]) >> 32))
+        record[0] = with_visit(job.scale[j], 0)
         for k in range(job.n_outputs):
             for plane in range(job.n_planes):
                 record[HEADER + k * job.n_planes + plane] = (
@@ -277,7 +278,7 @@ cdef inline void store_records(Training* job, Lazy* work, bint reset_l1) noexcep
         j = work.active[i]
         record = work.records + j * work.record_size
         catch_up(job, work, record)
-        header_of(record).visited = 0
+        record[0] = with_visit(record[0], 0)
         for k in range(job.n_outputs):
             cell = record + HEADER + k * job.n_planes
             if reset_l1:

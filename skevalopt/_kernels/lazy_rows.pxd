@@ -1,13 +1,12 @@
 # Lazy steps of a plain model on one row at a time. The row's records are copied into short
 # vectors, stepped there, and copied back: the same steps as in lazy_loop.pxd, in vector lanes.
 
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t
 from libc.string cimport memset
 
-from skevalopt._kernels.columns cimport double_of
 from skevalopt._kernels.lanes cimport dot, unaliased
 from skevalopt._kernels.lazy_loop cimport (
-    HEADER, Header, Lazy, advance_clock, decayed, header_of, response_of,
+    HEADER, Lazy, advance_clock, decayed, response_of, scale_of, visit_of, with_visit,
 )
 from skevalopt._kernels.margins cimport row_loss
 from skevalopt._kernels.rows cimport Rows, index_at, row_start, value_at
@@ -41,7 +40,7 @@ cdef inline void copy_record(
     Lazy work, Py_ssize_t n_planes, double* record, Py_ssize_t place
 ) noexcept nogil:
     cdef Py_ssize_t plane
-    (<Header*>work.staged)[HEADERS * work.stride + place] = header_of(record)[0]
+    work.staged[HEADERS * work.stride + place] = record[0]
     for plane in range(n_planes):
         work.staged[(PLANES + plane) * work.stride + place] = record[HEADER + plane]
     work.batch[place] = record
@@ -52,13 +51,13 @@ cdef inline Py_ssize_t stage(
 ) noexcept nogil:
     """Add a column to the `n` staged ones, or its value to an earlier entry; return the count."""
     cdef double* record = work.records + column * (HEADER + n_planes)
-    cdef int32_t visited = header_of(record).visited
+    cdef int32_t visited = visit_of(record[0])
     if visited < 0:
         work.staged[VALUES * work.stride - 1 - visited] += value
         return n
     work.staged[VALUES * work.stride + n] = value
     copy_record(work, n_planes, record, n)
-    header_of(record).visited = <int32_t>(-1 - n)
+    record[0] = with_visit(record[0], <int32_t>(-1 - n))
     return n + 1
 
 
@@ -106,16 +105,16 @@ cdef inline Py_ssize_t stage_row(
 
 
 cdef inline void catch_up_staged(
-    rule_tag* tag, Py_ssize_t n, int32_t tick, double decay, double l2, const Header* headers,
+    rule_tag* tag, Py_ssize_t n, int32_t tick, double decay, double l2, unaliased headers,
     unaliased values, unaliased ridges, unaliased params, const double* responses,
 ) noexcept nogil:
     cdef Py_ssize_t j
     cdef double scale, exponent
     for j in range(n):
-        scale = double_of(<uint64_t>headers[j].scale << 32)
+        scale = scale_of(headers[j])
         values[j] *= scale
         ridges[j] = l2 * scale * scale
-        exponent = (tick - headers[j].visited) * decay * ridges[j]
+        exponent = (tick - visit_of(headers[j])) * decay * ridges[j]
         params[j] = decayed(params[j], exponent * responses[j] if planes_of(tag) > 2 else exponent)
 
 
@@ -155,6 +154,7 @@ cdef inline double lazy_steps(
     cdef Py_ssize_t position, row, following, j, n, padded, plane, stride = work.stride
     cdef double* values = work.staged + VALUES * stride
     cdef double* ridges = work.staged + RIDGES * stride
+    cdef double* headers = work.staged + HEADERS * stride
     cdef double* params = work.staged + PLANES * stride
     cdef double* responses = params + (planes_of(tag) - 1) * stride
     cdef double* record
@@ -170,12 +170,11 @@ cdef inline double lazy_steps(
         for plane in range(PLANES + planes_of(tag)):
             memset(work.staged + plane * stride + n, 0, 8 * sizeof(double))
         catch_up_staged(
-            tag, padded, work.tick, decay, job.l2, <Header*>work.staged + HEADERS * stride, values,
-            ridges, params, responses,
+            tag, padded, work.tick, decay, job.l2, headers, values, ridges, params, responses
         )
         for j in range(work.n_shifted):
             record = work.records + work.shifted[j] * work.record_size
-            values[-1 - header_of(record).visited] += job.shift[work.shifted[j]]
+            values[-1 - visit_of(record[0])] += job.shift[work.shifted[j]]
         output, weight = dot(values, params, padded), weight_of(&job, row)
         prefetch_ahead(&job, position)
         loss += weight * row_loss(&job.loss, &output, 1, job.targets[row])
@@ -187,9 +186,10 @@ cdef inline double lazy_steps(
             params, params + stride, params + 2 * stride, params + 3 * stride, responses,
         )
         for j in range(n):
-            header_of(work.batch[j]).visited = work.tick
+            record = work.batch[j]
+            record[0] = with_visit(headers[j], work.tick)
             for plane in range(planes_of(tag)):
-                work.batch[j][HEADER + plane] = params[plane * stride + j]
+                record[HEADER + plane] = params[plane * stride + j]
     job.counts.rows += stop - start
     shared.rule, shared.counts, shared_work[0] = job.rule, job.counts, work
     return loss

@@ -1,6 +1,6 @@
 # The training losses of one row, as functions of the model's outputs.
 
-from libc.math cimport copysign, exp, fabs, log, log1p
+from libc.math cimport copysign, exp, fabs, log
 
 
 cdef enum:
@@ -38,7 +38,8 @@ cdef inline double margin_loss(int kind, double margin, double* slope) noexcept 
     if kind == LOG_LOSS:
         odds = exp(-fabs(margin))
         slope[0] = -(odds if margin > 0 else 1.0) / (1 + odds)
-        return log1p(odds) + max(-margin, 0.0)
+        # log1p(odds), from the faster log and the part of `odds` that the sum rounds away.
+        return log(1 + odds) + (odds - ((1 + odds) - 1)) / (1 + odds) + max(-margin, 0.0)
     shortfall = max(1 - margin, 0.0)
     if kind == HINGE:
         slope[0] = -1.0 * (margin <= 1)
