@@ -9,7 +9,7 @@ from skevalopt._kernels.lazy_loop cimport (
     HEADER, Lazy, advance_clock, decayed, response_of, scale_of, visit_of, with_visit,
 )
 from skevalopt._kernels.margins cimport row_loss
-from skevalopt._kernels.rows cimport Rows, index_at, row_start, value_at
+from skevalopt._kernels.rows cimport Rows, column_at, index_at, row_start, value_at
 from skevalopt._kernels.rules cimport (
     Adagrad, Amsgrad, Gains, Momentum, Nesterov, Rmsprop, Rule, Sgd, begin_step,
     rule_step, rule_tag,
@@ -22,6 +22,9 @@ from skevalopt._kernels.training cimport (
 # Lazy.staged holds these vectors, each of `stride` numbers.
 cdef enum:
     VALUES, RIDGES, HEADERS, PLANES
+
+cdef enum:
+    PARTS = 4
 
 
 cdef inline Py_ssize_t planes_of(rule_tag* tag) noexcept nogil:
@@ -61,22 +64,27 @@ cdef inline Py_ssize_t stage(
     return n + 1
 
 
-cdef inline void prefetch_record(Lazy work, Py_ssize_t n_planes, Py_ssize_t column) noexcept nogil:
-    cdef double* record = work.records + column * (HEADER + n_planes)
-    prefetch(record)
-    if 8 % (HEADER + n_planes):  # Records of this size straddle cache lines.
-        prefetch(record + n_planes)
+cdef inline void prefetch_records(
+    rule_tag* tag, Rows rows, Lazy work, Py_ssize_t row, Py_ssize_t part
+) noexcept nogil:
+    """Ask for one part of a row's records. All at once, they would stall the processor."""
+    cdef Py_ssize_t start = row_start(&rows, row), size = row_start(&rows, row + 1) - start
+    cdef Py_ssize_t entry, n_planes = planes_of(tag)
+    cdef double* record
+    for entry in range(start + size * part // PARTS, start + size * (part + 1) // PARTS):
+        record = work.records + column_at(&rows, entry) * (HEADER + n_planes)
+        prefetch(record)
+        if 8 % (HEADER + n_planes):  # Records of this size straddle cache lines.
+            prefetch(record + n_planes)
 
 
 cdef inline Py_ssize_t stage_row(
-    rule_tag* tag, Rows rows, Py_ssize_t index_size, Lazy work, Py_ssize_t row, Py_ssize_t following
+    rule_tag* tag, Rows rows, Py_ssize_t index_size, Lazy work, Py_ssize_t row
 ) noexcept nogil:
-    """Stage a row's columns while those of the following row are fetched. Return their count."""
+    """Stage a row's columns, and return their count."""
     cdef Py_ssize_t start = row_start(&rows, row), size = row_start(&rows, row + 1) - start
-    cdef Py_ssize_t later = row_start(&rows, following), end = row_start(&rows, following + 1)
     cdef Py_ssize_t entry, column, n = 0, n_planes = planes_of(tag)
     cdef double* values = work.staged + VALUES * work.stride
-    cdef Py_ssize_t paired = min(size, end - later)
     # A shifted column comes twice, and so may one of a row that is not in order.
     cdef int may_repeat = work.n_shifted and work.shifted[0] < rows.n_columns
     for entry in range(size):
@@ -86,19 +94,13 @@ cdef inline Py_ssize_t stage_row(
             index_at(rows.indices, index_size, entry - 1)
             >= index_at(rows.indices, index_size, entry)
         )
-    for entry in range(paired):
-        prefetch_record(work, n_planes, index_at(rows.indices, index_size, later + entry))
+    for entry in range(size):
         column = index_at(rows.indices, index_size, start + entry)
         if may_repeat:
             n = stage(work, n_planes, column, values[entry], n)
         else:
             copy_record(work, n_planes, work.records + column * (HEADER + n_planes), entry)
             n = entry + 1
-    for entry in range(paired, size):
-        column = index_at(rows.indices, index_size, start + entry)
-        n = stage(work, n_planes, column, values[entry], n)
-    for entry in range(later + paired, end):
-        prefetch_record(work, n_planes, index_at(rows.indices, index_size, entry))
     for entry in range(work.n_shifted):
         n = stage(work, n_planes, work.shifted[entry], 0, n)
     return n
@@ -161,11 +163,13 @@ cdef inline double lazy_steps(
     cdef double output, weight, rate, loss = 0
     cdef double decay = work.tick_size * (1 if planes_of(tag) > 2 else response_of(&job, NULL))
     for position in range(start, stop):
-        row, following = job.order[position], row_ahead(&job, position, 1)
+        row, following = job.order[position], row_ahead(&job, position, 2)
+        prefetch_records(tag, job.rows, work, following, 0)
         if job.rows.index_size == 4:
-            n = stage_row(tag, job.rows, 4, work, row, following)
+            n = stage_row(tag, job.rows, 4, work, row)
         else:
-            n = stage_row(tag, job.rows, 8, work, row, following)
+            n = stage_row(tag, job.rows, 8, work, row)
+        prefetch_records(tag, job.rows, work, following, 1)
         padded = (n + 7) & ~7
         for plane in range(PLANES + planes_of(tag)):
             memset(work.staged + plane * stride + n, 0, 8 * sizeof(double))
@@ -176,8 +180,9 @@ cdef inline double lazy_steps(
             record = work.records + work.shifted[j] * work.record_size
             values[-1 - visit_of(record[0])] += job.shift[work.shifted[j]]
         output, weight = dot(values, params, padded), weight_of(&job, row)
-        prefetch_ahead(&job, position)
+        prefetch_records(tag, job.rows, work, following, 2)
         loss += weight * row_loss(&job.loss, &output, 1, job.targets[row])
+        prefetch_ahead(&job, position)
         rate = rate_at(&schedule, job.counts.steps)
         job.counts.steps += 1
         advance_clock(&work, rate)
@@ -185,6 +190,7 @@ cdef inline double lazy_steps(
             tag, job.rule, begin_step(&job.rule), padded, rate, weight * output, values, ridges,
             params, params + stride, params + 2 * stride, params + 3 * stride, responses,
         )
+        prefetch_records(tag, job.rows, work, following, 3)
         for j in range(n):
             record = work.batch[j]
             record[0] = with_visit(headers[j], work.tick)

@@ -84,7 +84,7 @@ cdef inline void prefetch_ahead(const Training* job, Py_ssize_t position) noexce
         prefetch(job.weights + row)
     if rows.indptr != NULL:
         prefetch(rows.indptr + row * rows.index_size)
-        row = row_ahead(job, position, 4)
+        row = row_ahead(job, position, 6)
         start = row_start(rows, row)
         size = row_start(rows, row + 1) - start
         prefetch_span(rows.indices + start * rows.index_size, size * rows.index_size)
