@@ -12,6 +12,8 @@ Array = NDArray[Any]
 Floats = NDArray[np.float64]
 
 KERNEL_TYPES = "?bBhHiIlLqQfd"
+# Formulas add and double sums of weights, which needs some room below the largest float.
+_MAX_TOTAL_WEIGHT = 1e307
 
 
 def as_array(values: Any, name: str) -> Array:
@@ -91,8 +93,22 @@ def as_weights(
     sample_weight: ArrayLike | None, n_rows: int, reference: str = "y_true"
 ) -> Array | None:
     """Return finite, non-negative weights, one a row and not all zero, in their own dtype."""
+    return None if sample_weight is None else _weights(sample_weight, n_rows, reference)[0]
+
+
+def as_summable_weights(
+    sample_weight: ArrayLike | None, n_rows: int, reference: str = "y_true"
+) -> Array | None:
+    """Like `as_weights`, for code that sums them without rescaling."""
     if sample_weight is None:
         return None
+    weights, highest = _weights(sample_weight, n_rows, reference)
+    if highest * n_rows > _MAX_TOTAL_WEIGHT and (weights / _MAX_TOTAL_WEIGHT).sum() > 1:
+        raise ValueError("sample_weight is so large that its sums overflow float64; scale it down.")
+    return weights
+
+
+def _weights(sample_weight: ArrayLike, n_rows: int, reference: str) -> tuple[Array, float]:
     weights = as_vector(as_numbers(sample_weight, "sample_weight"), "sample_weight")
     check_length(len(weights), "sample_weight", n_rows, reference)
     lowest, highest = weights.min(), weights.max()
@@ -103,4 +119,4 @@ def as_weights(
                 f"sample_weight is negative at row {weights.argmin()}; pass weights of 0 or more."
             )
         raise ValueError("sample_weight is all zero; give at least one row a non-zero weight.")
-    return weights
+    return weights, float(highest)

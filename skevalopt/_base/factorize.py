@@ -37,12 +37,18 @@ def native_codes(values: Any, name: str) -> tuple[Array, Array] | None:
     if library == "pyarrow" and hasattr(values, "null_count") and len(values):
         if values.null_count:
             raise_missing(name, int(np.asarray(values.is_null()).argmax()))
-        if "string" not in str(values.type):
+        import pyarrow
+
+        kind = values.type.value_type if pyarrow.types.is_dictionary(values.type) else values.type
+        if str(kind) not in ("string", "large_string", "string_view"):
             return None
         encoded = values.dictionary_encode()
         if hasattr(encoded, "chunks"):
             encoded = encoded.combine_chunks()
-        return np.asarray(encoded.indices), np.asarray(encoded.dictionary)
+        names = encoded.dictionary
+        if names.null_count or len(names.unique()) < len(names):  # Arrow allows both.
+            return native_codes(encoded.dictionary_decode(), name)
+        return np.asarray(encoded.indices), np.asarray(names)
     return None
 
 

@@ -84,14 +84,18 @@ def align_labels(first: Labels, second: Labels) -> tuple[Labels, Labels]:
     if first.names is None and second.names is None:
         return first, second
     check_same_kind(first.is_text, first.argument, second.is_text, second.argument)
-    classes = [classes_of(labels) for labels in (first, second)]
-    if classes[0].dtype.kind != classes[1].dtype.kind:
-        classes = [found.astype(object) for found in classes]  # No float holds every uint64.
-    names = np.union1d(*classes)
+    names = united(classes_of(first), classes_of(second))
     return (
         Labels(class_indices(first, names), names, first.argument),
         Labels(class_indices(second, names), names, second.argument),
     )
+
+
+def united(first: Array, second: Array) -> Array:
+    """Return the sorted classes of both."""
+    if first.dtype.kind != second.dtype.kind:  # No float holds every uint64.
+        first, second = first.astype(object), second.astype(object)
+    return np.union1d(first, second)
 
 
 def check_same_kind(is_text: bool, name: str, other_is_text: bool, other_name: str) -> None:

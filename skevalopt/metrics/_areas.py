@@ -13,7 +13,7 @@ from skevalopt._base.arrays import (
     Array,
     as_array,
     as_finite_floats,
-    as_weights,
+    as_summable_weights,
     check_finite,
     check_length,
 )
@@ -77,7 +77,7 @@ def _averaged(
     if truth.ndim == 2 and truth.shape != scores.shape:
         raise ValueError(f"y_score has shape {scores.shape}; pass that of y_true, {truth.shape}.")
     n_rows, n_columns = scores.shape
-    weights = as_weights(sample_weight, n_rows)
+    weights = as_summable_weights(sample_weight, n_rows)
     if average in ("micro", "samples"):
         check_finite(scores, "y_score")
         truth = truth if truth.ndim == 2 else truth[:, None] == np.arange(n_columns)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skevalopt._base.arrays import Array, as_numbers, as_vector, as_weights, check_length
+from skevalopt._base.arrays import Array, as_numbers, as_summable_weights, as_vector, check_length
 from skevalopt._base.checks import check_integer, check_option
 from skevalopt._base.labels import as_labels
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks
@@ -41,7 +41,10 @@ def bin_sums(
     check_option(strategy, "strategy", ("uniform", "quantile"))
     truth, proba = as_labels(y_true, "y_true"), as_vector(as_numbers(y_proba, "y_proba"), "y_proba")
     check_length(len(proba), "y_proba", len(truth))
-    positive, weights = default_positive(truth, pos_label), as_weights(sample_weight, len(proba))
+    positive, weights = (
+        default_positive(truth, pos_label),
+        as_summable_weights(sample_weight, len(proba)),
+    )
     edges = np.linspace(0, 1, n_bins + 1)[1:-1]
     if strategy == "quantile":
         edges = _quantile_edges(proba, weights, edges)

@@ -142,7 +142,7 @@ def _loss_metrics() -> Iterator[Metric]:
         Metric, summary="losses", greater_is_better=False, high=math.inf, mean_over_rows=True
     )
     yield loss("log_loss", metrics.log_loss, "probability", formula=log_loss_sums)
-    yield loss("brier_score", metrics.brier_score_loss, "probability", formula=brier_sums, high=2)
+    yield loss("brier_score", metrics.brier_score_loss, "probability", formula=brier_sums, high=1)
     yield Metric(
         "calibration_error", metrics.calibration_error, "probability", "bins", error_of_bins, False
     )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skevalopt._base.arrays import Array, as_array, as_finite_floats, as_numbers, check_finite
-from skevalopt._base.labels import as_class_list, as_labels, check_same_kind
+from skevalopt._base.labels import as_class_list, as_labels, check_same_kind, united
 from skevalopt._kernels import counting
 from skevalopt.metrics import _totals
 from skevalopt.metrics._counting import count_table, label_pairs, rearranged
@@ -76,7 +76,7 @@ class ConfusionMatrix:
             return ConfusionMatrix(self.counts + other.counts, self.labels)
         is_text = [part.labels.dtype.kind == "U" for part in (self, other)]
         check_same_kind(is_text[0], "the first matrix", is_text[1], "the second")
-        labels = np.union1d(self.labels, other.labels)
+        labels = united(self.labels, other.labels)
         first, second = (rearranged(part.labels, part.counts, labels) for part in (self, other))
         return ConfusionMatrix(first + second, labels)
 

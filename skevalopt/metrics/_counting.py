@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from skevalopt._base.arrays import Array, as_weights, check_length
+from skevalopt._base.arrays import Array, as_summable_weights, check_length
 from skevalopt._base.labels import (
     Labels,
     align_labels,
@@ -19,7 +19,7 @@ from skevalopt._base.labels import (
 from skevalopt._base.reuse import reusable
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks
 from skevalopt._kernels import counting
-from skevalopt.metrics._targets import as_targets
+from skevalopt.metrics._targets import as_target_pair
 from skevalopt.metrics._totals import ClassTotals
 
 MAX_TABLE_CLASSES = 32_768
@@ -30,17 +30,19 @@ def label_pairs(
     y_true: Any, y_pred: Any, sample_weight: Any, names: tuple[str, str] = ("y_true", "y_pred")
 ) -> tuple[Any, Any, Array | None]:
     """Return two aligned `Labels`, or two indicator matrices, and the weights."""
-    true, predicted = as_targets(y_true, names[0]), as_targets(y_pred, names[1])
+    true, predicted = as_target_pair(y_true, y_pred, names)
     if isinstance(true, Labels) and isinstance(predicted, Labels):
         check_length(len(predicted.codes), names[1], len(true.codes), names[0])
-        return *_aligned(true, predicted), as_weights(sample_weight, len(true.codes), names[0])
+        return *_aligned(true, predicted), as_summable_weights(
+            sample_weight, len(true.codes), names[0]
+        )
     shapes = [(len(y),) if isinstance(y, Labels) else y.shape for y in (true, predicted)]
     if shapes[0] != shapes[1]:
         raise ValueError(
             f"{names[0]} has shape {shapes[0]} but {names[1]} has shape {shapes[1]}. Pass one "
             "label a row in both, or two indicator matrices of one shape."
         )
-    return true, predicted, as_weights(sample_weight, true.shape[0], names[0])
+    return true, predicted, as_summable_weights(sample_weight, true.shape[0], names[0])
 
 
 _aligned = reusable(align_labels)
@@ -74,6 +76,8 @@ def _sums_are_whole(weights: Array | None) -> bool:
 def _decode(true: Labels, predicted: Labels, codes: Array) -> Array:
     if true.names is not None:
         return true.names[codes]
+    if true.codes.dtype.kind + predicted.codes.dtype.kind in ("iu", "ui"):
+        return codes.astype(np.int64)  # NumPy would join int64 and uint64 in a float.
     return codes.astype(np.promote_types(true.codes.dtype, predicted.codes.dtype))
 
 

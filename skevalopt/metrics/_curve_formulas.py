@@ -35,7 +35,10 @@ def running_totals(positives: Array, negatives: Array) -> tuple[Array, Array]:
 def defined(value: float, what: str) -> float:
     """Return the value, with a warning if it is NaN."""
     if value != value:
-        warn_undefined(f"{what} is undefined, as y_true has only one class; the result is NaN.")
+        warn_undefined(
+            f"{what} is undefined, as y_true has only one class or lacks the positive one; the "
+            "result is NaN."
+        )
     return float(value)
 
 
@@ -169,7 +172,7 @@ def precision_recall_curve(
 
 def _check_both_classes(tp: Array, fp: Array, what: str) -> None:
     if not (tp[-1] and fp[-1]):
-        raise ValueError(f"y_true has only one class, and {what} needs rows of both.")
+        raise ValueError(f"y_true has only one class or lacks pos_label, and {what} needs both.")
 
 
 def det_curve(tp: Array, fp: Array, thresholds: Array, drop: bool) -> tuple[Array, Array, Array]:

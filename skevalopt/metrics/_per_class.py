@@ -46,7 +46,7 @@ def averaging_of(
         average,
         zero_division,
         negatives=negatives,
-        row_weights=None if weights is None else weights.astype(np.float64),
+        weights=None if weights is None else weights.astype(np.float64),
     )
 
 

@@ -10,7 +10,7 @@ from skevalopt._base.arrays import (
     Array,
     as_array,
     as_numbers,
-    as_weights,
+    as_summable_weights,
     check_finite,
     check_length,
 )
@@ -107,7 +107,7 @@ def log_loss_sums(
     else:
         classes, positive = _true_columns(y_true, labels, proba), 1
     check_length(len(proba), "y_proba", len(classes))
-    weights = as_weights(sample_weight, len(proba))
+    weights = as_summable_weights(sample_weight, len(proba))
     if proba.ndim == 1:
         return binary_sums(Loss.LOGARITHMIC, classes, positive, proba, weights, eps, out)
     return _class_sums(Loss.LOGARITHMIC, classes, proba, weights, eps, out)
@@ -163,7 +163,7 @@ def brier_sums(
     scale = 0.5 if check_flag(scale_by_half, "scale_by_half") else 1.0
     truth = as_labels(y_true, "y_true") if proba.ndim == 1 else _true_columns(y_true, labels, proba)
     check_length(len(proba), "y_proba", len(truth))
-    weights = as_weights(sample_weight, len(proba))
+    weights = as_summable_weights(sample_weight, len(proba))
     if isinstance(truth, Labels):
         positive = default_positive(truth, pos_label)
         total, weight = binary_sums(Loss.SQUARED, truth.codes, positive, proba, weights, eps, out)
@@ -216,7 +216,7 @@ def top_k_sums(
     classes = column_classes(truth, labels, scores.shape[1], "y_score")
     if k >= scores.shape[1]:
         warn_undefined(f"k={k} covers all {scores.shape[1]} classes, so every row is a hit.")
-    weights = as_weights(sample_weight, len(scores))
+    weights = as_summable_weights(sample_weight, len(scores))
     return _class_sums(Loss.TOP_K, classes, scores, weights, min(k, scores.shape[1]), out)
 
 

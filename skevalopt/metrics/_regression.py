@@ -10,7 +10,7 @@ from skevalopt._base.arrays import (
     Array,
     as_finite_floats,
     as_numbers,
-    as_weights,
+    as_summable_weights,
     check_finite,
     check_length,
 )
@@ -36,7 +36,7 @@ def value_pairs(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, Ar
             f"y_pred has {predicted.shape[1]} outputs but y_true has {true.shape[1]}; pass one "
             "column an output in both."
         )
-    return true, predicted, as_weights(sample_weight, len(true))
+    return true, predicted, as_summable_weights(sample_weight, len(true))
 
 
 def _combined(task: Any, true: Array, predicted: Array, combine: Any = np.add) -> Array:

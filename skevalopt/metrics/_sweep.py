@@ -10,8 +10,8 @@ from skevalopt._base.arrays import (
     Array,
     as_array,
     as_finite_floats,
+    as_summable_weights,
     as_vector,
-    as_weights,
     check_finite,
     check_length,
 )
@@ -34,7 +34,7 @@ def binary_scores(
         raise ValueError(f"{name} has two columns; pass the positive class's, {name}[:, 1].")
     scores = as_vector(scores, name)
     check_length(len(scores), name, len(labels.codes))
-    return scores, as_weights(sample_weight, len(scores)), distinct
+    return scores, as_summable_weights(sample_weight, len(scores)), distinct
 
 
 def level_arrays(order: Ranking) -> tuple[Array, Array, Array]:
@@ -103,7 +103,7 @@ class ThresholdSweep:
         labels = as_labels(y_true, "y_true")
         if pos_label is None:
             check_binary(labels, "Pass pos_label to score one class against the rest.")
-        positive = positive_code(labels, pos_label)
+        positive = positive_code(labels, pos_label, may_be_absent=True)  # As in a small batch.
         scores, weights, distinct = binary_scores(labels, y_score, sample_weight)
         order = rank(labels.codes, positive, scores, weights)
         thresholds, positives, negatives = level_arrays(order)

@@ -22,39 +22,60 @@ from skevalopt._base.labels import (
 from skevalopt._base.reuse import reusable
 from skevalopt._base.warn import warn
 
+_Coding = dict[int, bool]  # Whether each value of an indicator matrix marks a label.
+
 
 def as_targets(values: Any, name: str) -> Any:
     """Return `Labels`, or for several columns a boolean matrix, which may be sparse."""
+    return _read_targets(values, name)[0]
+
+
+def as_target_pair(first: Any, second: Any, names: tuple[str, str]) -> tuple[Any, Any]:
+    """Return two targets. Indicator matrices must agree on the value that marks a label."""
+    (a, coding_a), (b, coding_b) = _read_targets(first, names[0]), _read_targets(second, names[1])
+    if coding_a and coding_b:
+        marks = {value for coding in (coding_a, coding_b) for value in coding if coding[value]}
+        if len(marks) > 1 or any(coding_b.get(v, on) != on for v, on in coding_a.items()):
+            raise ValueError(
+                f"{names[0]} has the values {sorted(coding_a)} but {names[1]} has "
+                f"{sorted(coding_b)}; pass indicator matrices of zeros and ones."
+            )
+    return a, b
+
+
+def _read_targets(values: Any, name: str) -> tuple[Any, _Coding | None]:
     if isinstance(values, (list, tuple)):
         values = as_column(values, name)
     shape: Any = getattr(values, "shape", ())
     if len(shape) == 2 and shape[1] > 1:
         return _as_indicator(values, name)
-    return as_labels(values, name)
+    return as_labels(values, name), None
 
 
 @reusable
-def _as_indicator(values: Any, name: str) -> Any:
+def _as_indicator(values: Any, name: str) -> tuple[Any, _Coding | None]:
     if issparse(values):
         matrix = csr_array(values, copy=True)
         matrix.check_format(full_check=True)
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
-        if matrix.nnz:
-            _positive_entries(matrix.data, name, has_zeros=True)
-        return matrix.astype(bool)
-    return _positive_entries(as_numbers(values, name), name, has_zeros=False)
+        coding = _coding_of(matrix.data, name, has_zeros=True) if matrix.nnz else None
+        return matrix.astype(bool), coding
+    entries = as_numbers(values, name)
+    coding = _coding_of(entries, name, has_zeros=False)
+    return entries != 0 if 0 in coding else entries >= max(*coding, 1), coding
 
 
-def _positive_entries(entries: Array, name: str, *, has_zeros: bool) -> Array:
+def _coding_of(entries: Array, name: str, *, has_zeros: bool) -> _Coding:
     check_finite(entries, name)
     found = set(present_codes(Labels(entries.ravel("K"), None, name))[:3].tolist())
-    if len(found | {0} if has_zeros else found) > 2:
+    found |= {0} if has_zeros else set()
+    if len(found) > 2:
         raise ValueError(
             f"{name} has several columns with more than two values, which is not supported. Pass "
             "one label a row, or an indicator matrix of zeros and ones."
         )
-    return entries != 0 if 0 in found or has_zeros else entries >= max(*found, 1)
+    return {value: value != 0 if 0 in found else value >= max(*found, 1) for value in found}
 
 
 def check_pos_label(pos_label: Any) -> None:
@@ -77,8 +98,11 @@ def positive_position(classes: Array, pos_label: Any) -> int | None:
     return None
 
 
-def positive_code(labels: Labels, pos_label: Any) -> int:
-    """Return the code of the positive class, which no row has if that class is absent."""
+def positive_code(labels: Labels, pos_label: Any, *, may_be_absent: bool = False) -> int:
+    """Return the code of the positive class, which no row has if that class is absent.
+
+    Among several classes an absent one is refused, unless it `may_be_absent` and is of their kind.
+    """
     codes = present_codes(labels)
     classes = labels.decode(codes)
     if pos_label is None:
@@ -89,6 +113,10 @@ def positive_code(labels: Labels, pos_label: Any) -> int:
                 "class is unclear. Pass pos_label, or use 0 and 1, or -1 and 1."
             )
         pos_label = 1
+    elif may_be_absent and len(codes) > 1 and isinstance(pos_label, str) == labels.is_text:
+        check_pos_label(pos_label)
+        if pos_label not in classes.tolist():
+            return int(np.setdiff1d(np.arange(len(codes) + 1), codes)[0])
     position = positive_position(classes, pos_label)
     return int(codes[0]) ^ 1 if position is None else int(codes[position])
 

@@ -89,10 +89,10 @@ class Averaging:
         zero_division: Any = "warn",
         *,
         negatives: bool = False,
-        row_weights: Array | None = None,
+        weights: Array | None = None,
     ) -> None:
-        """For "samples", `totals` has one entry a row, and `row_weights` their weights."""
-        self.average, self.weights = average, row_weights
+        """`weights` weigh the entries of `totals`, which for "samples" are rows, not classes."""
+        self.average, self.weights = average, weights
         self.warns, self.fill = _zero_division(zero_division)
         if average == "binary":
             cells = _binary_cells(totals, pos_label, negatives)

@@ -1,13 +1,13 @@
 """Checks the input of an interval, and binds the metric to it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from inspect import signature
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
 from skevalopt._base.arrays import Array, as_array, as_weights, check_length
 from skevalopt._base.checks import InvalidOptionError
@@ -21,13 +21,13 @@ from skevalopt.metrics._catalog import Metric, find_metric
 from skevalopt.metrics._confusion import as_costs
 from skevalopt.metrics._counting import count_totals, label_pairs
 from skevalopt.metrics._probability import default_positive
-from skevalopt.metrics._ranking_core import unit_scale
+from skevalopt.metrics._ranking_core import as_scores, unit_scale
 from skevalopt.metrics._regression import moment_sums, value_pairs
 from skevalopt.metrics._sweep import binary_scores
 from skevalopt.metrics._targets import as_targets, column_classes, positive_code
 from skevalopt.stats._analytic import is_classical
 from skevalopt.stats._influence import loss_formula
-from skevalopt.stats._statistics import CountStatistic, Statistic, SumStatistic
+from skevalopt.stats._statistics import CountStatistic, GroupMean, Statistic, SumStatistic
 from skevalopt.stats._sweep_statistics import AreaStatistic, AveragedAreas, CurveStatistic
 
 
@@ -39,6 +39,22 @@ def as_metric(metric: str | Callable[..., float], options: dict[str, Any]) -> Me
         return find_metric(metric).with_options(options)
     name = f"{getattr(metric, '__name__', 'metric')}()"
     return Metric(name, metric, "value", "other", low=-np.inf, high=np.inf, options=options)
+
+
+def with_range(metric: Metric, y_pred: Any) -> Metric:
+    """Widen the catalog's range where the options or the number of classes call for it."""
+    if metric.name == "balanced_accuracy" and metric.options.get("adjusted"):
+        return replace(metric, low=-1)
+    if metric.name == "brier_score":
+        halved = metric.options.get("scale_by_half", "auto")
+        if not halved or (isinstance(halved, str) and np.shape(y_pred)[1:] > (2,)):
+            return replace(metric, high=2)
+    return metric
+
+
+def as_rows(values: Any) -> Any:
+    """Return an array or sparse matrix, from which a resample can take rows."""
+    return csr_array(values) if issparse(values) else np.asarray(values)
 
 
 @dataclass
@@ -117,10 +133,16 @@ def _ones(n_rows: int) -> Array:
     return np.broadcast_to(1.0, n_rows)
 
 
-def _mean_of(metric: Metric, estimate: float, losses: Array, weights: Array | None) -> Statistic:
+def _mean_of(
+    metric: Metric,
+    estimate: float,
+    losses: Array,
+    weights: Array | None,
+    kind: type[SumStatistic] = SumStatistic,
+) -> Statistic:
     ratio, is_rate = loss_formula(metric), metric.name == "top_k_accuracy"
     values = [losses, _ones(len(losses))]
-    return SumStatistic(estimate, lambda sums: ratio(sums[0]), values, weights, is_rate=is_rate)
+    return kind(estimate, lambda sums: ratio(sums[0]), values, weights, is_rate=is_rate)
 
 
 def _formula_options(metric: Metric, formula: Any) -> dict[str, Any]:
@@ -173,7 +195,7 @@ def _bind_sweep(metric: Metric, sample: Sample, y_pred: Any, keep_rows: bool) ->
         average = options.get("average", "macro")
         if is_vector or not isinstance(truth, Labels) or average == "micro":
             return Statistic(estimate)
-        scores = as_array(y_pred, "y_pred")
+        scores = as_scores(y_pred, "y_pred")[0]
         classes = column_classes(truth, options.get("labels"), scores.shape[1], "y_pred")
         kinds = {"pairwise": options.get("multi_class") == "ovo", "weighted": average == "weighted"}
         return AveragedAreas(area, estimate, classes, scores, sample.weights, **kinds)
@@ -205,4 +227,4 @@ def _bind_grouped(metric: Metric, sample: Sample, y_pred: Any) -> Statistic:
     estimate = metric(sample.y_true, y_pred, **arguments)
     areas, sizes = group_aucs(sample.y_true, y_pred, sample.groups, sample.weights)
     shares = ~np.isnan(areas) * (1.0 if metric.options.get("average") == "macro" else sizes)
-    return _mean_of(metric, estimate, np.nan_to_num(areas), shares)
+    return _mean_of(metric, estimate, np.nan_to_num(areas), shares, GroupMean)

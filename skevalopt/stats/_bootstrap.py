@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 from scipy.special import ndtr, ndtri
 
 from skevalopt._base.arrays import Array
@@ -14,13 +14,14 @@ from skevalopt._base.factorize import factorize
 from skevalopt._base.randomness import stream
 from skevalopt._base.warn import silenced, warn_undefined
 from skevalopt.metrics._catalog import Metric
-from skevalopt.stats._binding import Sample, call_metric
-from skevalopt.stats._statistics import CountStatistic, Statistic
+from skevalopt.stats._binding import Sample, as_rows, call_metric
+from skevalopt.stats._statistics import CountStatistic, GroupMean, Statistic
 
 _TABLE_CELLS_AT_ONCE = 1 << 20
 _JACKKNIFE_BLOCKS = 100
 # Replicates within this share of the estimate differ from it by rounding only.
 _ROUNDING = 1e-12
+_LAST_DIGITS = 1e-14
 
 
 def contrast(values: Sequence[Any]) -> Any:
@@ -39,7 +40,25 @@ class Problem:
 
     @property
     def estimate(self) -> float:
-        return contrast([statistic.estimate for statistic in self.statistics])
+        return float(self._exact(contrast([statistic.estimate for statistic in self.statistics])))
+
+    def _exact(self, values: Any) -> Any:
+        """Make differences zero that are only rounding, which a test would take for an effect."""
+        if len(self.statistics) == 1:
+            return values
+        size = max(abs(part.estimate) for part in self.statistics)
+        size += self.metric.summary == "moments"  # These are found as 1 minus a share.
+        return np.where(np.abs(values) < _LAST_DIGITS * size, 0.0, values)
+
+    @cached_property
+    def shows_spread(self) -> bool:
+        """Say whether at least two units count towards the metric."""
+        first, weights = self.statistics[0], self.sample.weights
+        if isinstance(first, GroupMean):
+            weights = first.weights
+        if weights is None:
+            return self.sample.n_units > 1
+        return bool(np.count_nonzero(self.sample.by_unit(weights)) > 1)
 
     @property
     def has_influence(self) -> bool:
@@ -51,10 +70,12 @@ class Problem:
     def replicates(self, seed: int, n_resamples: int) -> Array:
         """Return the defined replicates, with a warning if there were others."""
         sample, statistics = self.sample, self.statistics
+        if not self.shows_spread:
+            return np.empty(0)
         if sample.plain and all(isinstance(part, CountStatistic) for part in statistics):
             values = _from_drawn_tables(statistics, seed, n_resamples)
         elif all(part.can_reweight for part in statistics):
-            by_row = sample.groups is None or self.metric.name == "grouped_roc_auc"
+            by_row = sample.groups is None or isinstance(statistics[0], GroupMean)
             units = np.arange(sample.n_units) if by_row else np.asarray(sample.groups, np.int64)
             values = contrast([part.replicates(units, seed, n_resamples) for part in statistics])
         else:
@@ -69,12 +90,11 @@ class Problem:
                 f"{self.metric.name} is undefined in {np.count_nonzero(~defined)} of {n_resamples} "
                 "resamples, which the interval leaves out. A class may be too rare to resample."
             )
-        return values[defined]
+        return self._exact(values[defined])
 
     @cached_property
     def _columns(self) -> list[Any]:
-        columns = self.sample.y_true, *self.predictions
-        return [csr_array(part) if issparse(part) else np.asarray(part) for part in columns]
+        return [as_rows(part) for part in (self.sample.y_true, *self.predictions)]
 
     @cached_property
     def _rows_of_units(self) -> Callable[[Array], Array]:

@@ -23,14 +23,18 @@ _STEP = 1e-30
 _CELLS_AT_ONCE = 1 << 18
 
 
-def gradient_of(formula: Callable[[Array], Any], sums: Array) -> Array:
-    """Return the formula's slope in each non-zero sum, exact to rounding, by complex steps."""
+def gradient_of(formula: Callable[[Array], Any], sums: Array, sizes: Array | None = None) -> Array:
+    """Return the formula's slope in each sum that has terms, exact to rounding, by complex steps.
+
+    Terms of both signs can cancel, so such sums need the `sizes` of their terms.
+    """
     flat, slopes = sums.ravel(), np.zeros(sums.size)
-    filled = np.flatnonzero(flat)
+    sizes = np.abs(flat if sizes is None else sizes.ravel())
+    filled = np.flatnonzero(sizes)
     width = _CELLS_AT_ONCE // sums.size + 1
     for start in range(0, len(filled), width):
         cells = filled[start : start + width]
-        steps = _STEP * np.abs(flat[cells])
+        steps = _STEP * sizes[cells]
         stepped = np.repeat(flat[:, None].astype(complex), len(cells), axis=1)
         stepped[cells, np.arange(len(cells))] += 1j * steps
         with silenced(), np.errstate(all="ignore"):

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from skevalopt._base.checks import check_confidence_level, check_integer, check_option
 from skevalopt._base.randomness import RandomState, draw_seed
+from skevalopt._base.warn import warn_undefined
 from skevalopt.metrics._catalog import Metric
 from skevalopt.stats._analytic import Spread, analytic_interval, is_classical, is_degenerate
-from skevalopt.stats._binding import Sample, as_metric, bind
+from skevalopt.stats._binding import Sample, as_metric, as_rows, bind, with_range
 from skevalopt.stats._bootstrap import BootstrapDistribution, Problem
 from skevalopt.stats._pvalues import check_alternative, pvalue_from_tails, tail_shares, wald_test
 from skevalopt.stats._results import HypothesisTest
@@ -62,12 +63,25 @@ def _problem(
     """Bind the metric to the data, and settle the method."""
     check_option(method, "method", ("auto", "analytic", "percentile", "bca"))
     entry = as_metric(metric, options)
+    if callable(metric):  # It must see the same types here as in resamples: pandas would align.
+        y_true, predictions = as_rows(y_true), {name: as_rows(y) for name, y in predictions.items()}
     sample = Sample.of(y_true, sample_weight, groups, rescale=not callable(metric))
     keep_rows = len(predictions) > 1 or groups is not None or method in ("percentile", "bca")
-    statistics = [
-        bind(entry, sample, y, name, keep_rows=keep_rows) for name, y in predictions.items()
-    ]
+    statistics = []
+    for name, y_pred in predictions.items():
+        try:
+            statistics.append(bind(entry, sample, y_pred, name, keep_rows=keep_rows))
+        except ValueError as error:
+            if len(predictions) > 1:
+                error.add_note(f"This arose in scoring {name}.")
+            raise
+        entry = with_range(entry, y_pred)
     problem = Problem(entry, sample, list(predictions.values()), statistics)
+    if sample.n_units > 1 and not (problem.shows_spread or math.isnan(problem.estimate)):
+        warn_undefined(
+            f"Only one {'row' if groups is None else 'group'} counts towards {entry.name}, which "
+            "shows no spread, so the standard error is NaN. Pass more that have weight."
+        )
     if method == "auto":
         method = "analytic" if problem.has_influence else default_bootstrap(entry)
     elif method == "analytic" and not problem.has_influence:
@@ -85,7 +99,7 @@ def default_bootstrap(metric: Metric) -> str:
 
 
 def _error_and_df(problem: Problem) -> tuple[float, float]:
-    if math.isnan(problem.estimate):
+    if math.isnan(problem.estimate) or not problem.shows_spread:
         return math.nan, math.inf
     sample, paired = problem.sample, len(problem.statistics) > 1
     if paired or sample.groups is not None:
@@ -126,7 +140,7 @@ def confidence_interval(
     ----------
     metric : str or callable
         A catalog name without sign, such as ``"roc_auc"`` or ``"log_loss"``, or a function of
-        ``(y_true, y_pred)``, which also gets ``sample_weight`` if that is given.
+        ``(y_true, y_pred)`` as NumPy arrays, which also gets ``sample_weight`` if that is given.
     y_true, y_pred : array-like
         The truth, and the labels, scores, probabilities or values that the metric reads.
     sample_weight : array-like, optional

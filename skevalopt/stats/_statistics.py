@@ -102,7 +102,12 @@ class SumStatistic(Statistic):
         parts = map_chunks(
             lambda a, b: [part.sum() for part in self._weighted(slice(a, b))], len(out)
         )
-        slopes = gradient_of(self.formula, np.sum(parts, axis=0)[None])[0]
+        sums = np.sum(parts, axis=0)
+        sizes = [
+            total or np.abs(part if self.weights is None else part * self.weights).max()
+            for total, part in zip(sums, self.values, strict=True)
+        ]
+        slopes = gradient_of(self.formula, sums[None], np.array(sizes))[0]
 
         def write(start: int, stop: int) -> None:
             terms = zip(slopes, self._weighted(slice(start, stop)), strict=True)
@@ -119,6 +124,14 @@ class SumStatistic(Statistic):
         cells = np.zeros(len(units), np.int64) if self.cells is None else self.cells
         values = np.column_stack(self._weighted(slice(None)))
         return reweighted(cells, values, cells.max() + 1, units, seed, n_resamples, self.formula)
+
+
+class GroupMean(SumStatistic):
+    """A mean of one bounded value a group: its rows are the groups."""
+
+    def support(self, unit_weight: float) -> float:
+        assert self.weights is not None
+        return float(self.weights.sum() ** 2 / np.square(self.weights).sum())
 
 
 class CountStatistic(Statistic):
@@ -177,11 +190,18 @@ class CountStatistic(Statistic):
         return codes.astype(np.int64), csr_array((np.ones(len(rows)), places), shape=shape)
 
     def of_cells(self, sums: Array) -> Array:
-        """Return the metric of each column of (pair, replicate) sums. 0 / 0 is undefined."""
-        defaults = {"zero_division": np.nan} if self.metric.accepts("zero_division") else {}
-        formula = count_formula(self.metric, self.totals.labels, **defaults)
+        """Return the metric of each column of (pair, replicate) sums."""
+        counts, options = (self.cells[1] @ sums).reshape(self.n_classes, 3, -1), self.metric.options
+        defaults: dict[str, Any] = {}
+        if self.metric.accepts("zero_division"):
+            if options.get("average", "binary") in ("binary", "micro"):
+                defaults["zero_division"] = np.nan  # A lone 0 / 0 makes the replicate undefined.
+            elif options.get("labels") is None:
+                # As in a new call of the metric, a class that was not drawn leaves the average.
+                weightless = ~self.totals.counts.any(axis=1, keepdims=True)
+                defaults["weights"] = counts.any(axis=1) | weightless
         with silenced(), np.errstate(all="ignore"):
-            return formula((self.cells[1] @ sums).reshape(self.n_classes, 3, -1))
+            return count_formula(self.metric, self.totals.labels, **defaults)(counts)
 
     def replicates(self, units: Array, seed: int, n_resamples: int) -> Array:
         codes, to_counts = self.cells

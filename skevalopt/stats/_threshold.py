@@ -125,13 +125,15 @@ def threshold_for(
     level = check_confidence_level(confidence_level)
     sweep = ThresholdSweep.from_scores(y_true, y_score, pos_label)
     tp, fp = (totals[1:] for totals in running_totals(sweep.positives, sweep.negatives))
+    if not tp[-1]:
+        raise ValueError("No threshold is safe, as y_true has no positive row; check pos_label.")
     if precision is None:
         position = _for_recall(tp, target, 1 - level)
     else:
         position = _for_precision(tp, tp + fp, target, 1 - level)
     if position is None:
         hint = "or improve the model"
-        if precision is None and tp[-1]:
+        if precision is None:
             ceiling = betaincinv(tp[-1], 1, 1 - level)
             hint = f"as its {tp[-1]:.0f} positives can show at most {ceiling:.4g}"
         raise ValueError(

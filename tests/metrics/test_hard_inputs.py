@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import sklearn.metrics
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from reference.ranking import exact_auc, exact_average_precision
@@ -231,3 +232,55 @@ def test_memory_a_row():
             peak_bytes(metrics.confusion_matrix, part, part) for part in (labels[::2], labels)
         )
         assert whole - half < 0.1 * n_rows
+
+
+@pytest.mark.parametrize("names", [[0, 1, 2, 3], [-7, 5, 2**40, 2**41], list("abcd")])
+def test_a_batch_may_lack_the_positive_class(names):
+    y, scores = np.array(names)[[0, 1, 2, 3, 0, 2]], np.array([1, 5, 3, 4, 2, 2])
+    positive = names[3]
+    first, second = (
+        metrics.ThresholdSweep.from_scores(y[rows], scores[rows], positive)
+        for rows in (slice(3), slice(3, None))
+    )
+    assert (first + second).roc_auc() == 4 / 5
+    with pytest.warns(UndefinedMetricWarning):
+        expected = sklearn.metrics.roc_curve(y[:3], scores[:3], pos_label=positive)
+    with pytest.warns(UndefinedMetricWarning):
+        np.testing.assert_equal(metrics.roc_curve(y[:3], scores[:3], pos_label=positive), expected)
+    with pytest.raises(ValueError, match="pos_label"):
+        metrics.roc_curve(y, scores, pos_label=3 if positive == "d" else "3")
+
+
+@pytest.mark.parametrize(
+    ("true", "predicted"),
+    [([0, 1], [1, 2]), ([0, 2], [0, 1]), ([1, 1], [1, 2]), ([1, 2], [2, 3]), ([0, -1], [-1, 1])],
+)
+def test_indicator_matrices_must_mark_labels_alike(true, predicted):
+    with pytest.raises(ValueError, match="zeros and ones"):
+        metrics.hamming_loss([true] * 2, [predicted] * 2)
+    assert metrics.hamming_loss([[0, 1], [1, 1]], [[-1, 1], [-1, 1]]) == 1 / 4
+
+
+@pytest.mark.parametrize("name", ["roc_auc", "f1", "log_loss", "mean_squared_error"])
+def test_weights_whose_sums_overflow_are_refused(name):
+    metric, columns = CATALOG[name], ([0, 1, 0, 1], [0, 1, 1, 1])
+    with pytest.raises(ValueError, match="sample_weight is so large"):
+        metric(*columns, sample_weight=[4e307] * 4)
+    assert metric(*columns, sample_weight=[1e306] * 4) == pytest.approx(metric(*columns))
+
+
+def test_signed_and_unsigned_labels_stay_distinct():
+    count, big = metrics.ConfusionMatrix.from_predictions, 2**60
+    mixed = count(np.array([1, big + 1], np.uint64), np.array([1, big + 2], np.int64))
+    assert mixed.labels.tolist() == [1, big + 1, big + 2]
+    hashes = np.array([2**63 + 1, 2**63 + 2], np.uint64)
+    joined = count(hashes, hashes[::-1]) + count([1], [1])
+    assert joined.labels.tolist() == [1, *hashes.tolist()] and joined.accuracy() == 1 / 3
+
+
+def test_arrow_dictionaries_may_hold_nulls_and_repeats():
+    column = pa.DictionaryArray.from_arrays
+    groups = column([0, 2, 1, 1], ["a", "b", "a", None])
+    assert metrics.grouped_roc_auc([0, 1, 1, 0], [1, 2, 1, 2], groups=groups) == 0.5
+    with pytest.raises(ValueError, match=r"missing value.*row 1"):
+        metrics.accuracy_score(column([0, 1], ["a", None]), ["a", "a"])

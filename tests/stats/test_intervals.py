@@ -2,6 +2,7 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn.metrics
 from hypothesis import given
@@ -296,3 +297,104 @@ def test_precision_threshold_leaves_about_the_margin_of_a_single_test():
 def test_no_safe_threshold(target, cause):
     with pytest.raises(ValueError, match=cause):
         threshold_for(np.arange(20) // 10, np.arange(20), **target)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("precision_macro", {}),
+        ("precision_weighted", {}),
+        ("recall_macro", {"labels": [0, 1, 2, 9]}),
+        ("f1_macro", {}),
+        ("f1_macro_harmonic", {}),
+        ("specificity_macro", {}),
+    ],
+)
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_replicates_count_undefined_classes_as_the_metric_does(name, options, weighted):
+    y, a, _ = sample_for(name, 400)
+    a[a == 2] = 1  # One class is never predicted, and many resamples lack another.
+    y[0] = a[0] = 3
+    weights = design_for(name, 400)["sample_weight"] if weighted else None
+    options = {"method": "percentile", "sample_weight": weights, "random_state": 0, **options}
+    drawn, called = (confidence_interval(m, y, a, **options) for m in (name, CATALOG[name]))
+    assert drawn.low < drawn.estimate < drawn.high
+    assert (drawn.low, drawn.high) == pytest.approx((called.low, called.high), abs=0.01)
+
+
+def test_sums_that_cancel_keep_their_slope():
+    y, errors = np.arange(300.0) % 10, np.tile([2, 0, 4], 100)  # The first error is the mean.
+    for order in (np.arange(300), np.roll(np.arange(300), 1)):
+        result = confidence_interval("r2", y[order], (y - errors)[order])
+        influence = errors**2 - (1 - result.estimate) * (y - y.mean()) ** 2
+        assert result.standard_error == pytest.approx(stats.sem(influence) / y.var())
+    even = confidence_interval("cost_sensitive_error", [0] * 50, [0, 1] * 25, cost=[[-1, 1]] * 2)
+    assert even.standard_error == pytest.approx(stats.sem([-1, 1] * 25))
+
+
+def test_intervals_keep_to_the_range_that_the_options_give():
+    y, predicted = np.arange(400) % 2, np.arange(400) % 2 ^ (np.arange(400) < 220)
+    plain = confidence_interval("balanced_accuracy", y, predicted)
+    adjusted = confidence_interval("balanced_accuracy", y, predicted, adjusted=True)
+    assert (adjusted.low, adjusted.high) == pytest.approx((2 * plain.low - 1, 2 * plain.high - 1))
+    y, proba = [0, 1, 0, 1, 1], np.array([1, 0, 1, 0, 0.9])
+    halved = confidence_interval("brier_score", y, proba)
+    whole = confidence_interval("brier_score", y, proba, scale_by_half=False)
+    padded = confidence_interval(
+        "brier_score", y, np.column_stack([1 - proba, proba, 0 * proba]), labels=[0, 1, 2]
+    )
+    assert halved.high < 1 and 2 * halved.high == pytest.approx(whole.high)
+    assert padded.high == pytest.approx(whole.high)
+
+
+@pytest.mark.parametrize("method", ["analytic", "percentile", "bca"])
+def test_one_unit_with_weight_shows_no_spread(method):
+    (y, a, b), groups = sample_for("r2", 60), np.arange(60) // 20
+    design = {"groups": groups, "sample_weight": groups == 0, "method": method}
+    with pytest.warns(UndefinedMetricWarning, match="Only one group"):
+        assert np.isnan(confidence_interval("mean_squared_error", y, a, **design).low)
+    with pytest.warns(UndefinedMetricWarning, match="Only one group"):
+        assert np.isnan(compare_predictions("mean_squared_error", y, a, b, **design).pvalue)
+    with pytest.warns(UndefinedMetricWarning):
+        lone = confidence_interval(
+            "grouped_roc_auc", np.arange(60) < 9, a, groups=groups, method=method
+        )
+    assert np.isnan(lone.standard_error) and not lone.high - lone.low < 0.5
+
+
+def test_perfect_grouped_auc_rests_on_its_groups():
+    y = np.arange(120) % 2
+    result = confidence_interval("grouped_roc_auc", y, y, groups=np.arange(120) // 4)
+    assert (result.low, result.high) == pytest.approx(proportion_confint(30, 30, method="wilson"))
+
+
+@pytest.mark.parametrize("method", ["analytic", "percentile", "bca"])
+def test_rounding_is_no_difference(method):
+    for seed in range(10):
+        y, a, _ = sample_for("r2", 600, seed)
+        options = {"method": method, "n_resamples": 100, "random_state": 0}
+        assert compare_predictions("explained_variance", y, a, a + 0.3, **options).pvalue == 1
+
+
+@pytest.mark.parametrize("method", ["analytic", "percentile"])
+def test_multiclass_scores_of_any_dtype(method):
+    y, a, _ = sample_for("roc_auc_ovr", 100)
+    narrow, options = a.astype(np.float16), {"method": method, "random_state": 0}
+    expected = confidence_interval("average_precision", y, narrow.astype(float), **options)
+    for scores in (narrow, pd.DataFrame(narrow.astype(float)).astype("Float64")):
+        assert confidence_interval("average_precision", y, scores, **options) == expected
+
+
+def test_a_callable_gets_arrays_for_the_estimate_too():
+    y, a, _ = sample_for("r2", 100)
+    columns = pd.Series(y, index=np.arange(100)[::-1]), pd.Series(a)
+    result = confidence_interval(lambda t, p: np.mean((t - p) ** 2), *columns, n_resamples=200)
+    assert result.estimate == pytest.approx(sklearn.metrics.mean_squared_error(y, a))
+
+
+def test_errors_name_the_model_or_the_absent_class():
+    with pytest.raises(ValueError, match="y_pred_b"):
+        compare_predictions("log_loss", [0, 1], [0.1, 0.9], [0.1, np.nan])
+    with pytest.raises(ValueError, match="no positive row"):
+        threshold_for(["a", "b"], [0, 1], recall=0.5, pos_label="c")
