@@ -16,6 +16,7 @@ class Reading:
     repetitive: tuple[str, ...]  # Columns that are cheaper to read as dictionaries.
     encoding: str | None
     batch_rows: int
+    optional: tuple[str, ...] = ()  # Columns that a file may lack, since its folder names them.
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,17 @@ def list_names(names: Sequence[Any]) -> str:
     return shown + (f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else "")
 
 
-def find_columns(wanted: Sequence[str], present: Sequence[str], origin: str) -> dict[str, int]:
+def find_columns(
+    wanted: Sequence[str], present: Sequence[str], origin: str, optional: Sequence[str] = ()
+) -> dict[str, int]:
     """Return the position of each wanted column. An exact name beats a loosely equal one."""
     positions = {}
     for name in wanted:
         matches = [i for i, other in enumerate(present) if other == name] or [
             i for i, other in enumerate(present) if fold_name(other) == fold_name(name)
         ]
+        if not matches and name in optional:
+            continue
         if not matches:
             raise ValueError(
                 f"{origin} has no column {name!r}. Its columns are: {list_names(present)}."

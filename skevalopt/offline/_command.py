@@ -108,6 +108,8 @@ def _run(options: dict[str, Any]) -> None:
     )
     for path in filter(None, [output, html]):
         _check_destination(path, options["data"])
+    if output and html and os.path.realpath(output) == os.path.realpath(html):
+        raise ValueError(f"--output and --html both name {html}; give each its own file.")
     if no_intervals:
         options["confidence_level"] = None
     with connect(scheduler) if scheduler else nullcontext() as client:
@@ -147,12 +149,18 @@ def _explain(error: Exception) -> str:
 
 @contextmanager
 def _exit_when_terminated() -> Iterator[None]:
-    """Turn SIGTERM into an exception, so that temporary files are removed."""
+    """Turn SIGTERM and SIGHUP into an exception, so that temporary files are removed."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
+    previous = {
+        kind: signal.signal(kind, lambda number, _: sys.exit(_SIGNALLED + number))
+        for kind in signal.Signals
+        # `nohup` ignores SIGHUP so that the run goes on.
+        if kind.name in ("SIGTERM", "SIGHUP") and signal.getsignal(kind) != signal.SIG_IGN
+    }
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for kind, handler in previous.items():
+            signal.signal(kind, handler)

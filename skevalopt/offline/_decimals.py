@@ -38,10 +38,10 @@ class DecimalMarks:
 
     def check(self) -> None:
         """Refuse a value such as 1,234 unless the whole file settles its meaning."""
-        usual = {","} if self._separator == ";" and "," in self._doubtful else {"."}
+        usual = {","} if self._separator == ";" else {"."}
         for mark, place in self._doubtful.items():
             if (self._certain or usual) != {mark}:
                 raise ValueError(
                     f"{place} may have a decimal mark or a thousands separator; "
-                    "save the numbers with one decimal mark and no thousands separators."
+                    "save the file as comma-separated, with decimal points and no such separators."
                 )

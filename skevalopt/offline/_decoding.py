@@ -134,6 +134,12 @@ def decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block:
 
 def _read_scores(batch: Batch, name: str, survey: Survey) -> Array:
     scores, lowest, highest = read_numbers(batch, name)
+    if max(-lowest, highest) >= 2**53 and pa.types.is_integer(batch.columns[name].type):
+        batch.refuse(
+            name,
+            int(np.abs(scores).argmax()),
+            "whole scores from 2**53 on would tie in float64; subtract the lowest, or use ranks.",
+        )
     if (lowest < 0 or highest > 1) and name not in survey.not_probabilities:
         position = int(((scores < 0) | (scores > 1)).argmax())
         survey.not_probabilities[name] = f"{batch.describe(name, position)}: {scores[position]}"

@@ -76,7 +76,7 @@ def format_result(row: Mapping[str, Any]) -> tuple[str, str]:
         return UNDEFINED, ""
     values = [row[key] for key in ("estimate", "low", "high") if row[key] is not None]
     size = max(map(abs, values))
-    magnitude = math.floor(math.log10(size)) if size else -1
+    magnitude = math.floor(math.log10(size)) if size not in (0, 1) else -1
     style = f",.{max(0, min(4, 3 - magnitude), 1 - magnitude)}f" if -7 < magnitude < 9 else ".3e"
     style = ("+" if "baseline" in row else "") + style
     estimate, *ends = (format(value, style) for value in values)

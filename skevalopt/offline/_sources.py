@@ -19,6 +19,8 @@ _PARQUET = (".parquet", ".parq", ".pq")
 _JSON = (".jsonl", ".ndjson", ".json")
 _DELIMITED = (".csv", ".tsv", ".tab")
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".zip", ".tar", ".feather", ".arrow", ".orc", ".pkl")
+# Arrow keeps these pandas types as bare numbers, which would name nothing.
+_SPANS = ("interval", "period", "timedelta")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -48,15 +50,23 @@ class Table:
     def _to_arrow(self, name: str, column: Any) -> Any:
         if isinstance(column, (pa.Array, pa.ChunkedArray)):
             return column
-        if hasattr(column, "to_arrow"):
-            return column.to_arrow()
+        if str(getattr(column, "dtype", "")) == "Object":  # Polars would hand over addresses.
+            column = column.to_list()
+        elif hasattr(column, "iloc") and _holds_spans(column):
+            column = column.astype("category").cat.rename_categories(str)
         try:
+            if hasattr(column, "to_arrow"):
+                return column.to_arrow()
             return pa.array(column, from_pandas=True)
-        except pa.ArrowException as error:
+        except (pa.ArrowException, TypeError, OverflowError) as error:
             raise ValueError(
                 f"{self.origin}, column {name!r} cannot be read ({first_line(error)}); "
-                "give all its values one type."
+                "give it one value a row, all text or all numbers of at most 64 bits."
             ) from error
+
+
+def _holds_spans(series: Any) -> bool:
+    return str(getattr(series.dtype, "categories", series).dtype).startswith(_SPANS)
 
 
 def _in_one_chunk(column: Any) -> Any:
@@ -74,12 +84,12 @@ class ParquetFile:
     def batches(self, reading: Reading) -> Iterator[Batch]:
         metadata = self._metadata()
         present = metadata.schema.to_arrow_schema().names
-        positions = find_columns(reading.columns, present, self.path)
+        positions = find_columns(reading.columns, present, self.path, reading.optional)
         stored = {name: present[position] for name, position in positions.items()}
         row = self.first_row
         try:
             with pq.ParquetFile(
-                pa.OSFile(self.path),
+                pa.OSFile(os.fsencode(self.path)),
                 metadata=metadata,
                 read_dictionary=[stored[name] for name in reading.repetitive if name in stored],
                 pre_buffer=False,
@@ -111,7 +121,7 @@ class ParquetFile:
         return [*runs, ParquetFile(self.path, range(start, metadata.num_row_groups), first_row)]
 
     def _metadata(self) -> Any:
-        with pa.OSFile(self.path) as file:
+        with pa.OSFile(os.fsencode(self.path)) as file:
             try:
                 return pq.read_metadata(file)
             except (pa.ArrowInvalid, OSError) as error:
@@ -129,11 +139,10 @@ class Partition:
     values: dict[str, str | None]
 
     def batches(self, reading: Reading) -> Iterator[Batch]:
-        constant = [name for name in reading.columns if fold_name(name) in self.values]
-        stored = tuple(name for name in reading.columns if name not in constant)
-        for batch in self.file.batches(replace(reading, columns=stored)):
+        named = tuple(name for name in reading.columns if fold_name(name) in self.values)
+        for batch in self.file.batches(replace(reading, optional=named)):
             zeros = np.zeros(len(batch.row_numbers), np.int32)
-            for name in constant:
+            for name in set(named).difference(batch.columns):
                 value = pa.array([self.values[fold_name(name)]], pa.string())
                 batch.columns[name] = pa.DictionaryArray.from_arrays(zeros, value)
             yield batch

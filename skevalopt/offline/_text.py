@@ -10,8 +10,9 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ _HEADER_LINES = 100
 _LINE_BYTES = 2 << 20
 _EDITABLE_BYTES = 32 << 20
 _ONLY_SPACES = re.compile(r"^ +$", re.MULTILINE)
+# One line, whose quotes only enclose whole names.
+_PLAIN_HEADER = re.compile(r'(?:(?:"[^"\n]*"|[^"\n,;\t|]*)(?:[,;\t|]|\n\Z))*')
 _MAX_TEXT_ROWS = 1 << 17
 _NAME_THE_ENCODING = "name its encoding, such as --encoding cp1252 or --encoding utf-16"
 
@@ -44,14 +47,15 @@ class DelimitedFile:
     path: str
 
     def batches(self, reading: Reading) -> Iterator[Batch]:
-        with _as_plain_utf8(self.path, reading.encoding) as plain, _connect(self.path) as database:
-            separator, skipped, header = self._find_header(plain, reading.columns)
-            positions = find_columns(reading.columns, header, self.path)
+        with self._open(reading) as opened, _connect(self.path) as database:
+            plain, separator, n_top_lines, header = opened
+            positions = find_columns(reading.columns, header, self.path, reading.optional)
+            titles = {name: header[position].strip() for name, position in positions.items()}
             # Columns go by position, so that no name of the user's enters the query.
             types = ", ".join(f"c{position}: 'VARCHAR'" for position in range(len(header)))
             source = (
                 f"read_csv($path, auto_detect=false, columns={{{types}}}, header=false, "
-                f"skip={skipped + 1}, delim=$separator, quote='\"', escape='\"', comment='', "
+                f"skip={n_top_lines}, delim=$separator, quote='\"', escape='\"', comment='', "
                 f"compression='none', hive_partitioning=false, buffer_size={4 * _LINE_BYTES})"
             )
             parameters = {"path": _literal_path(plain), "separator": separator}
@@ -67,7 +71,9 @@ class DelimitedFile:
                     numbers = np.arange(numbers.start, numbers.stop)[filled]
                     columns = [column.filter(filled) for column in columns]
                 named = dict(zip(positions, columns, strict=True))
-                yield Batch(self.path, numbers, named, marks.respell)
+                batch = Batch(self.path, numbers, named, marks.respell)
+                _refuse_repeated_header(batch, titles)
+                yield batch
             marks.check()
             if has_blank_rows:
                 everything = [f"c{position}" for position in range(len(header))]
@@ -78,12 +84,32 @@ class DelimitedFile:
                 ).fetchone()
                 if first is not None:
                     raise ValueError(
-                        f"{self.path}, column {reading.columns[0]!r}, row {first}: "
+                        f"{self.path}, column {next(iter(positions))!r}, row {first}: "
                         "the value is missing; fill it in or remove the row."
                     )
 
-    def _find_header(self, plain: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]:
-        """Return the separator, the lines above the header, and the header.
+    @contextmanager
+    def _open(self, reading: Reading) -> Iterator[tuple[str, str, int, list[str]]]:
+        """Yield the path of text whose top lines DuckDB can skip, and what `_find_header` says.
+
+        Quotes or other line ends up there can make DuckDB skip rows too, so a copy has neither.
+        """
+        required = [name for name in reading.columns if name not in reading.optional]
+        with ExitStack() as copies:
+            plain = copies.enter_context(_as_plain_utf8(self.path, reading.encoding))
+            separator, top, header = self._find_header(plain, required)
+            if plain == self.path and not _PLAIN_HEADER.fullmatch(top):
+                plain = copies.enter_context(_copy_text(self.path, None))
+            n_top_lines = len(top.removesuffix("\n").split("\n"))
+            if plain != self.path:
+                with open(plain, "r+b") as copy:
+                    skipped = b"".join(islice(copy, n_top_lines))
+                    copy.seek(0)
+                    copy.write(skipped.replace(b'"', b"'"))
+            yield plain, separator, n_top_lines, header
+
+    def _find_header(self, plain: str, wanted: Sequence[str]) -> tuple[str, str, list[str]]:
+        """Return the separator, the text down to the header's end, and the header.
 
         DuckDB's own guess takes a title padded with separators for the header, and one ragged
         row makes it see a single column. Knowing the wanted names settles both.
@@ -94,20 +120,37 @@ class DelimitedFile:
         candidates = []
         for number, line in enumerate(lines):
             for separator in _SEPARATORS if line.strip() else ():
+                # A quoted name may hold line breaks.
+                rows = csv.reader(lines[number:], delimiter=separator, skipinitialspace=True)
                 try:
-                    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+                    cells = next(rows)
                 except csv.Error:
                     continue
                 found = len(names.intersection(map(fold_name, cells)))
                 if found == len(names):
-                    return separator, number, cells
+                    return separator, "".join(lines[: number + rows.line_num]), cells
                 candidates.append((found, sum(map(bool, cells)), -number, separator, cells))
         if any("\ufffd" in line or "\0" in line for line in lines):
             raise ValueError(f"{self.path} is not UTF-8 text; {_NAME_THE_ENCODING}.")
         if not candidates:
             raise ValueError(f"{self.path} is empty; it needs a header and rows.")
-        _, _, number, separator, cells = max(candidates)
-        return separator, -number, cells
+        *_, separator, cells = max(candidates)
+        return separator, "", cells
+
+
+def _refuse_repeated_header(batch: Batch, titles: dict[str, str]) -> None:
+    """Stop where two files were joined, since a header would pass for a row of classes."""
+    repeats = pa.scalar(True)
+    for name, title in titles.items():
+        spellings = pa.array([title, f"\ufeff{title}", f'\ufeff"{title}"'])
+        repeats = pc.and_(repeats, pc.is_in(batch.columns[name], spellings))
+        if not pc.any(repeats).as_py():
+            return
+    batch.refuse(
+        next(iter(titles)),
+        pc.index(repeats, True).as_py(),
+        "the row repeats the header; remove it or, if these are values, rename a column.",
+    )
 
 
 def _filled_rows(columns: Sequence[Any]) -> Any:
@@ -140,9 +183,12 @@ class JsonFile:
                 parameters,
             ).fetchall()
             keys = [key for (key,) in found]
-            if not keys and not os.path.getsize(plain):
+            if not found and not _outer_characters(plain):
                 return
-            positions = find_columns(reading.columns, keys, self.path)
+            # DuckDB takes an array that ends after a comma for whole.
+            if _outer_characters(plain) == b"[,":
+                raise ValueError(f"{self.path} is cut off inside an array; export it again.")
+            positions = find_columns(reading.columns, keys, self.path, reading.optional)
             stored = list(dict.fromkeys(keys[position] for position in positions.values()))
             parameters["columns"] = dict.fromkeys(stored, "VARCHAR")
             query = (
@@ -159,6 +205,14 @@ class JsonFile:
                 row += len(rows)
 
 
+def _outer_characters(path: str) -> bytes:
+    """Return the first and the last byte of a file, white space aside."""
+    with open(path, "rb") as file:
+        first = file.read(_LINE_BYTES).lstrip()[:1]
+        file.seek(max(0, os.path.getsize(path) - _LINE_BYTES))
+        return first + file.read().rstrip()[-1:]
+
+
 def _literal_path(path: str) -> str:
     # DuckDB reads a path as a glob, and a relative one perhaps as a URL.
     return glob.escape(os.path.abspath(path))
@@ -170,17 +224,24 @@ def _stream(database: Any, query: str, parameters: dict[str, Any], reading: Read
     return open_reader(min(reading.batch_rows, _MAX_TEXT_ROWS))
 
 
-@contextmanager
-def _as_plain_utf8(path: str, encoding: str | None) -> Iterator[str]:
-    """Yield the path of the file's text: uncompressed, in UTF-8, with one kind of line end.
+def _as_plain_utf8(path: str, encoding: str | None) -> AbstractContextManager[str]:
+    """Provide the path of the file's text: uncompressed, in UTF-8, with one kind of line end.
 
     DuckDB reads few encodings and compressions, takes a cut-off Zstandard file for whole, and
     refuses the mixed line ends and lines of spaces that editing leaves in small files.
     """
-    decompress = COMPRESSIONS.get(os.path.splitext(path)[1].lower())
-    if not decompress and not encoding and os.path.getsize(path) > _EDITABLE_BYTES:
-        yield path
-        return
+    if not _decompressor(path) and not encoding and os.path.getsize(path) > _EDITABLE_BYTES:
+        return nullcontext(path)
+    return _copy_text(path, encoding)
+
+
+def _decompressor(path: str) -> Callable[[str], Any] | None:
+    return COMPRESSIONS.get(os.path.splitext(path)[1].lower())
+
+
+@contextmanager
+def _copy_text(path: str, encoding: str | None) -> Iterator[str]:
+    decompress = _decompressor(path)
     with (
         temporary_folder() as folder,
         decompress(path) if decompress else open(path, "rb") as raw,
@@ -238,13 +299,17 @@ def _explain(path: str, message: str) -> str:
             )
         return (
             f"{place}: the row has more than the header's {cells[1]} columns; "
-            "put quotes around values that hold the separator."
+            "put quotes around values that hold the separator, and name every column."
         )
     if "unterminated quote" in message:
         return f"{place}: a quoted value does not end; close it, or check for a cut-off file."
     if "Malformed JSON" in message:
         near = f"{path}, near line {line[1]}" if line else path
         return f"{near}: the JSON is malformed or cut off; write one whole object a line, in UTF-8."
+    if "Expected OBJECT" in message:
+        return f"{place}: the line is not a JSON object; write one object a line."
+    if key := re.search(r'has duplicate key (".*")', message):
+        return f"{place}: the object has the key {key[1]} twice; remove one."
     if "state machine" in message:
         return f"{place}: line ends or quotes are mixed; save the file again with one kind."
     return f"{place} cannot be read ({first_line(ValueError(message))})."

@@ -29,6 +29,9 @@ def _is_text(column: Any) -> bool:
 
 
 def _as_text(batch: Batch, name: str, column: Any) -> Any:
+    if pa.types.is_floating(column.type):  # NaN is missing, and adding 0 turns -0 into 0.
+        column = pc.add(column.cast(pa.float32()) if column.type == pa.float16() else column, 0)
+        column = pc.if_else(pc.is_nan(column), None, column)
     try:
         text = column.cast(pa.large_string())
     except pa.ArrowException as error:
@@ -108,8 +111,6 @@ def read_names(batch: Batch, name: str) -> tuple[Array, list[str | None]]:
     codes = column.indices.cast(pa.int32()).fill_null(n_codes - 1).to_numpy()
     used = count_parts(codes, n_codes) > 0
     values = column.dictionary.filter(used[:-1])
-    if pa.types.is_floating(values.type):
-        values = pc.if_else(pc.is_nan(values), None, values)
     texts = [text or None for text in _as_text(batch, name, values).to_pylist()]
     if not used[:-1].all():
         codes = (used.cumsum(dtype=np.int32) - 1).take(codes)
@@ -141,8 +142,10 @@ def read_clusters(batch: Batch, name: str) -> Array:
     column = batch.columns[name]
     if pa.types.is_dictionary(column.type):
         column = _as_text(batch, name, column.dictionary).take(column.indices)
-    missing = column.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
-    column = _as_text(batch, name, column)
+    column = getattr(column, "storage", column)  # A UUID is its 16 bytes.
+    is_bytes = str(column.type).startswith(("binary", "large_binary", "fixed_size_binary"))
+    column = column.cast(pa.large_binary()) if is_bytes else _as_text(batch, name, column)
+    missing = column.is_null().to_numpy(zero_copy_only=False)
     _, offset_buffer, text = column.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64, len(column) + 1, 8 * column.offset)
     missing = missing | (offsets[1:] == offsets[:-1])

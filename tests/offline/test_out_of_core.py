@@ -1,4 +1,6 @@
 import errno
+import signal
+import sys
 import tracemalloc
 
 import numpy as np
@@ -122,6 +124,28 @@ def test_temporary_files_go_on_failure(failure, message, log, scratch, monkeypat
     monkeypatch.setattr(_shards._File, "append", append_until_full)
     with pytest.raises(type(failure), match=message):
         evaluate(log, **TASKS["scores"], memory_limit=SMALL)
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+@pytest.mark.parametrize("is_ignored", [False, True])
+def test_the_command_cleans_up_when_signalled(name, is_ignored, log, scratch, monkeypatch, command):
+    number, path = signal.Signals[name], scratch.with_name("log.parquet")
+    log.to_parquet(path)
+    arguments = path, "--label", "y", "--score", "a", "--memory-limit", SMALL
+    monkeypatch.setattr(_shards.DiskShards, "release", lambda _: signal.raise_signal(number))
+    before = signal.SIG_IGN if is_ignored else lambda *_: pytest.fail("not handled")
+    original = signal.signal(number, before)
+    try:
+        if is_ignored:
+            assert "roc_auc" in command.output(*arguments)
+        else:
+            with pytest.raises(SystemExit, match=str(128 + number)):
+                command.output(*arguments)
+        assert signal.getsignal(number) == before
+    finally:
+        signal.signal(number, original)
     assert not list(scratch.iterdir())
 
 

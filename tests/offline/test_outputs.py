@@ -86,6 +86,11 @@ def test_table(report, path, command):
     assert "[0." not in command.output(path, *ARGUMENTS, "--no-intervals")
 
 
+def test_a_perfect_score_has_as_many_decimals_as_the_others(tmp_path, command):
+    (tmp_path / "log.csv").write_text("y,a\n0,0.1\n1,0.9\n")
+    assert " 1.0000 [" in command.output(tmp_path / "log.csv", *ARGUMENTS[:4])
+
+
 def test_page_is_self_contained(report):
     page = Page(report.to_html())
     assert page.tags.count("polyline") == 6
@@ -135,6 +140,7 @@ def test_destinations(path, report, command):
     assert "is part of the log" in command.error(path, *ARGUMENTS, "--output", path)
     assert "cannot be written" in command.error(path, *ARGUMENTS, "--html", path / "page.html")
     target = path.with_name("report.csv")
+    assert "both name" in command.error(path, *ARGUMENTS, "--output", target, "--html", target)
     assert command.output(path, *ARGUMENTS, "--format", "csv", "--output", target) == ""
     assert target.read_text() == report.to_csv()
 

@@ -1,6 +1,9 @@
 import bz2
 import gzip
 import lzma
+import os
+import sys
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -8,8 +11,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from sklearn.metrics import roc_auc_score
 
-from skevalopt.offline import evaluate
+from skevalopt.offline import _text, evaluate
+from skevalopt.stats import confidence_interval
 
 OPTIONS = {"label": "y", "scores": "a", "by": "region", "metrics": ["roc_auc", "log_loss"]}
 ARGUMENTS = ["--label", "y", "--score", "a", "--by", "region"]
@@ -195,6 +200,7 @@ def test_a_row_with_only_other_columns_is_not_an_empty_row(tmp_path, command):
         ("y\tp\n0\t1,234\n0\t0,5\n", 0.867),
         ("y;p\n0;1.234\n0;0.5\n", 0.867),
         ('y,p\n0,"1,234"\n0,2\n', None),
+        ("y;p\n0;1.234\n0;900\n", None),
         ("y;p\n0;1.234\n0;0,5\n", None),
         ("y;p\n0;1,234\n0;0.5\n", None),
     ],
@@ -240,6 +246,11 @@ def test_bad_parquet(log, tmp_path, command):
         ("w", [0, 0, 0], "all zero"),
         ("g", ["u", "v", None], "column 'g', row 2: the value is missing"),
         ("y", [1, None, 0], "column 'y', row 1: the value is missing"),
+        ("y", pa.array([1, np.nan, 1], pa.float32()), "column 'y', row 1: the value is missing"),
+        ("a", [0, 2**60, 2**60 + 1], "column 'a', row 1: whole scores from 2"),
+        ("a", 0.5, "column 'a' cannot be read"),
+        ("g", [1, 2, 2**70], "column 'g' cannot be read"),
+        ("g", pl.Series([object()] * 3, dtype=pl.Object), "column 'g' cannot be read"),
         ("y", [1, "x", 0], "column 'y' cannot be read"),
         ("y", [0.2, 0.4, 0.3], "0.2 is not a class"),
         ("a", [[0.1], [0.2], [0.3]], "column 'a' has type list"),
@@ -250,3 +261,106 @@ def test_bad_columns(column, values, message):
     table = {"y": [0, 1, 0], "a": [0.1, 0.2, 0.3], "w": [1, 1, 1], "g": [1, 2, 3], column: values}
     with pytest.raises(ValueError, match=message):
         evaluate(table, label="y", scores="a", weight="w", groups="g")
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "top",
+    [
+        '"Scores\nweek 3",,,{end}id,y,a,region',
+        '\ufeff"Scores\n\nweek 3"{end}id,y,a,region',
+        '"Week 3" scores{end}id,y,a,region',
+        '"Week 3{end}"id","y","a","region"',
+        "Scores{end}{end}id,y,a,region",
+        "Scores\n\n{end}id,y,a,region",
+        '"row\nnumber",y,a,region',
+        '"row" number,y,a,region',
+        '\ufeff"row, number","y","a","region"',
+    ],
+)
+def test_quotes_at_the_top_cost_no_row(
+    top, line_end, is_large, log, expected, tmp_path, monkeypatch
+):
+    if is_large:
+        monkeypatch.setattr(_text, "_EDITABLE_BYTES", 0)
+    rows = as_csv(log, index=True, header=False, lineterminator=line_end)
+    path = tmp_path / "log.csv"
+    path.write_bytes(data := (top.format(end=line_end) + line_end + rows).encode())
+    assert evaluate(path, **OPTIONS).to_dicts() == expected
+    assert path.read_bytes() == data
+
+
+@pytest.mark.parametrize("bom", ["", "\ufeff"])
+def test_a_repeated_header_is_not_a_row_of_classes(bom, tmp_path, command):
+    path = tmp_path / "log.csv"
+    arguments = path, "--label", "y", "--prediction", "p"
+    path.write_bytes(f"{bom}y,p\ncat,cat\ndog,cat\n".encode() * 2)
+    assert "row 3: the row repeats the header" in command.error(*arguments)
+    path.write_text("y,p\ny,y\np,p\np,y\ny,y\n")
+    assert command.json(*arguments)["results"][0]["estimate"] == 0.75
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[{"y": 0, "a": 0.1},\n{"y": 1, "a": 0.3},\n', "is cut off"),
+        ('{"y": 0, "a": 0.1}\n3\n', "line 2: the line is not a JSON object"),
+        ('{"y": 0, "a": 0.1, "a": 0.2}\n', 'line 1: the object has the key "a" twice'),
+        ("\n\n", "no rows"),
+    ],
+)
+def test_bad_json(text, message, tmp_path, command):
+    path = tmp_path / "log.json"
+    path.write_text(text)
+    assert message in command.error(path, *ARGUMENTS[:4])
+
+
+@pytest.mark.parametrize("writer", ["csv", "parquet", "ndjson"])
+def test_a_folder_names_only_columns_that_the_file_lacks(writer, log, expected, tmp_path):
+    folder = tmp_path / "a=0.5" / "region=all"
+    folder.mkdir(parents=True)
+    path, frame = folder / f"log.{writer}", pl.from_pandas(log)
+    getattr(frame, f"write_{writer}")(path)
+    assert evaluate(path, **OPTIONS).to_dicts() == expected
+    getattr(frame.drop("region"), f"write_{writer}")(path)
+    row = evaluate(path, **OPTIONS).to_dicts()[2]
+    assert row["segment"] == {"region": "all"}
+    assert row["estimate"] == pytest.approx(roc_auc_score(log.y, log.a))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_parquet_path_that_is_not_utf8(log, expected, tmp_path):
+    path = tmp_path / os.fsdecode(b"caf\xe9.parquet")
+    path.write_bytes(log.to_parquet())
+    assert evaluate(path, **OPTIONS).to_dicts() == expected
+
+
+@pytest.mark.parametrize(
+    ("column", "names"),
+    [
+        (pd.cut([1, 1, 7, 20], [0, 5, 10]), ["(0, 5]", "(5, 10]", None]),
+        (pd.period_range("2024-01", periods=2, freq="M").repeat(2), ["2024-01", "2024-02"]),
+        (pd.to_timedelta([1, 1, 2, 2], "D"), ["1 days 00:00:00", "2 days 00:00:00"]),
+        (np.round([-0.2, 0.2, 0.9, 1.1]), ["0", "1"]),
+        (np.float32([0.1, 0.1, np.nan, np.nan]), ["0.1", None]),
+    ],
+)
+def test_segments_that_pandas_makes(column, names):
+    table = pd.DataFrame({"y": [0, 1, 0, 1], "a": [0.1, 0.4, 0.5, 0.9], "region": column})
+    rows = evaluate(table, **OPTIONS).to_dicts()[2::2]
+    assert [row["segment"]["region"] for row in rows] == names
+    assert [row["n"] for row in rows] == table.groupby("region", dropna=False).size().tolist()
+
+
+@pytest.mark.parametrize("kind", [pa.binary(), pa.binary(16), "uuid"])
+def test_clusters_named_by_bytes(kind, log, tmp_path):
+    if kind == "uuid" and not hasattr(pa, "uuid"):
+        pytest.skip("this PyArrow has no UUID type")
+    users = np.arange(len(log)) % 30
+    ids = [uuid.uuid5(uuid.NAMESPACE_OID, str(user)).bytes for user in users]
+    column = pa.array(ids, pa.uuid() if kind == "uuid" else kind)
+    pq.write_table(pa.table({"y": log.y, "a": log.a, "user": column}), tmp_path / "log.parquet")
+    row = evaluate(tmp_path / "log.parquet", label="y", scores="a", groups="user").to_dicts()[0]
+    interval = confidence_interval("roc_auc", log.y, log.a, groups=users)
+    assert (row["low"], row["high"]) == pytest.approx((interval.low, interval.high))
