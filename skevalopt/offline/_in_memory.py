@@ -14,10 +14,10 @@ from skevalopt.metrics._catalog import Metric
 from skevalopt.offline._blocks import Block, count_rows, group_rows, slice_rows
 from skevalopt.offline._curves import calibration_sums, curve_points, make_curves
 from skevalopt.offline._plan import AREAS, Model, Plan, has_closed_form
-from skevalopt.offline._scope import Scope, rescale_weights, size_sums, unit_weight_of
+from skevalopt.offline._scope import Scope, rescale_weights
 from skevalopt.offline._summaries import Summary
 from skevalopt.stats import compare_predictions, confidence_interval
-from skevalopt.stats._analytic import Spread, is_classical
+from skevalopt.stats._analytic import Spread, is_classical, size_sums, unit_weight_of
 from skevalopt.stats._sweep_statistics import AreaStatistic
 
 # Smaller segments spend their time in Python, where threads only contend for the GIL.
@@ -74,6 +74,8 @@ class _Evaluation:
         self.clusters = factorize(block["cluster"], "groups")[0] if "cluster" in block else None
         self.scope = Scope(plan)
         self.scope.plain = self.weights is None and self.clusters is None
+        if self.weights is not None:
+            self.scope.n_counted = int(np.count_nonzero(self.by_unit(self.weights)))
         self.needs_rows = plan.confidence_level is not None and (
             plan.baseline is not None or self.clusters is not None
         )

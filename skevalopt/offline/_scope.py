@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from skevalopt._base.arrays import Array
 from skevalopt.metrics._catalog import Metric
 from skevalopt.metrics._ranking_core import unit_scale
 from skevalopt.offline._blocks import Block
 from skevalopt.offline._plan import Model, Plan
 from skevalopt.offline._report import Curves
-from skevalopt.stats._analytic import Spread, analytic_interval, is_classical, is_degenerate
+from skevalopt.stats._analytic import (
+    Spread,
+    analytic_interval,
+    is_classical,
+    is_degenerate,
+    without_rounding,
+)
 from skevalopt.stats._intervals import analytic_difference
-
-# Two models that rank alike are summed in different orders. That must not test as a difference.
-_ROUNDING = 1e-13
 
 
 class Scope:
@@ -25,6 +27,7 @@ class Scope:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.plain = True  # Equal weights and no clusters.
+        self.n_counted: int | None = None  # The units that have weight, if some may have none.
         self.estimates = np.full((len(plan.cells), 3), np.nan)
         self.differences = np.full((len(plan.pairs), 4), np.nan)
         self.curves: dict[str, Curves] = {}
@@ -38,10 +41,12 @@ class Scope:
         self.estimates[plan.cells[model.name, metric.name], 0] = estimate
         if plan.baseline is not None and self.is_paired(model, metric):
             other = float(self.estimates[plan.cells[plan.baseline.name, metric.name], 0])
-            is_noise = abs(estimate - other) < _ROUNDING * abs(estimate)
-            difference = 0.0 if is_noise else estimate - other
+            difference = without_rounding(estimate - other, metric, [estimate, other])
             self.differences[plan.pairs[model.name, metric.name], 0] = difference
         return plan.confidence_level is not None and math.isfinite(estimate)
+
+    def _counted(self, spread: Spread) -> Spread:
+        return spread if self.n_counted is None else replace(spread, n_units=self.n_counted)
 
     def record_spread(
         self, model: Model, metric: Metric, spread: Spread, support: Callable[[], float | None]
@@ -49,6 +54,7 @@ class Scope:
         """Turn an estimate's spread into its interval."""
         row = self.estimates[self.plan.cells[model.name, metric.name]]
         estimate, level = float(row[0]), self.plan.confidence_level or 0
+        spread = self._counted(spread)
         error, df = spread.error_and_df(classical=is_classical(metric, plain=self.plain))
         if spread.n_units < 2 and not self.plain:
             return
@@ -60,7 +66,7 @@ class Scope:
         """Turn the spread of a difference into its interval and p-value."""
         row = self.differences[self.plan.pairs[model.name, metric.name]]
         classical = is_classical(metric, plain=self.plain, paired=True)
-        error, df = spread.error_and_df(classical=classical)
+        error, df = self._counted(spread).error_and_df(classical=classical)
         if math.isfinite(row[0] + error):
             test = analytic_difference(float(row[0]), error, df, self.plan.confidence_level or 0)
             row[1:] = test["low"], test["high"], test["pvalue"]
@@ -72,13 +78,3 @@ def rescale_weights(lowest: float, highest: float, block: Block) -> Block:
     if lowest < highest:
         rescaled["weight"] = block["weight"] * unit_scale(highest)
     return rescaled
-
-
-def unit_weight_of(sizes: Any) -> float:
-    """Return the weight of a typical unit, from the sums of unit weights and of their squares."""
-    return float(sizes[1] / sizes[0])
-
-
-def size_sums(weights: Array) -> Array:
-    """Return the sums that `unit_weight_of` reads."""
-    return np.array([weights.sum(), np.square(weights).sum()])

@@ -1,7 +1,7 @@
 """Evaluation of one scope that is too large for memory, on disk or on a cluster."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,10 @@ from skevalopt.offline._curves import calibration_sums, make_curves
 from skevalopt.offline._plan import AREAS, Model, Plan
 from skevalopt.offline._ranges import Place, Sweep
 from skevalopt.offline._routing import by_score, sample_scores
-from skevalopt.offline._scope import Scope, rescale_weights, size_sums, unit_weight_of
+from skevalopt.offline._scope import Scope, rescale_weights
 from skevalopt.offline._shards import Layout, Shards
 from skevalopt.offline._summaries import Summary
-from skevalopt.stats._analytic import Spread
+from skevalopt.stats._analytic import Spread, size_sums, unit_weight_of
 
 # Prefixes of the columns that hold influence values; a metric's name follows.
 _OWN, _PAIRED, _BASELINE = "own ", "paired ", "baseline "
@@ -38,6 +38,8 @@ def evaluate_shards(
         if lowest.min() == highest.max():
             del layout["weight"]
     evaluation = _Evaluation(plan, shards, layout, shard_rows)
+    if not lowest.min() and plan.confidence_level is not None:
+        evaluation.scope.n_counted = int(evaluation.sizes[0])
     evaluation.measure_summaries(int(sizes.sum()), int(highest[filled].argmax()))
     evaluation.measure_areas(with_curves)
     return evaluation.scope
@@ -133,9 +135,13 @@ class _Evaluation:
             if metric.name in paired:
                 self.scope.record_paired_spread(model, metric, spreads[_PAIRED + metric.name])
 
+    @cached_property
+    def sizes(self) -> Array:
+        """The `size_sums` of the units."""
+        return self._total_over_units(self.shards.transform(_sizes), ["size"], _size_sums)
+
     def _count_units(self, support: Callable[[float], float | None]) -> float | None:
-        sizes = self._total_over_units(self.shards.transform(_sizes), ["size"], _size_sums)
-        return support(unit_weight_of(sizes))
+        return support(unit_weight_of(self.sizes))
 
     def _total_over_units(self, values: Shards, keys: list[str], task: Any) -> Any:
         """Sum the columns within clusters, which takes one more shuffle, then total the task."""

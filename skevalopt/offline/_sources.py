@@ -180,12 +180,11 @@ def _expand(pattern: Any) -> list[str]:
     matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
     if not matches:
         raise FileNotFoundError(f"{pattern}: no file or folder matches; check the path.")
-    paths = []
+    paths: list[str] = []
+    typed = Path(pattern).parts
     for match in matches:
-        if os.path.isdir(match):
-            paths += _files_under(match)
-        elif match == pattern or not _is_bookkeeping(os.path.basename(match)):
-            paths.append(match)
+        if not any(_is_bookkeeping(part) and part not in typed for part in Path(match).parts):
+            paths += _files_under(match) if os.path.isdir(match) else [match]
     if not paths:
         raise FileNotFoundError(f"{pattern} holds no Parquet, CSV, TSV or JSON Lines file.")
     return paths

@@ -22,9 +22,6 @@ from skevalopt.offline._plan import Model
 from skevalopt.stats._analytic import count_support
 from skevalopt.stats._influence import count_formula, count_slopes, gradient_of, loss_formula
 
-# A gradient skips sums that are exactly zero, as centred ones can be.
-_NEARLY_ZERO = 1e-200
-
 
 @dataclass
 class Summary:
@@ -61,19 +58,19 @@ class Summary:
 
     def settle(self, total: Array, n_rows: int, *, with_gradient: bool) -> "Summary":
         """Read the metric, and its gradient, from the summary of all the rows."""
-        self._total, metric = total, self.metric
+        self._total, metric, sizes = total, self.metric, None
         if metric.summary == "counts":
             totals = self._class_totals()
             formula, sums = count_formula(metric, totals.labels), totals.counts
         elif metric.summary == "losses":
             formula, sums = loss_formula(metric), total
         else:
-            formula, sums = self._of_moments, total[:, :, 0].copy()
-            sums[1, sums[1] == 0] = _NEARLY_ZERO
+            formula, sums = self._of_moments, total[:, :, 0]
+            sizes = np.array([sums[0], np.sqrt(sums[0] * sums[2]), sums[2]])  # Centred sums cancel.
         with silenced(), np.errstate(all="ignore"):
             self.estimate = math.nan if metric.name == "r2" and n_rows < 2 else float(formula(sums))
         if with_gradient and math.isfinite(self.estimate):
-            self._gradient = gradient_of(formula, sums)
+            self._gradient = gradient_of(formula, sums, sizes)
             if metric.summary == "counts":
                 slopes, self._gradient = self._gradient, np.zeros((self.n_classes, 3))
                 self._gradient[totals.labels] = slopes

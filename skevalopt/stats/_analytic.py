@@ -1,7 +1,9 @@
 """Closed-form intervals and tests, from sums of influence values."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit, ndtri, stdtrit
@@ -19,6 +21,8 @@ _PROPORTIONS = frozenset(
 )
 # A standard error below this share of the estimate's size is rounding noise.
 _NOISE = 1e-14
+# Two models that score alike may be summed in different orders, and so differ by this share.
+_LAST_DIGITS = 1e-13
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,22 @@ def count_support(metric: Metric, totals: ClassTotals, unit_weight: float) -> fl
         shift = np.nan_to_num(np.abs(formula(moved) - formula(counts))).max()
     shift /= metric.high - metric.low
     return float(1 / shift - 1 if shift else counts[:, ::2].sum())
+
+
+def without_rounding(differences: Any, metric: Metric, estimates: Sequence[float]) -> Array:
+    """Make differences zero that are only rounding, which a test would take for an effect."""
+    size = max(map(abs, estimates)) + (metric.summary == "moments")  # Those are 1 minus a share.
+    return np.where(np.abs(differences) < _LAST_DIGITS * size, 0.0, differences)
+
+
+def size_sums(weights: Array) -> Array:
+    """Return how many units have weight, and the sums of their weights and of their squares."""
+    return np.array([np.count_nonzero(weights), weights.sum(), np.square(weights).sum()])
+
+
+def unit_weight_of(sizes: Array) -> float:
+    """Return a typical unit's weight, from `size_sums`: the total over Kish's effective size."""
+    return float(sizes[2] / sizes[1])
 
 
 def is_degenerate(estimate: float, standard_error: float) -> bool:

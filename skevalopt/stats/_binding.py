@@ -25,7 +25,7 @@ from skevalopt.metrics._ranking_core import as_scores, unit_scale
 from skevalopt.metrics._regression import moment_sums, value_pairs
 from skevalopt.metrics._sweep import binary_scores
 from skevalopt.metrics._targets import as_targets, column_classes, positive_code
-from skevalopt.stats._analytic import is_classical
+from skevalopt.stats._analytic import is_classical, size_sums, unit_weight_of
 from skevalopt.stats._influence import loss_formula
 from skevalopt.stats._statistics import CountStatistic, GroupMean, Statistic, SumStatistic
 from skevalopt.stats._sweep_statistics import AreaStatistic, AveragedAreas, CurveStatistic
@@ -92,9 +92,8 @@ class Sample:
         return np.bincount(self.groups, values, self.n_units)
 
     def unit_weight(self) -> float:
-        """Return the weight of a typical unit: the total over Kish's effective sample size."""
-        sizes = self.by_unit(np.ones(self.n_rows) if self.weights is None else self.weights)
-        return float(np.square(sizes).sum() / sizes.sum())
+        weights = np.ones(self.n_rows) if self.weights is None else self.weights
+        return unit_weight_of(size_sums(self.by_unit(weights)))
 
 
 def count_rows(values: Any, name: str) -> int:

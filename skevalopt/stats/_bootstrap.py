@@ -14,6 +14,7 @@ from skevalopt._base.factorize import factorize
 from skevalopt._base.randomness import stream
 from skevalopt._base.warn import silenced, warn_undefined
 from skevalopt.metrics._catalog import Metric
+from skevalopt.stats._analytic import without_rounding
 from skevalopt.stats._binding import Sample, as_rows, call_metric
 from skevalopt.stats._statistics import CountStatistic, GroupMean, Statistic
 
@@ -21,7 +22,6 @@ _TABLE_CELLS_AT_ONCE = 1 << 20
 _JACKKNIFE_BLOCKS = 100
 # Replicates within this share of the estimate differ from it by rounding only.
 _ROUNDING = 1e-12
-_LAST_DIGITS = 1e-14
 
 
 def contrast(values: Sequence[Any]) -> Any:
@@ -43,22 +43,19 @@ class Problem:
         return float(self._exact(contrast([statistic.estimate for statistic in self.statistics])))
 
     def _exact(self, values: Any) -> Any:
-        """Make differences zero that are only rounding, which a test would take for an effect."""
         if len(self.statistics) == 1:
             return values
-        size = max(abs(part.estimate) for part in self.statistics)
-        size += self.metric.summary == "moments"  # These are found as 1 minus a share.
-        return np.where(np.abs(values) < _LAST_DIGITS * size, 0.0, values)
+        return without_rounding(values, self.metric, [part.estimate for part in self.statistics])
 
     @cached_property
-    def shows_spread(self) -> bool:
-        """Say whether at least two units count towards the metric."""
+    def n_counted(self) -> int:
+        """The number of units that count towards the metric."""
         first, weights = self.statistics[0], self.sample.weights
         if isinstance(first, GroupMean):
             weights = first.weights
         if weights is None:
-            return self.sample.n_units > 1
-        return bool(np.count_nonzero(self.sample.by_unit(weights)) > 1)
+            return self.sample.n_units
+        return int(np.count_nonzero(self.sample.by_unit(weights)))
 
     @property
     def has_influence(self) -> bool:
@@ -70,7 +67,7 @@ class Problem:
     def replicates(self, seed: int, n_resamples: int) -> Array:
         """Return the defined replicates, with a warning if there were others."""
         sample, statistics = self.sample, self.statistics
-        if not self.shows_spread:
+        if self.n_counted < 2:
             return np.empty(0)
         if sample.plain and all(isinstance(part, CountStatistic) for part in statistics):
             values = _from_drawn_tables(statistics, seed, n_resamples)

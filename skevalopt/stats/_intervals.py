@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -77,7 +77,7 @@ def _problem(
             raise
         entry = with_range(entry, y_pred)
     problem = Problem(entry, sample, list(predictions.values()), statistics)
-    if sample.n_units > 1 and not (problem.shows_spread or math.isnan(problem.estimate)):
+    if problem.n_counted < 2 <= sample.n_units and not math.isnan(problem.estimate):
         warn_undefined(
             f"Only one {'row' if groups is None else 'group'} counts towards {entry.name}, which "
             "shows no spread, so the standard error is NaN. Pass more that have weight."
@@ -99,7 +99,7 @@ def default_bootstrap(metric: Metric) -> str:
 
 
 def _error_and_df(problem: Problem) -> tuple[float, float]:
-    if math.isnan(problem.estimate) or not problem.shows_spread:
+    if math.isnan(problem.estimate) or problem.n_counted < 2:
         return math.nan, math.inf
     sample, paired = problem.sample, len(problem.statistics) > 1
     if paired or sample.groups is not None:
@@ -107,7 +107,7 @@ def _error_and_df(problem: Problem) -> tuple[float, float]:
     else:
         spread = problem.statistics[0].row_spread()
     classical = is_classical(problem.metric, plain=sample.plain, paired=paired)
-    return spread.error_and_df(classical=classical)
+    return replace(spread, n_units=problem.n_counted).error_and_df(classical=classical)
 
 
 def _resampling(

@@ -42,6 +42,21 @@ def test_equals_in_memory(task, more, log, assert_same, shard_sizes, scratch):
     assert not list(scratch.iterdir())
 
 
+@pytest.mark.parametrize("limit", [None, SMALL])
+@pytest.mark.parametrize("task", TASKS)
+def test_clusters_without_weight_do_not_count(task, limit, log):
+    muted = log.assign(w=log["w"] * (log["day"] < 3))
+    options = {**TASKS[task], "weight": "w", "groups": "day"}
+    report = evaluate(muted, **options, memory_limit=limit)
+    expected = evaluate(muted[muted["w"] > 0], **options)
+    for ours, theirs in zip(
+        report.to_dicts() + report.differences,
+        expected.to_dicts() + expected.differences,
+        strict=True,
+    ):
+        assert (ours["low"], ours["high"]) == pytest.approx((theirs["low"], theirs["high"]))
+
+
 def test_many_clusters_and_a_baseline_with_fewer_metrics(log, assert_same):
     log = log.assign(user=np.arange(len(log)) // 2, margin=log.a * 9 - 4, call=log.b > 0.5)
     options = {

@@ -127,8 +127,10 @@ def test_lists_globs_and_partitioned_folders(log, tmp_path, assert_same):
     (tmp_path / "part-1.csv").write_text(as_csv(log[100:][["region", "a", "y"]]))
     (tmp_path / "part-2.csv").write_text(as_csv(log[:0]))
     (tmp_path / "_SUCCESS").touch()
+    (tmp_path / "_temporary").mkdir()
+    (tmp_path / "_temporary" / "part-3.csv").write_text(as_csv(log[:50]))
     pattern = str(tmp_path / "part-*")
-    for data in tmp_path, pattern, [pattern, tmp_path / "part-1.csv"]:
+    for data in tmp_path, pattern, tmp_path / "**" / "part-*", [pattern, tmp_path / "part-1.csv"]:
         assert_same(evaluate(data, **OPTIONS), expected)
     log.to_parquet(tmp_path / "hive", partition_cols=["region"])
     assert_same(evaluate(tmp_path / "hive", **OPTIONS), expected)

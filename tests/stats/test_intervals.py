@@ -68,10 +68,11 @@ def test_standard_error_equals_that_from_nudging_each_clusters_weight(name):
         compare_predictions(name, y, a, b, **design),
     )
     assert interval.estimate == pytest.approx(metric(y, a, sample_weight=weights, **extra), 1e-13)
+    n = sum(len(set(y[groups == g])) == 2 for g in range(12)) if extra else 12
     for result, influence in ((interval, slopes(a)), (test, slopes(a) - slopes(b))):
         assert result.method == "analytic" and result.low < result.estimate < result.high
         assert result.standard_error == pytest.approx(
-            np.sqrt(12 / 11 * influence @ influence), 1e-6
+            np.sqrt(n / (n - 1) * influence @ influence), 1e-6
         )
 
 
@@ -398,3 +399,18 @@ def test_errors_name_the_model_or_the_absent_class():
         compare_predictions("log_loss", [0, 1], [0.1, 0.9], [0.1, np.nan])
     with pytest.raises(ValueError, match="no positive row"):
         threshold_for(["a", "b"], [0, 1], recall=0.5, pos_label="c")
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+@pytest.mark.parametrize("name", ["roc_auc", "f1", "log_loss", "r2"])
+def test_units_without_weight_are_as_if_absent(name, clustered):
+    columns, groups = sample_for(name, 600), np.arange(600) % 30
+    weights = np.linspace(1, 2, 600) * (groups < 3)
+
+    def results(rows):
+        y, a, b = (column[rows] for column in columns)
+        options = {"sample_weight": weights[rows], "groups": groups[rows] if clustered else None}
+        interval = confidence_interval(name, y, a, **options)
+        return interval.low, interval.high, compare_predictions(name, y, a, b, **options).pvalue
+
+    assert results(slice(None)) == pytest.approx(results(weights > 0))
