@@ -19,12 +19,8 @@ METRICS = {metric.scorer_name: metric for metric in CATALOG.values()}
 _SklearnScorer: Any = type(make_scorer(max))
 
 
-def _request(owner: str, needs_groups: bool, weights: bool | None = True) -> MetadataRequest:
-    request = MetadataRequest(owner=owner)
-    request.score.add_request(param="sample_weight", alias=weights)
-    if needs_groups:
-        request.score.add_request(param="groups", alias=True)
-    return request
+def _usual_requests(needs_groups: bool, weights: bool | None = True) -> dict[str, Any]:
+    return {"sample_weight": weights} | ({"groups": True} if needs_groups else {})
 
 
 def _shared_cache(method_caller: Any) -> dict[Any, Any]:
@@ -36,7 +32,29 @@ def _shared_cache(method_caller: Any) -> dict[Any, Any]:
     return cache.setdefault(PREFIX, {}) if isinstance(cache, dict) else {}
 
 
-class Scorer(_SklearnScorer):
+class _PlainScorer(_SklearnScorer):
+    """Pickles without scikit-learn's private attributes, which change between its versions."""
+
+    def _definition(self) -> Any:
+        raise NotImplementedError
+
+    def _define(self, definition: Any) -> None:
+        raise NotImplementedError
+
+    def _set_requests(self, requests: Mapping[str, Any]) -> None:
+        self._metadata_request = MetadataRequest(owner=repr(self))
+        for name, alias in requests.items():
+            self._metadata_request.score.add_request(param=name, alias=alias)
+
+    def __getstate__(self) -> tuple[Any, dict[str, Any]]:
+        return self._definition(), dict(self._metadata_request.score.requests)
+
+    def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
+        self._define(state[0])
+        self._set_requests(state[1])
+
+
+class Scorer(_PlainScorer):
     """Scores a fitted estimator by one metric; higher is better."""
 
     def __init__(self, metric: Metric, *, requests_weights: bool | None = True) -> None:
@@ -46,7 +64,16 @@ class Scorer(_SklearnScorer):
         keywords = signature(metric.function).parameters
         self._takes_groups, self._takes_pos_label = "groups" in keywords, "pos_label" in keywords
         self._pos_label = self._get_pos_label()
-        self._metadata_request = _request(repr(self), self._takes_groups, requests_weights)
+        self._set_requests(_usual_requests(self._takes_groups, requests_weights))
+
+    def _definition(self) -> tuple[str, dict[str, Any]]:
+        """Return the name, and the options that are not the catalog's own."""
+        usual = METRICS[self._name].options
+        own = {k: v for k, v in self._kwargs.items() if k not in usual or v is not usual[k]}
+        return self._name, own
+
+    def _define(self, definition: tuple[str, dict[str, Any]]) -> None:
+        Scorer.__init__(self, METRICS[definition[0]].with_options(definition[1]))
 
     def _score(self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any) -> Any:
         return self._evaluate(_shared_cache(method_caller), estimator, X, y_true, kwargs)
@@ -69,19 +96,24 @@ class Scorer(_SklearnScorer):
             return self._sign * self._score_func(y_true, y_pred, **arguments)
 
     def __repr__(self) -> str:
-        usual = METRICS[self._name].options
-        own = {k: v for k, v in self._kwargs.items() if k not in usual or v is not usual[k]}
-        return f"get_scorer({self._name!r}{''.join(f', {k}={v!r}' for k, v in own.items())})"
+        name, own = self._definition()
+        return f"get_scorer({name!r}{''.join(f', {k}={v!r}' for k, v in own.items())})"
 
 
-class MultiScorer(_SklearnScorer):
+class MultiScorer(_PlainScorer):
     """Scores a fitted estimator by several metrics that share predictions, sorts and counts."""
 
     def __init__(self, scorers: Mapping[str, Scorer]) -> None:
         super().__init__(_several_metrics, 1, {}, "predict")
         self._scorers = dict(scorers)
         needs_groups = any(scorer._takes_groups for scorer in scorers.values())
-        self._metadata_request = _request(repr(self), needs_groups)
+        self._set_requests(_usual_requests(needs_groups))
+
+    def _definition(self) -> dict[str, Scorer]:
+        return self._scorers
+
+    def _define(self, definition: dict[str, Scorer]) -> None:
+        MultiScorer.__init__(self, definition)
 
     def _score(
         self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any

@@ -242,3 +242,17 @@ def test_import_survives_moved_internals(tmp_path):
     """
     run = run_python(code, tmp_path)
     assert run.stdout.strip() == "0.5" and "get_scorer" in run.stderr
+
+
+@pytest.mark.parametrize("scoring", ["fbeta", ["fbeta", "roc_auc"]])
+def test_a_pickled_scorer_keeps_its_options_and_requests_but_none_of_scikit_learn(scoring):
+    with sklearn.config_context(enable_metadata_routing=True):
+        stored = pickle.dumps(get_scorer(scoring, beta=2).set_score_request(sample_weight="cost"))
+        scorer = pickle.loads(stored)
+        assert scorer.get_metadata_routing().score.requests == {"sample_weight": "cost"}
+    assert b"sklearn" not in stored
+    X, y = make_classification(flip_y=0.5, random_state=0)
+    model = LogisticRegression().fit(X, y)
+    score = scorer(model, X, y)
+    expected = sklearn.metrics.fbeta_score(y, model.predict(X), beta=2)
+    assert (score if scoring == "fbeta" else score["fbeta"]) == pytest.approx(expected)
