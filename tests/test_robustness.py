@@ -53,14 +53,10 @@ def test_use_after_fork():
 def test_ctrl_c_stops_a_bootstrap_of_hours(name):
     before = threading.active_count()
     timer = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt), config_context(n_threads=2):
-            timer.start()
-            confidence_interval(name, Y, SCORES, method="percentile", n_resamples=10_000_000)
-    finally:
-        timer.join()
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt), config_context(n_threads=2):
+        timer.start()
+        confidence_interval(name, Y, SCORES, method="percentile", n_resamples=10_000_000)
+    timer.join()
     assert threading.active_count() <= before
 
 

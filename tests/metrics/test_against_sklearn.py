@@ -100,7 +100,10 @@ def test_their_own_test_files_pass(tmp_path):
 def test_signatures_match(name):
     own, other = (inspect.signature(getattr(module, name)).parameters for module in (ours, theirs))
     assert list(own)[: len(other)] == list(other)
-    assert [repr(own[key].default) for key in other] == [repr(p.default) for p in other.values()]
+    defaults = {key: parameter.default for key, parameter in other.items()}
+    if defaults.get("average") == "warn":  # From 1.10, their None with a FutureWarning.
+        defaults["average"] = None
+    assert [repr(own[key].default) for key in other] == list(map(repr, defaults.values()))
 
 
 LABEL_SETS = [
