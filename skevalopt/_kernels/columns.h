@@ -67,16 +67,25 @@ static inline const target* name(const Column* c, Py_ssize_t start, Py_ssize_t c
 DEFINE_READER(read_integers, int64_t, 'i', label_of_float)
 DEFINE_READER(read_doubles, double, 'f', AS_IT_IS)
 
-/* The pragmas let the compiler reorder these sums, and no others, into vector lanes. */
+/* Eight running sums fill the vector lanes, and fix the order whatever the compiler or level. */
 static inline double block_sum(const double* values, const double* weights, Py_ssize_t count) {
-    double total = 0;
-    if (weights) {
-        #pragma omp simd reduction(+:total)
-        for (Py_ssize_t i = 0; i < count; i++) total += values[i] * weights[i];
-    } else {
-        #pragma omp simd reduction(+:total)
-        for (Py_ssize_t i = 0; i < count; i++) total += values[i];
+    double s[8] = {0}, total = 0;
+    Py_ssize_t i = 0;
+    if (count >= 8) {
+        if (weights) {
+            for (; i + 8 <= count; i += 8) {
+                #pragma omp simd
+                for (int j = 0; j < 8; j++) s[j] += values[i + j] * weights[i + j];
+            }
+        } else {
+            for (; i + 8 <= count; i += 8) {
+                #pragma omp simd
+                for (int j = 0; j < 8; j++) s[j] += values[i + j];
+            }
+        }
+        total = ((s[0] + s[1]) + (s[2] + s[3])) + ((s[4] + s[5]) + (s[6] + s[7]));
     }
+    for (; i < count; i++) total += weights ? values[i] * weights[i] : values[i];
     return total;
 }
 
