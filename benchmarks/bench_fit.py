@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from harness import print_header, race, selected
+from harness import best_time, format_time, print_header, race, selected
 from scipy.sparse import csr_array
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import SGDClassifier, SGDRegressor
@@ -19,6 +19,7 @@ from sklearn.neural_network import MLPRegressor
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
 from skevalopt.scoring import get_scorer
 
+TURNS = 4  # These fits wait on memory, so other work on the machine sways them most.
 FIVE_EPOCHS = {"max_iter": 5, "tol": None, "random_state": 0}
 METRICS = ["accuracy", "precision", "recall", "f1", "roc_auc", "average_precision", "neg_log_loss"]
 
@@ -52,6 +53,7 @@ def race_dense(n_rows: int, n_columns: int, rule: str, batch_size: int, target: 
         lambda: model.fit(X, y),
         {type(peer).__name__: (lambda: peer.fit(X, y), target)},
         check=no_worse(lambda fitted: r2_score(y, fitted.predict(X))),
+        turns=TURNS,
     )
 
 
@@ -76,6 +78,7 @@ def race_sparse(n_rows: int, n_columns: int, rule: str, target: float, draws: in
         lambda: model.fit(X, y),
         {"SGDClassifier": (lambda: peer.fit(X, y), target)},
         check=no_worse(lambda fitted: -objective(fitted)),
+        turns=TURNS,
     )
 
 
@@ -102,6 +105,15 @@ def race_search(n_rows: int, target: float) -> None:
     )
 
 
+def show_memory_limit(n_rows: int, n_columns: int) -> None:
+    """Time what any shuffled descent must do: fetch each row, in random order, once an epoch."""
+    X, _ = dense_table(n_rows, n_columns)
+    batches = np.random.default_rng(0).permutation(n_rows).reshape(-1, 200)
+    cached = np.empty((200, n_columns))
+    seconds, _ = best_time(lambda: [X.take(rows, 0, cached, "clip") for rows in batches])
+    print(f"\nNumPy fetches {n_rows:,} × {n_columns} shuffled, 5 times: {format_time(5 * seconds)}")
+
+
 def main() -> None:
     warnings.filterwarnings("ignore", category=ConvergenceWarning, module="sklearn")
     print_header("Fitting, 5 epochs")
@@ -113,6 +125,8 @@ def main() -> None:
     race_sparse(200_000, 2**18, "sgd", 1.5)
     race_sparse(200_000, 2**18, "adagrad", 1)
     race_search(100_000, 3)
+    if selected("limit"):
+        show_memory_limit(200_000, 100)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Timing beside peers in one run, with results checked equal."""
 
+import math
 import platform
 import sys
 import time
@@ -70,14 +71,24 @@ def race(
     peers: Mapping[str, tuple[Job, float | None]],
     *,
     check: Callable[[Any, Any], None] = assert_close,
+    turns: int = 1,
 ) -> None:
-    """Time our job and each ``name: (job, target ratio)``, check the results and print rows."""
+    """Time our job and each ``name: (job, target ratio)``, check the results and print rows.
+
+    The jobs take `turns`, so that a spell of noise cannot fall on one of them alone.
+    """
     if not selected(work):
         return
-    our_time, our_result = best_time(ours)
-    for name, (job, target) in peers.items():
-        their_time, their_result = best_time(job)
-        check(our_result, their_result)
+    our_time, their_times = math.inf, dict.fromkeys(peers, math.inf)
+    for _ in range(turns):
+        seconds, our_result = best_time(ours)
+        our_time = min(our_time, seconds)
+        for name, (job, _) in peers.items():
+            seconds, their_result = best_time(job)
+            their_times[name] = min(their_times[name], seconds)
+            check(our_result, their_result)
+    for name, (_, target) in peers.items():
+        their_time = their_times[name]
         ratio = their_time / our_time
         goal = "" if target is None else f"{target:g}×" + (" MISSED" if ratio < target else "")
         print(
