@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from inspect import cleandoc
 from typing import Any
 
 import numpy as np
@@ -90,9 +91,12 @@ class GradientDescentModel(BaseEstimator):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if cls.__doc__:
-            cls.__doc__ = cls.__doc__.replace("{shared parameters}", SHARED_PARAMETERS)
-            cls.__doc__ = cls.__doc__.replace("{shared attributes}", SHARED_ATTRIBUTES)
+        if cls.__doc__:  # Python 3.13 and later strip a docstring's indent, so all parts lose it.
+            cls.__doc__ = (
+                cleandoc(cls.__doc__)
+                .replace("{shared parameters}", cleandoc(SHARED_PARAMETERS))
+                .replace("{shared attributes}", cleandoc(SHARED_ATTRIBUTES))
+            )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
