@@ -17,7 +17,8 @@ from skevalopt.offline._plan import AREAS, Model, Plan, has_closed_form
 from skevalopt.offline._scope import Scope, rescale_weights
 from skevalopt.offline._summaries import Summary
 from skevalopt.stats import compare_predictions, confidence_interval
-from skevalopt.stats._analytic import Spread, is_classical, size_sums, unit_weight_of
+from skevalopt.stats._analytic import Spread, is_classical
+from skevalopt.stats._binding import Sample
 from skevalopt.stats._sweep_statistics import AreaStatistic
 
 # Smaller segments spend their time in Python, where threads only contend for the GIL.
@@ -72,23 +73,17 @@ class _Evaluation:
     def __init__(self, plan: Plan, block: Block) -> None:
         self.plan, self.block, self.weights = plan, block, block.get("weight")
         self.clusters = factorize(block["cluster"], "groups")[0] if "cluster" in block else None
+        n_rows = count_rows(block)
+        n_units = n_rows if self.clusters is None else int(self.clusters.max()) + 1
+        self.sample = Sample(block["label"], n_rows, self.weights, self.clusters, n_units)
         self.scope = Scope(plan)
-        self.scope.plain = self.weights is None and self.clusters is None
-        if self.weights is not None:
-            self.scope.n_counted = int(np.count_nonzero(self.by_unit(self.weights)))
+        self.scope.plain = self.sample.plain
+        if plan.confidence_level is not None:
+            self.scope.n_counted = self.sample.count_units(self.weights)
         self.needs_rows = plan.confidence_level is not None and (
             plan.baseline is not None or self.clusters is not None
         )
         self.baseline_influence: dict[str, Array] = {}
-
-    def by_unit(self, values: Array) -> Array:
-        return values if self.clusters is None else np.bincount(self.clusters, values)
-
-    def unit_weight(self) -> float:
-        if self.scope.plain:
-            return 1.0
-        weights = np.ones(count_rows(self.block)) if self.weights is None else self.weights
-        return unit_weight_of(size_sums(self.by_unit(weights)))
 
     def measure(self, model: Model, metric: Metric, with_curves: bool) -> None:
         scope, block = self.scope, self.block
@@ -113,7 +108,7 @@ class _Evaluation:
         if is_area and not self.needs_rows:
             spread = statistic.row_spread()
         else:
-            influence = self.by_unit(
+            influence = self.sample.by_unit(
                 statistic.influence() if is_area else statistic.influence(block)
             )
             spread = Spread.of(influence)
@@ -122,7 +117,9 @@ class _Evaluation:
             elif metric.name in self.baseline_influence:
                 influence -= self.baseline_influence[metric.name]
                 scope.record_paired_spread(model, metric, Spread.of(influence))
-        scope.record_spread(model, metric, spread, lambda: statistic.support(self.unit_weight()))
+        scope.record_spread(
+            model, metric, spread, lambda: statistic.support(self.sample.unit_weight())
+        )
 
     def resample(self, model: Model, metric: Metric) -> None:
         """Measure a metric that has no closed form. The bootstrap's seed is fixed."""
@@ -133,8 +130,7 @@ class _Evaluation:
             options["groups"] = self.clusters
         needs_both = metric.prediction == "score" and true.min() == true.max()
         estimate = np.nan if needs_both else float(metric(true, predicted, **options))
-        n_units = len(true) if self.clusters is None else self.clusters.max() + 1
-        if not scope.record(model, metric, estimate) or n_units < 2:
+        if not scope.record(model, metric, estimate) or self.sample.n_units < 2:
             return
         options.update(groups=self.clusters, confidence_level=plan.confidence_level, random_state=0)
         interval = confidence_interval(metric.name, true, predicted, **options)

@@ -22,6 +22,7 @@ from skevalopt.offline._batch import Batch, Reading, find_columns, first_line, f
 from skevalopt.offline._decimals import DecimalMarks
 from skevalopt.offline._libraries import duckdb, pa, pc
 from skevalopt.offline._temporary import temporary_folder
+from skevalopt.offline._values import refuse_missing
 
 COMPRESSIONS: dict[str, Callable[[str], Any]] = {
     ".gz": gzip.open,
@@ -83,10 +84,7 @@ class DelimitedFile:
                     parameters,
                 ).fetchone()
                 if first is not None:
-                    raise ValueError(
-                        f"{self.path}, column {next(iter(positions))!r}, row {first}: "
-                        "the value is missing; fill it in or remove the row."
-                    )
+                    refuse_missing(Batch(self.path, [first], {}), next(iter(positions)), 0)
 
     @contextmanager
     def _open(self, reading: Reading) -> Iterator[tuple[str, str, int, list[str]]]:

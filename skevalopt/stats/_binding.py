@@ -91,7 +91,13 @@ class Sample:
             return values
         return np.bincount(self.groups, values, self.n_units)
 
+    def count_units(self, weights: Array | None) -> int:
+        """Return how many units have any of these weights."""
+        return self.n_units if weights is None else int(np.count_nonzero(self.by_unit(weights)))
+
     def unit_weight(self) -> float:
+        if self.plain:
+            return 1.0
         weights = np.ones(self.n_rows) if self.weights is None else self.weights
         return unit_weight_of(size_sums(self.by_unit(weights)))
 

@@ -53,9 +53,7 @@ class Problem:
         first, weights = self.statistics[0], self.sample.weights
         if isinstance(first, GroupMean):
             weights = first.weights
-        if weights is None:
-            return self.sample.n_units
-        return int(np.count_nonzero(self.sample.by_unit(weights)))
+        return self.sample.count_units(weights)
 
     @property
     def has_influence(self) -> bool:

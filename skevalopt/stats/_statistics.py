@@ -16,7 +16,7 @@ from skevalopt._base.warn import silenced
 from skevalopt._kernels import resampling
 from skevalopt.metrics._catalog import Metric
 from skevalopt.metrics._counting import count_table, count_totals
-from skevalopt.stats._analytic import Spread, count_support
+from skevalopt.stats._analytic import Spread, count_support, size_sums, unit_weight_of
 from skevalopt.stats._influence import (
     MAX_GRADIENT_CLASSES,
     count_formula,
@@ -131,7 +131,7 @@ class GroupMean(SumStatistic):
 
     def support(self, unit_weight: float) -> float:
         assert self.weights is not None
-        return float(self.weights.sum() ** 2 / np.square(self.weights).sum())
+        return float(self.weights.sum() / unit_weight_of(size_sums(self.weights)))
 
 
 class CountStatistic(Statistic):
