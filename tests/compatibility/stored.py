@@ -1,11 +1,14 @@
-"""What users store. Once a release, `python tests/compatibility/stored.py` writes its fixtures."""
+"""What users store.
+
+Once a release, in tests/, `python -m compatibility.stored` writes its fixtures.
+"""
 
 import json
 import pickle
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
+from compatibility.data import CLASSES, VALUES, X, make_report
+from compatibility.results import contents, make_results
 
 import skevalopt
 from skevalopt import optim
@@ -13,9 +16,6 @@ from skevalopt.linear_model import GradientDescentClassifier, GradientDescentReg
 from skevalopt.metrics import ConfusionMatrix, ThresholdSweep
 from skevalopt.scoring import get_scorer
 
-X = np.sin(np.arange(120.0) ** 2).reshape(40, 3)
-VALUES = X @ [1, -2, 3] + np.cos(np.arange(40))
-CLASSES = np.digitize(VALUES, [-1, 1])
 RULES = optim.SGD, optim.Momentum, optim.Adagrad, optim.Adadelta, optim.RMSprop, optim.Adam
 
 
@@ -60,17 +60,17 @@ def use(stored):
     )
 
 
-def make_report():
-    log = pa.table({"y": CLASSES > 0, "a": X[:, 2], "b": X[:, 0], "side": ["left", "right"] * 20})
-    return skevalopt.evaluate(log, label="y", scores=["a", "b"], by="side", baseline="a")
+def store(objects, read, folder):
+    folder.mkdir()
+    expected = {}
+    for name, made in objects.items():
+        (folder / f"{name}.pickle").write_bytes(data := pickle.dumps(made, protocol=4))
+        expected[name] = read(pickle.loads(data))
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    folder = Path(__file__).parent / f"release-{skevalopt.__version__}"
-    folder.mkdir()
-    expected = {}
-    for name, made in make_objects().items():
-        (folder / f"{name}.pickle").write_bytes(data := pickle.dumps(made, protocol=4))
-        expected[name] = use(pickle.loads(data))
-    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
-    (folder / "report.json").write_text(make_report().to_json())
+    release = Path(__file__).parent / f"release-{skevalopt.__version__}"
+    store(make_objects(), use, release)
+    store(make_results(), contents, release / "results")
+    (release / "report.json").write_text(make_report().to_json())

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compatibility.data import make_report
 from compatibility.interface import public_interface
-from compatibility.stored import make_objects, make_report, use
+from compatibility.results import contents, make_results
+from compatibility.stored import make_objects, use
 
 HERE = Path(__file__).parent
 RELEASES = sorted(HERE.glob("release-*"))
@@ -27,16 +29,31 @@ def test_stored_objects_load_and_go_on_working(release):
         np.testing.assert_allclose(use(stored), numbers, rtol=1e-6, atol=1e-9, err_msg=name)
 
 
+def assert_holds(current, stored):
+    """Later releases may add keys."""
+    if isinstance(stored, dict):
+        for key, part in stored.items():
+            assert_holds(current[key], part)
+    elif isinstance(stored, list):
+        for new, old in zip(current, stored, strict=True):
+            assert_holds(new, old)
+    else:
+        assert current == (pytest.approx(stored) if isinstance(stored, float) else stored)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+def test_stored_results_open_whole(release):
+    folder = release / "results"
+    for name, expected in json.loads((folder / "expected.json").read_text()).items():
+        assert_holds(contents(pickle.loads((folder / f"{name}.pickle").read_bytes())), expected)
+
+
 def test_the_newest_release_stored_every_kind_of_object():
     assert {path.stem for path in RELEASES[-1].glob("*.pickle")} == set(make_objects())
+    assert {path.stem for path in RELEASES[-1].glob("results/*.pickle")} == set(make_results())
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 def test_reports_keep_every_stored_field(release):
     stored = json.loads((release / "report.json").read_text())
-    current = json.loads(make_report().to_json())
-    assert current["format_version"] == stored["format_version"]
-    for table in ("results", "differences"):
-        for old, new in zip(stored[table], current[table], strict=True):
-            for field, value in old.items():
-                assert new[field] == (pytest.approx(value) if isinstance(value, float) else value)
+    assert_holds(json.loads(make_report().to_json()), stored)
