@@ -25,6 +25,7 @@ lint: .venv/installed .venv/lint.group
 	cython-lint skevalopt/_kernels/*.pyx skevalopt/_kernels/*.pxd
 	$(PY) -m mypy
 	lint-imports --no-cache
+	PYTHONPATH=. $(PY) .ci/check_interfaces.py
 
 bench: .venv/installed .venv/bench.group
 	for script in benchmarks/bench_*.py; do $(PY) $$script || exit; done

@@ -11,8 +11,8 @@ package_dir = py.get_install_dir() / 'skevalopt'
 
 py.install_sources('skevalopt/__init__.py', 'skevalopt/py.typed', subdir: 'skevalopt')
 foreach part : [
-  '_base', 'metrics', 'optim', 'linear_model', 'scoring', 'stats', 'model_selection', 'plot',
-  'offline',
+  '_base', '_summaries', 'metrics', 'optim', 'linear_model', 'scoring', 'stats',
+  'model_selection', 'plot', 'offline',
 ]
   install_subdir('skevalopt' / part, install_dir: package_dir, exclude_directories: '__pycache__')
 endforeach

@@ -6,7 +6,7 @@ A seeded simulation, not a timing. The truth is the metric on four million rows 
 import numpy as np
 from scipy.special import expit, ndtri
 
-from skevalopt.metrics._catalog import CATALOG
+from skevalopt.metrics import CATALOG
 from skevalopt.stats import compare_predictions, confidence_interval, threshold_for
 
 METRICS = ("roc_auc", "average_precision", "f1", "log_loss", "mean_squared_error")

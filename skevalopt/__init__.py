@@ -9,8 +9,8 @@ import typing as _typing
 
 from skevalopt._base.config import config_context, get_config, set_config
 from skevalopt._base.versions import show_versions
-from skevalopt.scoring import _registry
-from skevalopt.scoring._registry import patch_sklearn, unpatch_sklearn
+from skevalopt.scoring import patch_sklearn, unpatch_sklearn
+from skevalopt.scoring import register_scorer_names as _register_scorer_names
 
 if _typing.TYPE_CHECKING:
     from skevalopt.offline import evaluate
@@ -26,7 +26,7 @@ __all__ = [
     "unpatch_sklearn",
 ]
 
-_registry.register_scorer_names()
+_register_scorer_names()
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -15,7 +15,7 @@ from reference.layouts import LAYOUTS
 from scipy.sparse import csr_array
 
 from skevalopt import linear_model, metrics, optim, stats
-from skevalopt.metrics._catalog import CATALOG
+from skevalopt.metrics import CATALOG
 
 EXTREMES = [0, -0.0, 1, -1, 0.5, 1e-320, 1e308, -1e308, 2.0**63, 1e18, np.nan, np.inf]
 DTYPES = ["?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "g", "O", "U3"]

@@ -11,7 +11,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import skevalopt
-from skevalopt.metrics._catalog import CATALOG
+from skevalopt.metrics import CATALOG
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,5 +1,7 @@
 """From what users pass to arrays that the kernels can read, without copying where possible."""
 
+import math
+from itertools import chain
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +16,10 @@ Floats = NDArray[np.float64]
 KERNEL_TYPES = "?bBhHiIlLqQfd"
 # Formulas add and double sums of weights, which needs some room below the largest float.
 _MAX_TOTAL_WEIGHT = 1e307
+# Weights that are all below this are rescaled, lest their products with small losses underflow.
+_TINY_WEIGHT = 1e-30
+# NumPy pads every string to the longest. Past this much waste, strings are kept as objects.
+_MOST_PADDING = 1 << 22
 
 
 def as_array(values: Any, name: str) -> Array:
@@ -24,7 +30,7 @@ def as_array(values: Any, name: str) -> Array:
         if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
             raise_missing(name, int(np.nonzero(values.mask)[0][0]))
         try:
-            values = np.asarray(values)
+            values = plain_array(values)
         except ValueError as error:
             raise ValueError(f"{name} has rows of unequal length; pass a table.") from error
     if values.ndim == 0:
@@ -34,6 +40,28 @@ def as_array(values: Any, name: str) -> Array:
     if values.size == 0:
         raise ValueError(f"{name} is empty (shape {values.shape}); pass at least one value.")
     return values
+
+
+def plain_array(values: Any) -> Array:
+    """Like ``np.asarray``, but one long string does not make all the others as long."""
+    return np.asarray(values, object if _pads_badly(values) else None)
+
+
+def _pads_badly(values: Any) -> bool:
+    if not isinstance(values, (list, tuple)):
+        return False
+    kinds = set(map(type, values))
+    if kinds <= {list, tuple} and values and len(values[0]) == 1:  # A column, written as rows.
+        return _pads_badly(list(chain.from_iterable(values)))
+    if not any(issubclass(kind, (str, bytes)) for kind in kinds):
+        return False
+    lengths = [len(value) for value in values if isinstance(value, (str, bytes))]
+    return max(lengths) * len(values) > _MOST_PADDING + 8 * sum(lengths)
+
+
+def holds_text(array: Array) -> bool:
+    """Say whether a column of one kind of value holds strings."""
+    return array.dtype.kind == "U" or (array.dtype.kind == "O" and isinstance(array[0], str))
 
 
 def as_vector(array: Array, name: str) -> Array:
@@ -65,6 +93,11 @@ def as_finite_floats(values: ArrayLike, name: str) -> Floats:
     array = as_numbers(values, name).astype(np.float64, copy=False)
     check_finite(array, name)
     return array
+
+
+def as_doubles(array: Array) -> Floats:
+    """Return aligned, contiguous float64 numbers, for the kernels that read no other."""
+    return np.require(array, np.float64, ["C", "A"])
 
 
 def check_finite(array: Array, name: str) -> None:
@@ -106,6 +139,21 @@ def as_summable_weights(
     if highest * n_rows > _MAX_TOTAL_WEIGHT and (weights / _MAX_TOTAL_WEIGHT).sum() > 1:
         raise ValueError("sample_weight is so large that its sums overflow float64; scale it down.")
     return weights
+
+
+def as_relative_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
+    """Like `as_summable_weights`, for a mean, which does not depend on their scale."""
+    weights = as_summable_weights(sample_weight, n_rows)
+    if weights is None or weights[0] > _TINY_WEIGHT or (highest := weights.max()) > _TINY_WEIGHT:
+        return weights
+    return weights * np.array([unit_scale(float(highest))])
+
+
+def unit_scale(total: Any) -> Any:
+    """Return the power of two that brings `total` near 1: exact, and no product overflows."""
+    if isinstance(total, float):
+        return math.ldexp(1.0, -max(math.frexp(total)[1], -1000))
+    return np.ldexp(1.0, -np.maximum(np.frexp(total)[1], -1000))
 
 
 def _weights(sample_weight: ArrayLike, n_rows: int, reference: str) -> tuple[Array, float]:

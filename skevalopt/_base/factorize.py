@@ -63,11 +63,17 @@ def as_column(values: Any, name: str) -> Array:
 
 def factorize(column: Array, name: str) -> tuple[Array, Array]:
     """Return int32 codes and the distinct values, in order of appearance; refuse missing ones."""
+    codes, firsts = number_rows(column, name)
+    return codes, column[firsts]
+
+
+def number_rows(column: Array, name: str) -> tuple[Array, Array]:
+    """Like `factorize`, with the first row of each distinct value in its place."""
     if column.dtype.kind == "f":
         column = np.add(column, 0.0, dtype=np.float64)  # -0.0 and 0.0 get the same bytes.
     if not column.dtype.hasobject:
         codes, firsts = encoding.factorize_bytes(column)
-        missing = column[firsts] != column[firsts]
+        missing = np.isnan(column[firsts]) if column.dtype.kind in "fcmM" else np.False_
     else:
         column = column.astype(object, copy=False)
         try:
@@ -77,7 +83,7 @@ def factorize(column: Array, name: str) -> tuple[Array, Array]:
         missing = np.array([_is_missing(value) for value in column[firsts]])
     if missing.any():
         raise_missing(name, firsts[missing.argmax()])
-    return codes, column[firsts]
+    return codes, firsts
 
 
 def _is_missing(value: Any) -> bool:
@@ -86,10 +92,9 @@ def _is_missing(value: Any) -> bool:
     return value is None or not (isinstance(equal, (bool, np.bool_)) and equal)
 
 
-def encode_groups(groups: Any, n_rows: int, reference: str = "y_true") -> tuple[Array, int]:
-    """Return each row's group as an int32 code, in order of appearance, and the group count."""
+def encode_groups(groups: Any, n_rows: int, reference: str = "y_true") -> tuple[Array, Array]:
+    """Return each row's group as an int32 code, in order of appearance, and their first rows."""
     native = native_codes(groups, "groups")
     column = native[0] if native else as_vector(as_column(groups, "groups"), "groups")
     check_length(len(column), "groups", n_rows, reference)
-    codes, distinct = factorize(column, "groups")
-    return codes, len(distinct)
+    return number_rows(column, "groups")

@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from skevalopt._base.arrays import KERNEL_TYPES, Array, as_vector, check_finite
+from skevalopt._base.arrays import (
+    KERNEL_TYPES,
+    Array,
+    as_array,
+    as_vector,
+    check_finite,
+    holds_text,
+)
 from skevalopt._base.factorize import as_column, factorize, native_codes
 from skevalopt._base.reuse import reusable
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks
@@ -34,7 +41,7 @@ class Labels:
 
     @property
     def is_text(self) -> bool:
-        return self.names is not None and self.names.dtype.kind == "U"
+        return self.names is not None and holds_text(self.names)
 
     def decode(self, codes: Array) -> Array:
         """Return the labels that these codes stand for."""
@@ -66,7 +73,7 @@ def _from_distinct(codes: Array, distinct: Array, name: str) -> Labels:
             kinds = " and ".join(sorted({type(value).__name__ for value in values}))
             raise ValueError(f"{name} holds {kinds}; pass only strings or only numbers.")
         if isinstance(values[0], str) or np.array(values).tolist() == values:
-            distinct = np.array(values)
+            distinct = as_array(values, name)
     if distinct.dtype.kind in "bif" and distinct.dtype.char in KERNEL_TYPES:
         return Labels(distinct[codes], None, name)
     names, positions = np.unique(distinct, return_inverse=True)

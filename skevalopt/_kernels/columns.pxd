@@ -51,3 +51,13 @@ cdef inline const double* read_weights(
 
 cdef inline Py_ssize_t block_at(Py_ssize_t start, Py_ssize_t size) noexcept nogil:
     return min(<Py_ssize_t>BLOCK, size - start)
+
+
+cdef inline Py_ssize_t count_scopes(const int64_t[::1] bounds, Py_ssize_t n_rows) except -1:
+    """Check bounds that cut rows into consecutive scopes, and return the number of scopes."""
+    cdef Py_ssize_t i, n_scopes = bounds.shape[0] - 1
+    cdef bint ascend = n_scopes >= 0 and 0 <= bounds[0] and bounds[n_scopes] <= n_rows
+    for i in range(n_scopes):
+        ascend &= bounds[i] <= bounds[i + 1]
+    require(ascend)
+    return n_scopes

@@ -3,13 +3,14 @@
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.ref cimport PyObject
-from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN, int32_t, int64_t, uint64_t
+from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN, int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
 from skevalopt._kernels.columns cimport (
     BLOCK, Column, block_at, column_of, read_integers, require
 )
 from skevalopt._kernels.hashing cimport golden
+from skevalopt._kernels.simd cimport prefetch
 
 import numpy as np
 
@@ -106,75 +107,80 @@ def look_up(
 
 
 cdef inline uint64_t hash_item(const char* item, Py_ssize_t size) noexcept nogil:
-    cdef uint64_t state = 0
-    cdef uint64_t word
+    """Items of up to eight bytes have equal hashes only if they are equal."""
+    cdef uint64_t state = 0, word
     cdef Py_ssize_t i
     for i in range(size >> 3):
         memcpy(&word, item + 8 * i, 8)
         state = (state ^ word ^ (word >> 32) ^ (state >> 32)) * golden()
+    if size & 7 == 0:
+        return state
+    word = 0
     for i in range(size & ~7, size):
-        state = (state ^ <unsigned char>item[i]) * golden()
-    return state
+        word = word << 8 | <unsigned char>item[i]
+    return (state ^ word) * golden()
 
 
-cdef inline uint64_t probe(
-    const Column* column, const char* item, Py_ssize_t size, const int32_t* slots, int bits,
-    const int64_t* firsts,
-) noexcept nogil:
-    cdef uint64_t slot = hash_item(item, size) >> (64 - bits)
-    while slots[slot] >= 0 and memcmp(
-        item, column.data + firsts[slots[slot]] * column.stride, size
-    ):
-        slot = (slot + 1) & ((<uint64_t>1 << bits) - 1)
-    return slot
-
-
-cdef inline uint64_t find_slot(
-    const Column* column, const char* item, const int32_t* slots, int bits, const int64_t* firsts
-) noexcept nogil:
-    if column.itemsize == 8:  # A constant size turns the hash and the comparison into one step.
-        return probe(column, item, 8, slots, bits, firsts)
-    return probe(column, item, column.itemsize, slots, bits, firsts)
+cdef packed struct Slot:
+    uint64_t hash
+    uint32_t number  # The code plus one, so that 0 marks a free slot.
 
 
 def factorize_bytes(cnp.ndarray items not None):
     """Number fixed-width items by first appearance. Return the codes and each code's first row."""
     require(cnp.PyArray_NDIM(items) == 1 and not items.dtype.hasobject)
-    cdef Column column = Column(
-        cnp.PyArray_BYTES(items), len(items), cnp.PyArray_STRIDE(items, 0), 0, items.itemsize, 0
-    )
-    code_array = np.empty(column.size, np.int32)
-    first_array = np.empty(0, np.int64)
-    cdef int32_t[::1] codes = code_array, slots
+    cdef const char* data = cnp.PyArray_BYTES(items)
+    cdef Py_ssize_t n_rows = len(items), stride = cnp.PyArray_STRIDE(items, 0)
+    code_array, first_array = np.empty(n_rows, np.int32), np.empty(0, np.int64)
+    cdef int32_t[::1] codes = code_array
     cdef int64_t[::1] firsts = first_array
-    cdef Py_ssize_t row = 0, n_codes = 0, code, stop
-    cdef int bits = 10
-    cdef uint64_t slot
-    while row < column.size:
-        if n_codes == firsts.shape[0]:
-            bits += 2
-            if bits > 32:
+    cdef Slot[::1] slots = np.zeros(0, "u8,u4"), old
+    cdef Py_ssize_t size = items.itemsize, row = 0, n_codes = 0, i, n, stop
+    cdef int shift = 64
+    cdef uint64_t hashes[BLOCK]
+    cdef uint64_t slot, last = 0
+    while row < n_rows:
+        if n_codes + BLOCK > firsts.shape[0]:  # The table stays at most half full.
+            shift = min(shift - 1, 52)
+            if shift < 32:
                 raise ValueError(f"A column may have at most {n_codes:,} distinct values.")
-            slots = np.full(<int64_t>1 << bits, -1, np.int32)
-            firsts = first_array = np.resize(first_array, <int64_t>1 << (bits - 1))
+            last = (<uint64_t>1 << (64 - shift)) - 1
+            old, slots = slots, np.zeros(last + 1, "u8,u4")
+            firsts = first_array = np.resize(first_array, (last + 1) // 2)
             with nogil:
-                for code in range(n_codes):
-                    slots[find_slot(
-                        &column, column.data + firsts[code] * column.stride, &slots[0], bits,
-                        &firsts[0],
-                    )] = code
-        stop = min(column.size, row + SIGNAL_ROWS)
+                for i in range(old.shape[0]):
+                    slot = old[i].hash >> shift
+                    while old[i].number and slots[slot].number:
+                        slot = (slot + 1) & last
+                    if old[i].number:
+                        slots[slot] = old[i]
+            old = None
+        stop = min(n_rows, row + SIGNAL_ROWS)
         with nogil:
-            while row < stop and n_codes < firsts.shape[0]:
-                slot = find_slot(
-                    &column, column.data + row * column.stride, &slots[0], bits, &firsts[0]
-                )
-                if slots[slot] < 0:
-                    slots[slot] = n_codes
-                    firsts[n_codes] = row
-                    n_codes += 1
-                codes[row] = slots[slot]
-                row += 1
+            while row < stop and n_codes + BLOCK <= firsts.shape[0]:
+                n = block_at(row, stop)
+                if size == 8:  # A constant size turns the hash into one step.
+                    for i in range(n):
+                        hashes[i] = hash_item(data + (row + i) * stride, 8)
+                else:
+                    for i in range(n):
+                        hashes[i] = hash_item(data + (row + i) * stride, size)
+                for i in range(n):
+                    prefetch(&slots[hashes[min(i + 24, n - 1)] >> shift])
+                    slot = hashes[i] >> shift
+                    while slots[slot].number and (
+                        slots[slot].hash != hashes[i] or size > 8 and memcmp(
+                            data + row * stride, data + firsts[slots[slot].number - 1] * stride,
+                            size,
+                        )
+                    ):
+                        slot = (slot + 1) & last
+                    if not slots[slot].number:
+                        firsts[n_codes] = row
+                        n_codes += 1
+                        slots[slot].hash, slots[slot].number = hashes[i], n_codes
+                    codes[row] = slots[slot].number - 1
+                    row += 1
         PyErr_CheckSignals()
     return code_array, first_array[:n_codes]
 

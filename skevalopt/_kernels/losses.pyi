@@ -23,7 +23,7 @@ def error_sums(
     stop: int,
 ) -> _Array: ...
 def moment_sums(
-    y_true: _Array, y_pred: _Array, weights: _Array | None, centres: _Array, start: int, stop: int
+    y_true: _Array, y_pred: _Array, weights: Any, frame: _Array, bounds: _Array, out: _Array | None
 ) -> _Array: ...
 def binary_sums(
     loss: Loss,
@@ -46,13 +46,3 @@ def class_sums(
     start: int,
     stop: int,
 ) -> tuple[float, float, int, float]: ...
-def bin_sums(
-    labels: _Array,
-    positive: int,
-    proba: _Array,
-    weights: _Array | None,
-    edges: _Array,
-    out: _Array | None,
-    start: int,
-    stop: int,
-) -> tuple[_Array, int]: ...

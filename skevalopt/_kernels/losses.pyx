@@ -6,8 +6,8 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from skevalopt._kernels.columns cimport (
-    BLOCK, Column, bits_of, block_at, block_sum, column_of, double_of, read_doubles,
-    read_integers, read_weights, require,
+    BLOCK, Column, bits_of, block_at, block_sum, column_of, count_scopes, double_of,
+    read_doubles, read_integers, read_weights, require,
 )
 
 import numpy as np
@@ -124,43 +124,52 @@ def error_sums(
 
 def moment_sums(
     cnp.ndarray y_true not None, cnp.ndarray y_pred not None, cnp.ndarray weights,
-    const double[:, ::1] centres not None, Py_ssize_t start, Py_ssize_t stop,
+    const double[:, :, ::1] frame not None, const int64_t[::1] bounds not None, double[:, ::1] out,
 ):
-    """Return weighted sums of the powers 0, 1 and 2, shaped (power, target or error, output).
+    """Return weighted sums of the powers 0, 1 and 2, shaped (power, target or error, column).
 
-    Target and error are taken from their `centres`, shaped (target or error, output).
+    There is a column for each output of each scope. Target and error are taken from their centres
+    `frame[0]` and multiplied by their scales `frame[1]`. `out` gets those of the last output.
     """
-    cdef Column true = column_of(y_true, start, stop), predicted = column_of(y_pred, start, stop)
-    cdef Column weight_column = column_of(weights, start, stop)
-    cdef Py_ssize_t n_outputs = count_outputs(y_true, y_pred), at = 0, i, j, n, part
+    cdef Py_ssize_t size = len(y_true), n_scopes = count_scopes(bounds, size)
+    cdef Column true = column_of(y_true, 0, size), predicted = column_of(y_pred, 0, size)
+    cdef Column weight_column = column_of(weights, 0, size)
+    cdef Py_ssize_t n_outputs = count_outputs(y_true, y_pred), scope, column, at, i, j, n, part
     cdef Py_ssize_t true_step = y_true.strides[1], predicted_step = y_pred.strides[1]
-    require(centres.shape[0] == 2 and centres.shape[1] == n_outputs)
-    result = np.zeros((3, 2, n_outputs))
+    cdef bint writes = out is not None
+    require(frame.shape[0] == frame.shape[1] == 2 and frame.shape[2] == n_scopes * n_outputs)
+    require(not writes or (out.shape[0] == 2 and out.shape[1] == size))
+    result = np.zeros((3, 2, frame.shape[2]))
     cdef double[:, :, ::1] sums = result
     cdef double buffers[3][BLOCK]
     cdef double values[BLOCK]
     cdef const double* w
     cdef const double* y
     cdef const double* p
-    cdef double weight, centre
+    cdef double weight, centre, scale
     with nogil:
-        while at < true.size:
-            n = block_at(at, true.size)
-            w = read_weights(&weight_column, at, n, buffers[0])
-            weight = total_weight(w, n)
-            for j in range(n_outputs):
-                y = read_output(true, j * true_step, at, n, buffers[1])
-                p = read_output(predicted, j * predicted_step, at, n, buffers[2])
-                for part in range(2):
-                    centre = centres[part, j]
-                    for i in range(n):
-                        values[i] = (y[i] - p[i] if part else y[i]) - centre
-                    sums[0, part, j] += weight
-                    sums[1, part, j] += block_sum(values, w, n)
-                    for i in range(n):
-                        values[i] *= values[i]
-                    sums[2, part, j] += block_sum(values, w, n)
-            at += n
+        for scope in range(n_scopes):
+            at = bounds[scope]
+            while at < bounds[scope + 1]:
+                n = block_at(at, bounds[scope + 1])
+                w = read_weights(&weight_column, at, n, buffers[0])
+                weight = total_weight(w, n)
+                for j in range(n_outputs):
+                    y = read_output(true, j * true_step, at, n, buffers[1])
+                    p = read_output(predicted, j * predicted_step, at, n, buffers[2])
+                    column = scope * n_outputs + j
+                    for part in range(2):
+                        centre, scale = frame[0, part, column], frame[1, part, column]
+                        for i in range(n):
+                            values[i] = ((y[i] - p[i] if part else y[i]) - centre) * scale
+                        if writes:
+                            memcpy(&out[part, at], values, n * sizeof(double))
+                        sums[0, part, column] += weight
+                        sums[1, part, column] += block_sum(values, w, n)
+                        for i in range(n):
+                            values[i] *= values[i]
+                        sums[2, part, column] += block_sum(values, w, n)
+                at += n
     return result
 
 
@@ -255,48 +264,3 @@ def class_sums(
                 memcpy(written + at, losses, n * sizeof(double))
             at += n
     return total, weight, n_improper, gap
-
-
-def bin_sums(
-    cnp.ndarray labels not None, int64_t positive, cnp.ndarray proba not None,
-    cnp.ndarray weights, const double[::1] edges not None, double[::1] out, Py_ssize_t start,
-    Py_ssize_t stop,
-):
-    """Return each bin's weight, positive weight and weighted probability, and the improper count.
-
-    Bin b ends with `edges[b]`, which it includes; the last takes the rest. `out` gets the bins.
-    """
-    cdef Column label_column = column_of(labels, start, stop)
-    cdef Column proba_column = column_of(proba, start, stop)
-    cdef Column weight_column = column_of(weights, start, stop)
-    cdef double* written = output_at(out, start, stop)
-    result = np.zeros((edges.shape[0] + 1, 3))
-    cdef double[:, ::1] sums = result
-    cdef int64_t label_buffer[BLOCK]
-    cdef double buffers[2][BLOCK]
-    cdef const int64_t* y
-    cdef const double* p
-    cdef const double* w
-    cdef double weight
-    cdef Py_ssize_t at = 0, i, n, first, remaining, half, n_improper = 0
-    with nogil:
-        while at < label_column.size:
-            n = block_at(at, label_column.size)
-            y = read_integers(&label_column, at, n, label_buffer)
-            p = read_doubles(&proba_column, at, n, buffers[0])
-            w = read_weights(&weight_column, at, n, buffers[1])
-            n_improper += count_improper(p, n)
-            for i in range(n):
-                first, remaining = 0, sums.shape[0]
-                while remaining > 1:
-                    half = remaining >> 1
-                    first += half * (edges[first + half - 1] < p[i])
-                    remaining -= half
-                weight = w[i] if w else 1.0
-                sums[first, 0] += weight
-                sums[first, 1] += weight * (y[i] == positive)
-                sums[first, 2] += weight * p[i]
-                if written:
-                    written[at + i] = first
-            at += n
-    return result, n_improper

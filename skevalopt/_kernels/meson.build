@@ -4,7 +4,7 @@ package = 'skevalopt._kernels'
 
 kernels = [
   'counting', 'descent', 'encoding', 'losses', 'moments', 'partitioning', 'ranking', 'resampling',
-  'sorting', 'stepping',
+  'scopes', 'sorting', 'stepping',
 ]
 declarations = files(
   'columns.pxd', 'dense_loop.pxd', 'entries.pxd', 'hashing.pxd', 'lanes.pxd', 'lazy_loop.pxd',

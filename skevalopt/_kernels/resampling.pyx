@@ -1,58 +1,80 @@
 """Bootstrap replicates by Poisson weights, one replicate to a vector lane.
 
 A unit's weight is a hash of the unit (a row or a cluster), the replicate and the seed. Nothing is
-stored, the rows may come in any order, and two models see the same replicates.
+stored, the rows may come in any order, and two models see the same replicates. With `leave_out`
+the replicates are a jackknife instead: each gives weight 0 to one of BLOCKS random blocks of units.
 """
 
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
-from skevalopt._kernels.columns cimport require
+from skevalopt._kernels.columns cimport count_scopes, require
 from skevalopt._kernels.entries cimport precision_term, roc_term
 from skevalopt._kernels.hashing cimport golden, mix
 
 cdef enum:
     WIDTH = 64
+    N_BLOCKS = 128
 
 LANES = WIDTH
+BLOCKS = N_BLOCKS
 
 cdef struct Streams:
-    uint64_t seed
+    uint64_t seed, first_replicate
+    bint leave_out
     uint32_t first[WIDTH]
     uint32_t second[WIDTH]
 
 
-cdef void open_streams(Streams* streams, uint64_t seed, uint64_t first) noexcept nogil:
+cdef void open_streams(
+    Streams* streams, uint64_t seed, uint64_t first, bint leave_out, Py_ssize_t width
+) noexcept nogil:
     cdef uint64_t key
     cdef Py_ssize_t lane
     streams.seed = mix(seed + golden())
-    for lane in range(WIDTH):
+    streams.first_replicate, streams.leave_out = first, leave_out
+    for lane in range(width):
         key = mix(~streams.seed + (first + lane) * golden())
         streams.first[lane], streams.second[lane] = <uint32_t>key, <uint32_t>(key >> 32)
+
+
+cdef inline uint64_t key_of_unit(const Streams* streams, uint64_t unit) noexcept nogil:
+    return mix(streams.seed + unit * 0xD1B54A32D192ED03ULL)
+
+
+cdef inline int32_t poisson(const Streams* streams, uint64_t key, Py_ssize_t lane) noexcept nogil:
+    cdef uint32_t bits = (streams.first[lane] ^ <uint32_t>key) * 0x7FEB352DU
+    bits = ((bits ^ (bits >> 15)) + (streams.second[lane] ^ <uint32_t>(key >> 32))) * 0x846CA68BU
+    cdef int32_t uniform = <int32_t>(bits >> 1)
+    # The Poisson(1) distribution function times 2^31. One draw in a million is cut to 8.
+    return (
+        (uniform > 790015083) + (uniform > 1580030168) + (uniform > 1975037710)
+        + (uniform > 2106706891) + (uniform > 2139624186) + (uniform > 2146207645)
+        + (uniform > 2147304888) + (uniform > 2147461637)
+    )
+
+
+cdef inline int32_t is_kept(const Streams* streams, uint64_t key, Py_ssize_t lane) noexcept nogil:
+    return key % N_BLOCKS != streams.first_replicate + lane
 
 
 cdef inline void draw_weights(
     const Streams* streams, uint64_t unit, Py_ssize_t width, int32_t* out
 ) noexcept nogil:
-    cdef uint64_t key = mix(streams.seed + unit * 0xD1B54A32D192ED03ULL)
-    cdef uint32_t first = <uint32_t>key, second = <uint32_t>(key >> 32), bits
-    cdef int32_t uniform
+    cdef uint64_t key = key_of_unit(streams, unit)
     cdef Py_ssize_t lane
-    for lane in range(width):
-        bits = (streams.first[lane] ^ first) * 0x7FEB352DU
-        bits = ((bits ^ (bits >> 15)) + (streams.second[lane] ^ second)) * 0x846CA68BU
-        uniform = <int32_t>(bits >> 1)
-        # The Poisson(1) distribution function times 2^31. One draw in a million is cut to 8.
-        out[lane] = (
-            (uniform > 790015083) + (uniform > 1580030168) + (uniform > 1975037710)
-            + (uniform > 2106706891) + (uniform > 2139624186) + (uniform > 2146207645)
-            + (uniform > 2147304888) + (uniform > 2147461637)
-        )
+    if streams.leave_out:
+        for lane in range(width):
+            out[lane] = is_kept(streams, key, lane)
+    else:
+        for lane in range(width):
+            out[lane] = poisson(streams, key, lane)
 
 
 def add_cells(
     const int64_t[::1] cells not None, const double[:, ::1] values not None,
     const int64_t[::1] units not None, uint64_t seed, uint64_t first,
-    double[:, :, ::1] out not None,
+    double[:, :, ::1] out not None, bint leave_out=False,
 ):
     """Add each row's values, reweighted, to `out[cell, value, replicate - first]`."""
     cdef Streams streams
@@ -63,7 +85,7 @@ def add_cells(
     require(cells.shape[0] == values.shape[0] == units.shape[0])
     require(out.shape[1] == values.shape[1] and 0 < width <= WIDTH)
     with nogil:
-        open_streams(&streams, seed, first)
+        open_streams(&streams, seed, first, leave_out, width)
         for i in range(cells.shape[0]):
             if not 0 <= cells[i] < out.shape[0]:
                 continue
@@ -74,59 +96,118 @@ def add_cells(
                     sums[lane] += value * weights[lane]
 
 
-def sweep_areas(
-    const int64_t[::1] cells not None, const double[::1] values, const int64_t[::1] units not None,
-    bint precision, uint64_t seed, uint64_t first, double[:, ::1] state not None,
-):
-    """Sweep whole levels of sorted rows, whose cells are `2 * level + label`.
+cdef struct Sweep:
+    double tp[WIDTH]
+    double fp[WIDTH]
+    double area[WIDTH]
 
-    `state` holds each replicate's positive weight, negative weight and area: under the precision
-    curve if `precision`, else under the ROC curve.
-    """
-    cdef Streams streams
+
+cdef inline void sweep_levels(
+    const Streams* streams, const int64_t* cells, const double* values, const int64_t* units,
+    Py_ssize_t start, Py_ssize_t stop, bint precision, Sweep* s,
+) noexcept nogil:
     cdef int32_t weights[WIDTH]
-    cdef double tp[WIDTH]
-    cdef double fp[WIDTH]
-    cdef double area[WIDTH]
     cdef double level[2][WIDTH]
     cdef double value, positive, negative
-    cdef Py_ssize_t i, lane, label, n = cells.shape[0]
-    cdef bint weighted = values is not None, closes, is_open = False
-    require(units.shape[0] == n and (not weighted or values.shape[0] == n))
-    require(state.shape[0] == 3 and state.shape[1] == WIDTH)
+    cdef Py_ssize_t i, lane, label
+    cdef bint closes, is_open = False
+    for lane in range(WIDTH):
+        level[0][lane] = level[1][lane] = 0
+    for i in range(start, stop):
+        draw_weights(streams, units[i], WIDTH, weights)
+        value = values[i] if values else 1.0
+        label = cells[i] & 1
+        closes = i + 1 == stop or cells[i + 1] >> 1 != cells[i] >> 1
+        if closes and not is_open and not label:
+            for lane in range(WIDTH):
+                negative = value * weights[lane]
+                if not precision:
+                    s.area[lane] += roc_term(0, negative, s.tp[lane])
+                s.fp[lane] += negative
+        elif closes and not is_open and not precision:
+            for lane in range(WIDTH):
+                s.tp[lane] += value * weights[lane]
+        else:
+            for lane in range(WIDTH):
+                level[label][lane] += value * weights[lane]
+            is_open = not closes
+            if is_open:
+                continue
+            for lane in range(WIDTH):
+                negative, positive = level[0][lane], level[1][lane]
+                if precision:
+                    s.area[lane] += precision_term(positive, negative, s.tp[lane], s.fp[lane])
+                else:
+                    s.area[lane] += roc_term(positive, negative, s.tp[lane])
+                s.tp[lane] += positive
+                s.fp[lane] += negative
+                level[0][lane] = level[1][lane] = 0
+
+
+def sweep_blocks(
+    const int64_t[::1] cells not None, const double[::1] values, const int64_t[::1] units not None,
+    const int64_t[::1] bounds not None, bint precision, uint64_t seed, uint64_t first,
+    bint leave_out, double[:, :, ::1] out not None,
+):
+    """Sweep blocks of whole levels of sorted rows, whose cells are `2 * level + label`.
+
+    `out[:, bound, replicate - first]` gets the positive weight, the negative weight and the area
+    above each bound, and brings them for the first. The area is under the precision curve if
+    `precision`, else under the ROC curve.
+    """
+    cdef Streams streams
+    cdef Sweep sweep
+    cdef Py_ssize_t n = cells.shape[0], n_blocks = count_scopes(bounds, n), block, lane, at = 0
+    require(0 < n == units.shape[0] and (values is None or values.shape[0] == n))
+    require(out.shape[0] == 3 and out.shape[1] == n_blocks + 1 and out.shape[2] % WIDTH == 0)
+    cdef const double* weights = NULL
+    if values is not None:
+        weights = &values[0]
     with nogil:
-        open_streams(&streams, seed, first)
-        for lane in range(WIDTH):
-            tp[lane], fp[lane], area[lane] = state[0, lane], state[1, lane], state[2, lane]
-            level[0][lane] = level[1][lane] = 0
-        for i in range(n):
-            draw_weights(&streams, units[i], WIDTH, weights)
-            value = values[i] if weighted else 1.0
-            label = cells[i] & 1
-            closes = i + 1 == n or cells[i + 1] >> 1 != cells[i] >> 1
-            if closes and not is_open and not label:
-                for lane in range(WIDTH):
-                    negative = value * weights[lane]
-                    if not precision:
-                        area[lane] += roc_term(0, negative, tp[lane])
-                    fp[lane] += negative
-            elif closes and not is_open and not precision:
-                for lane in range(WIDTH):
-                    tp[lane] += value * weights[lane]
-            else:
-                for lane in range(WIDTH):
-                    level[label][lane] += value * weights[lane]
-                is_open = not closes
-                if is_open:
-                    continue
-                for lane in range(WIDTH):
-                    negative, positive = level[0][lane], level[1][lane]
-                    if precision:
-                        area[lane] += precision_term(positive, negative, tp[lane], fp[lane])
-                    else:
-                        area[lane] += roc_term(positive, negative, tp[lane])
-                    tp[lane] += positive
-                    fp[lane] += negative
-                    level[0][lane] = level[1][lane] = 0
-        for lane in range(WIDTH):
-            state[0, lane], state[1, lane], state[2, lane] = tp[lane], fp[lane], area[lane]
+        while at < out.shape[2]:
+            open_streams(&streams, seed, first + at, leave_out, WIDTH)
+            for lane in range(WIDTH):
+                sweep.tp[lane], sweep.fp[lane] = out[0, 0, at + lane], out[1, 0, at + lane]
+                sweep.area[lane] = out[2, 0, at + lane]
+            for block in range(1, n_blocks + 1):
+                sweep_levels(
+                    &streams, &cells[0], weights, &units[0], bounds[block - 1], bounds[block],
+                    precision, &sweep,
+                )
+                memcpy(&out[0, block, at], sweep.tp, sizeof(sweep.tp))
+                memcpy(&out[1, block, at], sweep.fp, sizeof(sweep.fp))
+                memcpy(&out[2, block, at], sweep.area, sizeof(sweep.area))
+            at += WIDTH
+
+
+def sweep_pieces(
+    const int64_t[::1] cells not None, const double[::1] values, const int64_t[::1] units not None,
+    const int64_t[:, ::1] bounds not None, const int64_t[::1] replicates not None, uint64_t seed,
+    bint leave_out, double[:, :, ::1] out not None,
+):
+    """Like `sweep_blocks` for the ROC area, where each replicate has its own column of bounds."""
+    cdef Streams streams
+    cdef Py_ssize_t n = cells.shape[0], column, block, i, stop
+    cdef double level[2]
+    cdef double tp, fp, area, weight
+    cdef uint64_t key
+    require(units.shape[0] == n and (values is None or values.shape[0] == n))
+    require(out.shape[0] == 3 and out.shape[1] == bounds.shape[0] > 0)
+    require(out.shape[2] == bounds.shape[1] == replicates.shape[0])
+    cdef bint weighted = values is not None
+    level[0] = level[1] = 0
+    with nogil:
+        for column in range(bounds.shape[1]):
+            open_streams(&streams, seed, replicates[column], leave_out, 1)
+            tp, fp, area = out[0, 0, column], out[1, 0, column], out[2, 0, column]
+            for block in range(1, bounds.shape[0]):
+                stop = min(bounds[block, column], n)
+                for i in range(max(bounds[block - 1, column], 0), stop):
+                    key = key_of_unit(&streams, units[i])
+                    weight = is_kept(&streams, key, 0) if leave_out else poisson(&streams, key, 0)
+                    level[cells[i] & 1] += weight * values[i] if weighted else weight
+                    if i + 1 == stop or cells[i + 1] >> 1 != cells[i] >> 1:
+                        area += roc_term(level[1], level[0], tp)
+                        tp, fp = tp + level[1], fp + level[0]
+                        level[0] = level[1] = 0
+                out[0, block, column], out[1, block, column], out[2, block, column] = tp, fp, area

@@ -6,15 +6,18 @@ whose speed varies tenfold between processors and versions.
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport UINT64_MAX, int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
 from skevalopt._kernels.columns cimport (
-    BLOCK, Column, bits_of, block_at, block_sum, column_of, read_doubles, read_integers, require
+    BLOCK, Column, bits_of, block_at, block_sum, column_of, count_scopes, read_doubles,
+    read_integers, require,
 )
 from skevalopt._kernels.entries cimport key_of, tied
 from skevalopt._kernels.simd cimport prefetch
+
+import numpy as np
 
 cnp.import_array()
 
@@ -429,3 +432,44 @@ cdef class Sorter:
         finally:
             free(spare.entries)
         return totals[0], totals[1], <Py_ssize_t>totals[2]
+
+
+def sort_scopes(
+    const uint8_t[::1] is_positive not None, const double[::1] scores not None,
+    const int64_t[::1] bounds not None,
+):
+    """Sort each scope's rows on their own. Return the entries, their rows and their bounds.
+
+    The scores of 0 or more come first, scope by scope, and then the negative ones, so there are
+    twice as many ranges as scopes.
+    """
+    cdef Py_ssize_t size = scores.shape[0], n_scopes = count_scopes(bounds, size), scope, i
+    require(0 < size == is_positive.shape[0] and bounds[0] == 0 and bounds[n_scopes] == size)
+    cdef Py_ssize_t longest = np.diff(bounds).max(), to, side
+    require(longest < 2**32)
+    arrays = np.zeros(size, np.uint64), np.zeros(size, np.int64), np.zeros(2 * n_scopes + 1, "i8")
+    cdef uint64_t[::1] entries = arrays[0], room = np.empty(2 * longest, np.uint64)
+    cdef int64_t[::1] numbers = arrays[1], edges = arrays[2]
+    cdef Rows rows = Rows(&entries[0], <uint64_t*>&numbers[0])
+    cdef Rows spare = Rows(&room[0], &room[longest])
+    cdef Py_ssize_t cursors[2]
+    cdef uint64_t key
+    with nogil:
+        for scope in range(n_scopes):
+            to = 0
+            for i in range(bounds[scope], bounds[scope + 1]):
+                to += key_of(scores[i]) >> 63
+            edges[1 + scope] = bounds[scope + 1] - bounds[scope] - to
+            edges[1 + n_scopes + scope] = to
+        for i in range(2 * n_scopes):
+            edges[i + 1] += edges[i]
+        cursors[0], cursors[1] = 0, edges[n_scopes]
+        for i in range(size):
+            key = key_of(scores[i])
+            side = key >> 63
+            to = min(cursors[side], size - 1)  # Another thread may have changed the scores.
+            cursors[side] = to + 1
+            entries[to], numbers[to] = key << 1 | (is_positive[i] != 0), i
+        for i in range(2 * n_scopes):
+            sort_rows(rows_from(rows, edges[i]), spare, edges[i + 1] - edges[i])
+    return arrays

@@ -14,8 +14,7 @@ from skevalopt._base.checks import (
     check_option,
 )
 from skevalopt._base.randomness import draw_seed
-from skevalopt.optim._rules import formula_of
-from skevalopt.optim._update_rule import Formula
+from skevalopt.optim import Formula, formula_of
 
 SCHEDULES = ("auto", "constant", "invscaling", "adaptive", "optimal")
 ALL_ROWS = 2**62

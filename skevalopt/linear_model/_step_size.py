@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import sqrt
 
 from skevalopt.linear_model._geometry import TINY, Geometry
-from skevalopt.optim._update_rule import Formula
+from skevalopt.optim import Formula
 
 
 @dataclass(frozen=True)

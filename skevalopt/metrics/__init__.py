@@ -46,7 +46,16 @@ from skevalopt.metrics._regression import (
     root_mean_squared_error,
 )
 from skevalopt.metrics._report import classification_report
+from skevalopt.metrics._row_metric import row_metric
 from skevalopt.metrics._sweep import ThresholdSweep
+
+# isort: split
+# For the package's other parts. Only the names in __all__ are public.
+from skevalopt.metrics._calibration import curve_of_bins
+from skevalopt.metrics._catalog import CATALOG, find_metric
+from skevalopt.metrics._curve_formulas import precisions, running_totals
+from skevalopt.metrics._metric import Metric, parse_spelling
+from skevalopt.metrics._targets import check_binary, positive_code, positive_position
 
 __all__ = [
     "ConfusionMatrix",
@@ -90,6 +99,7 @@ __all__ = [
     "roc_auc_score",
     "roc_curve",
     "root_mean_squared_error",
+    "row_metric",
     "specificity_score",
     "top_k_accuracy_score",
     "zero_one_loss",

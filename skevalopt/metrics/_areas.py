@@ -1,7 +1,6 @@
 """ROC AUC and average precision, for two classes, many classes, many labels or many groups."""
 
 from collections.abc import Callable
-from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -16,16 +15,28 @@ from skevalopt._base.arrays import (
     as_summable_weights,
     check_finite,
     check_length,
+    unit_scale,
 )
 from skevalopt._base.checks import InvalidOptionError, check_option
 from skevalopt._base.factorize import encode_groups
 from skevalopt._base.labels import Labels, as_labels, present_codes
-from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
+from skevalopt._base.threads import CHUNK_ROWS, map_tasks
 from skevalopt._base.warn import warn_undefined
+from skevalopt._summaries import (
+    PRECISION_AREA,
+    ROC_AREA,
+    ClassSweeps,
+    PerGroup,
+    Rows,
+    Statistic,
+    Sweep,
+    SweepFormula,
+    as_scores,
+    rank,
+)
 from skevalopt.metrics import _curve_formulas as formulas
 from skevalopt.metrics._docs import documented
-from skevalopt.metrics._ranking_core import Ranking, as_scores, grouped_areas, rank, unit_scale
-from skevalopt.metrics._sweep import binary_scores, level_arrays
+from skevalopt.metrics._sweep import binary_scores
 from skevalopt.metrics._targets import as_targets, check_binary, column_classes, positive_code
 
 _AVERAGES = ("micro", "macro", "samples", "weighted", None)
@@ -35,12 +46,6 @@ _AVERAGE_DOC = (
 )
 _SCORE_DOC = "array-like\nOne score a row, higher for the positive class, or one column a class."
 _ROW_SUM_TOLERANCE = 1e-5 + 1e-8
-
-Area = Callable[[Ranking], float]
-
-
-def _partial_auc(order: Ranking, max_fpr: float | None) -> float:
-    return formulas.partial_auc(*formulas.running_totals(*level_arrays(order)[1:]), max_fpr)
 
 
 def _warn_if_undefined(areas: Any) -> Any:
@@ -64,7 +69,7 @@ def _score_matrix(y_score: Any, n_rows: int) -> Array:
 
 
 def _averaged(
-    area: Area,
+    area: SweepFormula,
     settle: Callable[[Any], Any],
     truth: Array,
     scores: Array,
@@ -83,15 +88,17 @@ def _averaged(
         truth = truth if truth.ndim == 2 else truth[:, None] == np.arange(n_columns)
         if average == "micro":
             repeated = None if weights is None else np.repeat(weights, n_columns)
-            return float(settle(area(rank(truth.ravel(), 1, scores.ravel(), repeated))))
-        areas, shares = _row_areas(area, truth, scores), weights
+            return float(settle(area.of(rank(truth.ravel(), 1, scores.ravel(), repeated))))
+        cells = {"truth": truth.ravel(), "predicted": scores.ravel()}
+        rows = Rows(cells, np.arange(n_rows + 1) * n_columns)
+        areas, shares = np.hstack(rows.map_runs(lambda run: Sweep(1).value(run, area))), weights
     else:
 
         def column_area(j: int) -> tuple[float, float]:
             codes, positive = (truth[:, j], 1) if truth.ndim == 2 else (truth, j)
             # The sort reads the scores twice, which costs less from a compact copy.
             order = rank(codes, positive, np.ascontiguousarray(scores[:, j]), weights)
-            return area(order), order.positive
+            return area.of(order), order.positive
 
         threaded = n_rows <= 4 * CHUNK_ROWS < 16 * scores.size  # Longer columns use threads inside.
         columns = range(n_columns)
@@ -106,19 +113,6 @@ def _averaged(
     if shares is None:
         return float(areas.mean())
     return float(np.average(areas[shares > 0], weights=shares[shares > 0].astype(np.float64)))
-
-
-def _row_areas(area: Area, truth: Array, scores: Array) -> Array:
-    whole_areas = Ranking.roc_auc, Ranking.average_precision
-    if area not in whole_areas:
-        return np.array([area(rank(t, 1, s)) for t, s in zip(truth, scores, strict=True)])
-
-    def block_areas(start: int, stop: int) -> Array:
-        order = rank(truth[start:stop].ravel(), 1, scores[start:stop].ravel(), None, True)
-        rows = np.arange(stop - start, dtype=np.int32).repeat(scores.shape[1])
-        return grouped_areas(order, rows, stop - start)[whole_areas.index(area)]
-
-    return np.concatenate(map_chunks(block_areas, len(scores), CHUNK_ROWS // scores.shape[1] + 1))
 
 
 def _one_versus_one(classes: Array, scores: Array, average: str | None) -> float:
@@ -155,9 +149,7 @@ def _multiclass_auc(
     check_option(average, "average", ("macro", "weighted", *pooled))
     classes = column_classes(truth, labels, scores.shape[1], "y_score")
     if multi_class == "ovr":
-        return _averaged(
-            Ranking.roc_auc, _warn_if_undefined, classes, scores, sample_weight, average
-        )
+        return _averaged(ROC_AREA, _warn_if_undefined, classes, scores, sample_weight, average)
     if sample_weight is not None:
         raise ValueError("multi_class='ovo' takes no sample_weight; use 'ovr' with weights.")
     return _one_versus_one(classes, scores, average)
@@ -197,20 +189,19 @@ def roc_auc_score(
     """
     check_option(average, "average", _AVERAGES)
     check_option(multi_class, "multi_class", ("raise", "ovr", "ovo"))
-    area: Any = partial(_partial_auc, max_fpr=max_fpr) if formulas.is_partial(max_fpr) else None
+    area = formulas.roc_area(max_fpr)
     truth, y_score = as_targets(y_true, "y_true"), as_array(y_score, "y_score")
     if not isinstance(truth, Labels):
         scores = _score_matrix(y_score, truth.shape[0])
-        area = area or Ranking.roc_auc
         return _averaged(area, _warn_if_undefined, truth, scores, sample_weight, average)
     codes = present_codes(truth)
     if len(codes) > 2 or (y_score.ndim == 2 and y_score.shape[1] > 2):
-        if area:
+        if area is not ROC_AREA:
             raise ValueError("max_fpr is for two classes; leave it out for multiclass input.")
         return _multiclass_auc(truth, y_score, labels, multi_class, average, sample_weight)
     scores, weights, _ = binary_scores(truth, y_score, sample_weight)
     order = rank(truth.codes, int(codes[-1]), scores, weights)
-    return formulas.defined(area(order) if area else order.roc_auc(), "ROC AUC")
+    return formulas.defined(area.of(order), "ROC AUC")
 
 
 @documented(y_score=_SCORE_DOC, average=_AVERAGE_DOC)
@@ -240,8 +231,43 @@ def average_precision_score(
     scores = _score_matrix(y_score, len(truth) if isinstance(truth, Labels) else truth.shape[0])
     if isinstance(truth, Labels):
         truth = column_classes(truth, None, scores.shape[1], "y_score")
-    area = Ranking.average_precision
-    return _averaged(area, _zero_if_undefined, truth, scores, sample_weight, average)
+    return _averaged(PRECISION_AREA, _zero_if_undefined, truth, scores, sample_weight, average)
+
+
+def bind_roc_auc(y_true: Any, y_score: Any, **options: Any) -> Statistic | None:
+    area = formulas.roc_area(options.get("max_fpr"))
+    return _bind_area(roc_auc_score, area, y_true, y_score, options, None)
+
+
+def bind_average_precision(y_true: Any, y_score: Any, **options: Any) -> Statistic | None:
+    pos_label = options.get("pos_label", 1)
+    return _bind_area(
+        average_precision_score, PRECISION_AREA, y_true, y_score, options, [pos_label]
+    )
+
+
+def _bind_area(
+    function: Any, area: SweepFormula, y_true: Any, y_score: Any, options: Any, pos_label: Any
+) -> Statistic | None:
+    """`pos_label` is a list of one, or None for the greater label."""
+    truth, average = as_targets(y_true, "y_true"), options.get("average", "macro")
+    check_option(average, "average", _AVERAGES)
+    if not isinstance(truth, Labels):
+        return None
+    if np.size(y_score) == len(truth) and len(codes := present_codes(truth)) <= 2:
+        summary = Sweep(positive_code(truth, *pos_label) if pos_label else int(codes[-1]))
+        columns = truth.codes, binary_scores(truth, y_score, None, "y_pred")[0]
+        method = "analytic" if area in (ROC_AREA, PRECISION_AREA) else "percentile"
+        is_u = area is ROC_AREA
+        return Statistic(
+            summary, area, *columns, method=method, is_u_statistic=is_u, is_checked=True
+        )
+    if average not in ("macro", "weighted") or np.size(y_score) == len(truth):
+        return None
+    scores = as_scores(y_score, "y_pred")[0]
+    classes = column_classes(truth, options.get("labels"), scores.shape[1], "y_pred")
+    sweeps = ClassSweeps(options.get("multi_class") == "ovo", average == "weighted")
+    return Statistic(sweeps, area, classes, scores)
 
 
 @documented(
@@ -260,27 +286,32 @@ def grouped_roc_auc(
 
     Of two labels the greater is positive.
     """
-    check_option(average, "average", ("weighted", "macro"))
-    areas, sizes = group_aucs(y_true, y_score, groups, sample_weight)
-    kept = ~np.isnan(areas)
-    if not kept.all():
+    bound = bind_grouped_roc_auc(y_true, y_score, average)
+    codes, firsts = clusters = encode_groups(groups, len(bound.truth))
+    columns = {"truth": bound.truth, "score": bound.predicted, "cluster": codes}
+    if (weights := as_summable_weights(sample_weight, len(codes))) is not None:
+        columns["weight"] = weights * np.array([unit_scale(float(weights.max()))])
+    summary: Any = bound.summary
+    areas = summary.collapse_rows(Rows(columns, None, clusters), ["score"])
+    if n_left_out := np.count_nonzero(areas.weights == 0):
         warn_undefined(
-            f"{np.count_nonzero(~kept):,} of {len(kept):,} groups have only one class and are "
-            "left out of the grouped AUC."
+            f"{n_left_out:,} of {len(firsts):,} groups have only one class and are left out of "
+            "the grouped AUC."
         )
-    if not kept.any():
-        return np.nan
-    return float(np.average(areas[kept], weights=sizes[kept] if average == "weighted" else None))
+    with np.errstate(invalid="ignore"):
+        return float(
+            summary.value(
+                areas.having({"truth": areas.weights, "predicted": areas.columns["score"]}), None
+            )[0]
+        )
 
 
-def group_aucs(y_true: Any, y_score: Any, groups: Any, sample_weight: Any) -> tuple[Array, Array]:
-    """Return the AUC and the relative weight of each group, in order of appearance."""
+def bind_grouped_roc_auc(y_true: Any, y_score: Any, average: str = "weighted") -> Statistic:
+    check_option(average, "average", ("weighted", "macro"))
     truth = as_labels(y_true, "y_true")
     check_binary(truth, "Grouped AUC needs two classes.")
-    scores, weights, _ = binary_scores(truth, y_score, sample_weight)
-    codes, n_groups = encode_groups(groups, len(scores))
-    if weights is not None:
-        weights = weights * np.array([unit_scale(weights.max())])
-    order = rank(truth.codes, int(present_codes(truth)[-1]), scores, weights, True)
-    areas, _, sizes = grouped_areas(order, codes, n_groups)
-    return areas, sizes
+    scores = binary_scores(truth, y_score, None)[0]
+    check_finite(scores, "y_score")
+    is_positive = (truth.codes == present_codes(truth)[-1]).view(np.uint8)
+    summary = PerGroup(inner=Sweep(1), formula=ROC_AREA, by_weight=average == "weighted")
+    return Statistic(summary, None, is_positive, scores)

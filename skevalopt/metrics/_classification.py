@@ -1,6 +1,7 @@
 """Metrics of predicted classes that judge all classes together."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,19 +9,28 @@ from numpy.typing import ArrayLike
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.checks import check_flag, check_number, check_option
-from skevalopt._base.labels import Labels, classes_of, describe_classes, positions_in
+from skevalopt._base.labels import (
+    Labels,
+    as_class_list,
+    classes_of,
+    describe_classes,
+    position_finder,
+    positions_in,
+)
 from skevalopt._base.warn import warn, warn_undefined
+from skevalopt._summaries import ClassTotals, Counts, RowLoss, Statistic
 from skevalopt.metrics import _totals
-from skevalopt.metrics._confusion import ConfusionMatrix
+from skevalopt.metrics._confusion import ConfusionMatrix, as_costs
 from skevalopt.metrics._counting import (
     check_single_label,
     count_table,
     count_totals,
+    counted,
     indicator_counts,
+    joint_classes,
     label_pairs,
 )
 from skevalopt.metrics._docs import documented
-from skevalopt.metrics._totals import ClassTotals
 
 
 def _listed_table(true: Labels, predicted: Labels, weights: Array | None, labels: Any) -> Array:
@@ -73,7 +83,7 @@ def row_counts(true: Any, predicted: Any, labels: Any) -> Array:
     """Return (tp, fp, fn, tn) of each row of indicator matrices, over the listed columns."""
     if labels is not None:
         columns = np.arange(true.shape[1])
-        listed = ClassTotals(columns, columns, columns).positions(labels)
+        listed = _totals.listed_positions(ClassTotals(columns, columns, columns), labels)
         true, predicted = true[:, listed], predicted[:, listed]
     return indicator_counts(true, predicted, None, axis=1)
 
@@ -96,7 +106,7 @@ def multilabel_confusion_matrix(
     """
     true, predicted, weights = label_pairs(y_true, y_pred, sample_weight)
     if not check_flag(samplewise, "samplewise"):
-        cells = count_totals(true, predicted, weights).with_negatives(labels)
+        cells = _totals.with_negatives(count_totals(true, predicted, weights), labels)
         cells = cells if weights is None else cells.astype(np.float64)
     elif isinstance(true, Labels):
         raise ValueError("samplewise=True needs indicator matrices; leave it out for labels.")
@@ -153,7 +163,7 @@ def hamming_loss(
     totals = count_totals(*label_pairs(y_true, y_pred, sample_weight))
     if totals.stored_negatives is None:
         return float(_totals.error_rate(totals))
-    cells = totals.with_negatives()
+    cells = _totals.with_negatives(totals)
     return float(cells[:, 1:3].sum() / cells.sum())
 
 
@@ -174,6 +184,11 @@ def balanced_accuracy_score(
     totals = _single_label_totals(*label_pairs(y_true, y_pred, sample_weight))
     _warn_if_one_class(len(totals.labels))
     return float(_totals.balanced_accuracy(totals, adjusted))
+
+
+def bind_balanced_accuracy(y_true: Any, y_pred: Any, adjusted: bool = False) -> Statistic | None:
+    formula = partial(_totals.balanced_accuracy, adjusted=adjusted)
+    return counted(formula, y_true, y_pred, low=-1 if adjusted else 0, cancels=bool(adjusted))
 
 
 @documented()
@@ -211,11 +226,7 @@ def cohen_kappa_score(
         n_classes, score = len(totals.labels), _totals.kappa(totals)
     else:
         table = _listed_table(*pairs, labels)
-        shares, n_classes = table / (table.sum() or 1), len(table)
-        distance = abs(np.subtract.outer(*[np.arange(float(n_classes))] * 2))
-        penalty = distance > 0 if weights is None else distance ** (1 + (weights == "quadratic"))
-        expected = shares.sum(axis=1) @ penalty @ shares.sum(axis=0)
-        score = _totals.kappa_of((penalty * shares).sum(), expected)
+        n_classes, score = len(table), _totals.table_kappa(table, np.arange(len(table)), weights)
     _warn_if_one_class(n_classes)
     if np.isnan(score):
         warn_undefined(
@@ -224,6 +235,33 @@ def cohen_kappa_score(
         )
         return replace_undefined_by
     return float(score)
+
+
+def _listed_pairs(y_true: Any, y_pred: Any, labels: Any) -> tuple[Array, Any, Array, Array]:
+    """Return the classes, a finder of positions that puts others after them, and both columns."""
+    true, predicted, _ = label_pairs(y_true, y_pred, None)
+    check_single_label(true)
+    codes, classes = joint_classes(true, predicted)
+    listed = classes if labels is None else as_class_list(labels, true.is_text)
+    positions = positions_in(listed, classes) % (len(listed) + 1)
+    return listed, position_finder(codes, positions), true.codes, predicted.codes
+
+
+def bind_kappa(
+    y1: Any, y2: Any, labels: Any = None, weights: Any = None, replace_undefined_by: Any = math.nan
+) -> Statistic | None:
+    if labels is None and weights is None:
+        formula = partial(_totals.kappa, undefined=replace_undefined_by)
+        return counted(formula, y1, y2, low=-1, cancels=True)
+    classes, find, *columns = _listed_pairs(y1, y2, labels)
+    size = len(classes)
+
+    def of_table(totals: Any) -> Any:
+        ranks = totals.present[:size].cumsum(axis=0) if labels is None else np.arange(size)[:, None]
+        return _totals.table_kappa(totals.table[:size, :size], ranks, weights, replace_undefined_by)
+
+    summary = Counts(np.arange(size + 1), find, tuple(classes.tolist()))
+    return Statistic(summary, of_table, columns[0], columns[1], low=-1, cancels=True)
 
 
 @documented(
@@ -261,3 +299,10 @@ def cost_sensitive_error(
                     "and cost."
                 )
     return ConfusionMatrix(table, classes).mean_cost(cost)
+
+
+def bind_cost(y_true: Any, y_pred: Any, cost: Any, labels: Any = None) -> Statistic:
+    classes, find, *columns = _listed_pairs(y_true, y_pred, labels)
+    costs = as_costs(cost, classes)
+    summary = RowLoss(lambda t, p: costs[find(t, 0, len(t)), find(p, 0, len(p))])
+    return Statistic(summary, None, columns[0], columns[1], low=-math.inf, high=math.inf)

@@ -6,12 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skevalopt._base.arrays import Array, as_array, as_finite_floats, as_numbers, check_finite
+from skevalopt._base.arrays import (
+    Array,
+    as_array,
+    as_finite_floats,
+    as_numbers,
+    check_finite,
+    holds_text,
+)
 from skevalopt._base.labels import as_class_list, as_labels, check_same_kind, united
 from skevalopt._kernels import counting
+from skevalopt._summaries import ClassTotals
 from skevalopt.metrics import _totals
 from skevalopt.metrics._counting import count_table, label_pairs, rearranged
-from skevalopt.metrics._totals import AVERAGES, F_AVERAGES, Averaging, ClassTotals, as_result
+from skevalopt.metrics._totals import AVERAGES, F_AVERAGES, Averaging, as_result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +82,7 @@ class ConfusionMatrix:
             return NotImplemented
         if np.array_equal(self.labels, other.labels):
             return ConfusionMatrix(self.counts + other.counts, self.labels)
-        is_text = [part.labels.dtype.kind == "U" for part in (self, other)]
+        is_text = [holds_text(part.labels) for part in (self, other)]
         check_same_kind(is_text[0], "the first matrix", is_text[1], "the second")
         labels = united(self.labels, other.labels)
         first, second = (rearranged(part.labels, part.counts, labels) for part in (self, other))

@@ -19,8 +19,8 @@ from skevalopt._base.labels import (
 from skevalopt._base.reuse import reusable
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks
 from skevalopt._kernels import counting
+from skevalopt._summaries import ClassTotals, Counts, Statistic
 from skevalopt.metrics._targets import as_target_pair
-from skevalopt.metrics._totals import ClassTotals
 
 MAX_TABLE_CLASSES = 32_768
 _MAX_PARTIAL_TABLES = 16
@@ -107,13 +107,29 @@ def _count_small(
     return _decode(true, predicted, codes), table.take(cells)
 
 
-def _count_any(
-    true: Labels, predicted: Labels, weights: Array | None, listed: Array | None, *, dense: bool
-) -> tuple[Array, Array]:
+def joint_classes(true: Labels, predicted: Labels) -> tuple[Array, Array]:
+    """Return the sorted codes that occur in either, and their classes."""
     codes = np.concatenate([present_codes(true), present_codes(predicted)])
     codes.sort(kind="stable")
     codes = codes[np.append(True, codes[1:] != codes[:-1])]
-    classes, positions = _decode(true, predicted, codes), np.arange(len(codes))
+    return codes, _decode(true, predicted, codes)
+
+
+def counted(formula: Any, y_true: Any, y_pred: Any, **traits: Any) -> Statistic | None:
+    """Bind a formula of `ClassTotals` to one label a row; None for indicator matrices."""
+    true, predicted, _ = label_pairs(y_true, y_pred, None)
+    if not isinstance(true, Labels):
+        return None
+    codes, classes = joint_classes(true, predicted)
+    summary = Counts(classes, position_finder(codes, np.arange(len(codes))))
+    return Statistic(summary, formula, true.codes, predicted.codes, **traits)
+
+
+def _count_any(
+    true: Labels, predicted: Labels, weights: Array | None, listed: Array | None, *, dense: bool
+) -> tuple[Array, Array]:
+    codes, classes = joint_classes(true, predicted)
+    positions = np.arange(len(codes))
     if listed is not None:
         classes, positions = listed, positions_in(listed, classes)
     if dense:

@@ -1,10 +1,9 @@
-"""Curves and operating points from running totals.
+"""Curves from running totals, and the formulas of operating points.
 
 `tp` and `fp` are the weight predicted positive: 0 first, then at each descending threshold.
 A formula that needs an absent class gives NaN.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from skevalopt._base.checks import check_flag, check_number
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
 from skevalopt._base.warn import warn, warn_undefined
 from skevalopt._kernels import ranking
+from skevalopt._summaries import ROC_AREA, Cut, Peak, Steps, SweepFormula
 
 _ROUNDING = 1e-12
 
@@ -56,21 +56,21 @@ def precisions(tp: Array, fp: Array) -> Array:
     return np.divide(tp, predicted, out=predicted, where=predicted > 0)
 
 
-def is_partial(max_fpr: Any) -> bool:
-    """Check ``max_fpr`` and say whether it cuts the curve short."""
-    return max_fpr is not None and check_number(max_fpr, "max_fpr", low=0, high=1, ends="(]") < 1
+def roc_area(max_fpr: Any = None) -> SweepFormula:
+    """The area up to `max_fpr`, rescaled so that chance is 0.5 and the best is 1."""
+    if max_fpr is None or check_number(max_fpr, "max_fpr", low=0, high=1, ends="(]") == 1:
+        return ROC_AREA
 
+    def gain(s: Steps, shares: Array) -> Array:
+        begun = shares * s.negative * (s.tp + shares * s.positive / 2)
+        return np.where(shares == 1, s.area, begun) / (s.all_positive * s.all_negative)
 
-def partial_auc(tp: Array, fp: Array, max_fpr: Any) -> float:
-    """Return the area up to `max_fpr`, rescaled so that chance is 0.5 and the best is 1."""
-    if not (tp[-1] and fp[-1]):
-        return math.nan
-    fpr, tpr = fp / fp[-1], tp / tp[-1]
-    stop = np.searchsorted(fpr, max_fpr, "right")
-    height = np.interp(max_fpr, fpr[stop - 1 : stop + 1], tpr[stop - 1 : stop + 1])
-    area = trapezoid(np.append(fpr[:stop], max_fpr), np.append(tpr[:stop], height))
     chance = max_fpr**2 / 2
-    return 0.5 + 0.5 * (area - chance) / (max_fpr - chance)
+    return Cut(
+        lambda s: (max_fpr * s.all_negative - s.fp) / s.negative,
+        gain,
+        lambda area: 0.5 + 0.5 * (area - chance) / (max_fpr - chance),
+    )
 
 
 def trapezoid(x: Array, y: Array) -> float:
@@ -78,27 +78,26 @@ def trapezoid(x: Array, y: Array) -> float:
     return float((np.diff(x) * (y[1:] + y[:-1])).sum() / 2)
 
 
-def ks_statistic(tp: Array, fp: Array) -> float:
-    return np.abs(tp / tp[-1] - fp / fp[-1]).max() if tp[-1] and fp[-1] else math.nan
+def ks_statistic() -> SweepFormula:
+    return Peak(lambda tp, fp, positive, negative: abs(tp / positive - fp / negative))
 
 
-def break_even_point(tp: Array, fp: Array) -> float:
-    # The two are equal when as many rows are predicted positive as truly are.
-    return float(np.interp(tp[-1], tp + fp, tp) / tp[-1]) if tp[-1] else math.nan
+def break_even_point() -> SweepFormula:
+    # Precision equals recall when as many rows are predicted positive as truly are.
+    return Cut(
+        lambda s: (s.all_positive - s.tp - s.fp) / (s.positive + s.negative),
+        lambda s, shares: shares * s.positive / s.all_positive,
+    )
 
 
-def precision_at_recall(tp: Array, fp: Array, recall: float) -> float:
-    check_number(recall, "recall", low=0, high=1, ends="[]")
-    if not tp[-1]:
-        return math.nan
-    first = np.searchsorted(tp / tp[-1], recall - _ROUNDING)
-    return precisions(tp[first:], fp[first:]).max()
+def precision_at_recall(recall: float) -> SweepFormula:
+    least = check_number(recall, "recall", low=0, high=1, ends="[]") - _ROUNDING
+    return Peak(lambda tp, fp, positive, _: precisions(tp, fp) * (tp >= least * positive))
 
 
-def recall_at_precision(tp: Array, fp: Array, precision: float) -> float:
-    check_number(precision, "precision", low=0, high=1, ends="[]")
-    reached = precisions(tp, fp) >= precision - _ROUNDING
-    return tp.max(where=reached, initial=0) / tp[-1] if tp[-1] else math.nan
+def recall_at_precision(precision: float) -> SweepFormula:
+    least = check_number(precision, "precision", low=0, high=1, ends="[]") - _ROUNDING
+    return Peak(lambda tp, fp, positive, _: tp / positive * (tp >= least * (tp + fp)))
 
 
 def _corners(tp: Array, fp: Array | None, n_first: int) -> Array:

@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.labels import Labels
+from skevalopt._summaries import ClassTotals, Statistic
 from skevalopt.metrics._classification import row_counts
-from skevalopt.metrics._counting import count_totals, label_pairs
+from skevalopt.metrics._counting import count_totals, counted, label_pairs
 from skevalopt.metrics._docs import documented
 from skevalopt.metrics._totals import (
     AVERAGES,
     F_AVERAGES,
     Averaging,
-    ClassTotals,
     as_result,
     check_average,
 )
@@ -48,6 +48,19 @@ def averaging_of(
         negatives=negatives,
         weights=None if weights is None else weights.astype(np.float64),
     )
+
+
+def bind_per_class(
+    method: str, y_true: Any, y_pred: Any, beta: float = 1.0, **options: Any
+) -> Statistic | None:
+    """Bind the method of `Averaging` that has this name."""
+
+    def formula(totals: ClassTotals) -> Any:
+        averaging = Averaging(totals, negatives=method == "specificity", **options)
+        return averaging.fbeta(beta) if method == "fbeta" else getattr(averaging, method)()
+
+    is_proportion = method != "fbeta" and options.get("average", "binary") == "binary"
+    return counted(formula, y_true, y_pred, is_proportion=is_proportion)
 
 
 @documented()

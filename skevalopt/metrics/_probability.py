@@ -1,7 +1,8 @@
 """Row-wise losses of predicted probabilities, and top-k accuracy."""
 
 import math
-from typing import Any, NoReturn
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from skevalopt._base.arrays import (
     Array,
     as_array,
     as_numbers,
+    as_relative_weights,
     as_summable_weights,
     check_finite,
     check_length,
@@ -19,16 +21,18 @@ from skevalopt._base.labels import Labels, as_labels, present_codes
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks
 from skevalopt._base.warn import warn, warn_undefined
 from skevalopt._kernels import losses
+from skevalopt._summaries import RowLoss, Statistic, as_scores
 from skevalopt.metrics._docs import documented
-from skevalopt.metrics._ranking_core import as_scores
 from skevalopt.metrics._targets import as_targets, check_binary, column_classes, positive_code
 
 Loss = losses.Loss
 _LABELS_DOC = "array-like, optional\nThe sorted classes of the columns, if `y_true` lacks some."
 
 
-def raise_improper(proba: Array) -> NoReturn:
+def check_probabilities(proba: Array) -> None:
     """Name the first value that is no probability."""
+    if proba.min() >= 0 and proba.max() <= 1:
+        return
     check_finite(proba, "y_proba")
     position = np.unravel_index(((proba < 0) | (proba > 1)).argmax(), proba.shape)
     raise ValueError(
@@ -44,42 +48,50 @@ def _as_proba(y_proba: Any) -> tuple[Array, float]:
     return proba[:, 0] if proba.shape[1:] == (1,) else proba, float(eps)
 
 
-def binary_sums(
-    loss: Loss,
-    codes: Array,
-    positive: int,
-    proba: Array,
-    weights: Array | None,
-    eps: float,
-    out: Array | None = None,
-) -> tuple[float, float]:
-    """Return the weighted loss and the total weight; `out` gets each row's loss."""
-    parts = map_chunks(
-        lambda a, b: losses.binary_sums(loss, codes, positive, proba, weights, eps, out, a, b),
-        len(proba),
-    )
-    total, weight, n_improper = map(math.fsum, zip(*parts, strict=True))
-    if n_improper:
-        raise_improper(proba)
-    return total, weight
+@dataclass(frozen=True)
+class _Loss:
+    """A compiled loss of one probability a row, or of one column a class."""
+
+    kind: Loss
+    option: float  # The probabilities' precision, or top-k's k.
+    positive: int = 1
+    scale: float = 1.0
+    cut: float | None = None  # Turns one score a row into the columns of two classes.
+
+    def sums(
+        self, truth: Array, scores: Array, weights: Any, out: Any = None
+    ) -> tuple[float, float]:
+        """Return the weighted loss and the total weight; `out` gets each row's unscaled loss."""
+        if self.cut is not None:
+            scores = np.column_stack([scores <= self.cut, scores > self.cut])
+        kernel: Any = losses.binary_sums if scores.ndim == 1 else losses.class_sums
+        labels = (truth, self.positive) if scores.ndim == 1 else (truth.astype("i4", copy=False),)
+        parts = map_chunks(
+            lambda a, b: kernel(self.kind, *labels, scores, weights, self.option, out, a, b),
+            len(scores),
+            CHUNK_ROWS // scores[:1].size + 1,
+        )
+        totals, weight, n_improper, *gaps = zip(*parts, strict=True)
+        if any(n_improper):
+            check_finite(scores, "y_score" if self.kind == Loss.TOP_K else "y_proba")
+            check_probabilities(scores)
+        if gaps and max(gaps[0]) > math.sqrt(self.option):
+            warn("The rows of y_proba do not sum to 1; they are used as they are.")
+        return self.scale * math.fsum(totals), math.fsum(weight)
+
+    def __call__(self, truth: Array, scores: Array) -> Array:
+        self.sums(truth, scores, None, out := np.empty(len(truth)))
+        return out if self.scale == 1 else out * self.scale
 
 
-def _class_sums(
-    loss: Loss, classes: Array, scores: Array, weights: Any, option: float, out: Array | None
-) -> tuple[float, float]:
-    parts = map_chunks(
-        lambda a, b: losses.class_sums(loss, classes, scores, weights, option, out, a, b),
-        len(scores),
-        CHUNK_ROWS // scores.shape[1] + 1,
+def _total(bound: Statistic, sample_weight: Any, normalize: Any = True) -> float:
+    is_mean, summary = check_flag(normalize, "normalize"), bound.summary
+    assert isinstance(summary, RowLoss) and isinstance(summary.loss, _Loss)
+    weights = (as_relative_weights if is_mean else as_summable_weights)(
+        sample_weight, len(bound.truth)
     )
-    totals, weight, n_improper, gaps = zip(*parts, strict=True)
-    if any(n_improper):
-        if loss == Loss.TOP_K:
-            check_finite(scores, "y_score")
-        raise_improper(scores)
-    if max(gaps) > math.sqrt(option):
-        warn("The rows of y_proba do not sum to 1; they are used as they are.")
-    return math.fsum(totals), math.fsum(weight)
+    total, weight = summary.loss.sums(bound.truth, bound.predicted, weights)
+    return total / weight if is_mean else total
 
 
 def _true_columns(y_true: Any, labels: Any, proba: Array) -> Array:
@@ -95,10 +107,7 @@ def _true_columns(y_true: Any, labels: Any, proba: Array) -> Array:
     return np.asarray(truth.argmax(axis=1), np.int32).ravel()
 
 
-def log_loss_sums(
-    y_true: Any, y_proba: Any, sample_weight: Any, out: Array | None = None, labels: Any = None
-) -> tuple[float, float]:
-    """Return the weighted log loss and the total weight; `out` gets each row's loss."""
+def bind_log_loss(y_true: Any, y_proba: Any, labels: Any = None) -> Statistic:
     proba, eps = _as_proba(y_proba)
     truth = as_targets(y_true, "y_true")
     plain = proba.ndim == 1 and labels is None and isinstance(truth, Labels)
@@ -107,10 +116,8 @@ def log_loss_sums(
     else:
         classes, positive = _true_columns(y_true, labels, proba), 1
     check_length(len(proba), "y_proba", len(classes))
-    weights = as_summable_weights(sample_weight, len(proba))
-    if proba.ndim == 1:
-        return binary_sums(Loss.LOGARITHMIC, classes, positive, proba, weights, eps, out)
-    return _class_sums(Loss.LOGARITHMIC, classes, proba, weights, eps, out)
+    summary = RowLoss(_Loss(Loss.LOGARITHMIC, eps, positive))
+    return Statistic(summary, None, classes, proba, high=math.inf)
 
 
 @documented(labels=_LABELS_DOC, y_pred="array-like\nDeprecated name of `y_proba`.")
@@ -133,8 +140,7 @@ def log_loss(
             raise ValueError("y_pred is the old name of y_proba; pass only y_proba.")
         warn("log_loss's y_pred is now called y_proba, as in scikit-learn.", FutureWarning)
         y_proba = y_pred
-    total, weight = log_loss_sums(y_true, y_proba, sample_weight, None, labels)
-    return total / weight if check_flag(normalize, "normalize") else total
+    return _total(bind_log_loss(y_true, y_proba, labels), sample_weight, normalize)
 
 
 def default_positive(truth: Labels, pos_label: Any) -> int:
@@ -146,16 +152,13 @@ def default_positive(truth: Labels, pos_label: Any) -> int:
     return positive_code(truth, pos_label)
 
 
-def brier_sums(
+def bind_brier(
     y_true: Any,
     y_proba: Any,
-    sample_weight: Any,
-    out: Array | None = None,
     pos_label: Any = None,
     labels: Any = None,
     scale_by_half: Any = "auto",
-) -> tuple[float, float]:
-    """Return the weighted Brier loss and the total weight; `out` gets each row's loss."""
+) -> Statistic:
     proba, eps = _as_proba(y_proba)
     if isinstance(scale_by_half, str):
         check_option(scale_by_half, "scale_by_half", ("auto",))
@@ -163,16 +166,11 @@ def brier_sums(
     scale = 0.5 if check_flag(scale_by_half, "scale_by_half") else 1.0
     truth = as_labels(y_true, "y_true") if proba.ndim == 1 else _true_columns(y_true, labels, proba)
     check_length(len(proba), "y_proba", len(truth))
-    weights = as_summable_weights(sample_weight, len(proba))
-    if isinstance(truth, Labels):
-        positive = default_positive(truth, pos_label)
-        total, weight = binary_sums(Loss.SQUARED, truth.codes, positive, proba, weights, eps, out)
-        scale *= 2  # The negative class's column has the same error.
-    else:
-        total, weight = _class_sums(Loss.SQUARED, truth, proba, weights, eps, out)
-    if out is not None:
-        out *= scale
-    return total * scale, weight
+    loss = _Loss(Loss.SQUARED, eps, scale=scale)
+    if isinstance(truth, Labels):  # The negative class's column has the same error.
+        loss = _Loss(Loss.SQUARED, eps, default_positive(truth, pos_label), 2 * scale)
+    codes = truth.codes if isinstance(truth, Labels) else truth
+    return Statistic(RowLoss(loss), None, codes, proba, high=2 * scale)
 
 
 @documented(
@@ -189,35 +187,25 @@ def brier_score_loss(
     scale_by_half: bool | str = "auto",
 ) -> float:
     """Return the mean squared gap between the probabilities and what happened."""
-    options = pos_label, labels, scale_by_half
-    total, weight = brier_sums(y_true, y_proba, sample_weight, None, *options)
-    return total / weight
+    return _total(bind_brier(y_true, y_proba, pos_label, labels, scale_by_half), sample_weight)
 
 
-def top_k_sums(
-    y_true: Any,
-    y_score: Any,
-    sample_weight: Any,
-    out: Array | None = None,
-    k: int = 2,
-    labels: Any = None,
-) -> tuple[float, float]:
-    """Return the weight of the hits and the total weight; `out` gets each row's hit."""
+def bind_top_k(y_true: Any, y_score: Any, k: int = 2, labels: Any = None) -> Statistic:
     k = check_integer(k, "k", low=1)
     truth, scores = as_labels(y_true, "y_true"), as_scores(y_score, "y_score")[0]
     check_length(len(scores), "y_score", len(truth))
     if scores.shape[1:] == (2,):
         raise InvalidOptionError("y_score has two columns; for two classes pass y_score[:, 1].")
-    if scores.shape[1:] in ((), (1,)):
+    cut, n_classes = None, scores[0].size
+    if n_classes == 1:
         scores = as_numbers(y_score, "y_score").ravel()
         check_finite(scores, "y_score")
-        above = scores > (0.5 if scores.min() >= 0 and scores.max() <= 1 else 0)
-        scores = np.column_stack([~above, above])
-    classes = column_classes(truth, labels, scores.shape[1], "y_score")
-    if k >= scores.shape[1]:
-        warn_undefined(f"k={k} covers all {scores.shape[1]} classes, so every row is a hit.")
-    weights = as_summable_weights(sample_weight, len(scores))
-    return _class_sums(Loss.TOP_K, classes, scores, weights, min(k, scores.shape[1]), out)
+        cut, n_classes = 0.5 if scores.min() >= 0 and scores.max() <= 1 else 0, 2
+    classes = column_classes(truth, labels, n_classes, "y_score")
+    if k >= n_classes:
+        warn_undefined(f"k={k} covers all {n_classes} classes, so every row is a hit.")
+    summary = RowLoss(_Loss(Loss.TOP_K, min(k, n_classes), cut=cut), is_rate=True)
+    return Statistic(summary, None, classes, scores, is_proportion=True)
 
 
 @documented(
@@ -235,5 +223,4 @@ def top_k_accuracy_score(
     labels: ArrayLike | None = None,
 ) -> float:
     """Return the share of rows whose true class is among the `k` with the highest scores."""
-    total, weight = top_k_sums(y_true, y_score, sample_weight, None, k, labels)
-    return total / weight if check_flag(normalize, "normalize") else total
+    return _total(bind_top_k(y_true, y_score, k, labels), sample_weight, normalize)

@@ -1,6 +1,7 @@
 """Metrics of predicted values."""
 
-from functools import reduce
+import math
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,27 @@ from skevalopt._base.arrays import (
     Array,
     as_finite_floats,
     as_numbers,
-    as_summable_weights,
-    check_finite,
+    as_relative_weights,
     check_length,
 )
 from skevalopt._base.checks import check_flag, check_option
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks
 from skevalopt._base.warn import warn_undefined
 from skevalopt._kernels import losses
+from skevalopt._summaries import (
+    TINY_SQUARE,
+    LargestLoss,
+    Moments,
+    MomentSums,
+    RowLoss,
+    Rows,
+    Statistic,
+    refuse_overflow,
+)
 from skevalopt.metrics._docs import documented
 
 Loss = losses.Loss
 _AVERAGES = ("raw_values", "uniform_average")
-# Sums around a point this many variances from the mean have lost digits worth a second pass.
-_FAR_FROM_MEAN = 100
 
 
 def value_pairs(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, Array, Array | None]:
@@ -36,31 +44,56 @@ def value_pairs(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, Ar
             f"y_pred has {predicted.shape[1]} outputs but y_true has {true.shape[1]}; pass one "
             "column an output in both."
         )
-    return true, predicted, as_summable_weights(sample_weight, len(true))
+    return true, predicted, as_relative_weights(sample_weight, len(true))
 
 
-def _combined(task: Any, true: Array, predicted: Array, combine: Any = np.add) -> Array:
-    with np.errstate(invalid="ignore", over="ignore"):
-        sums = reduce(combine, map_chunks(task, len(true), CHUNK_ROWS // true.shape[1] + 512))
-    if not np.isfinite(sums).all():
-        check_finite(true, "y_true")
-        check_finite(predicted, "y_pred")
-        raise ValueError("y_true and y_pred are so large that float64 overflows; rescale them.")
-    return sums
-
-
-def error_sums(
-    loss: Loss, y_true: Any, y_pred: Any, sample_weight: Any, out: Array | None = None
-) -> tuple[Array, float]:
-    """Return each output's weighted loss and the total weight; `out` gets one output's losses."""
+def error_sums(loss: Loss, y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, float]:
+    """Return each output's weighted loss and the total weight."""
     true, predicted, weights = value_pairs(y_true, y_pred, sample_weight)
-    sums = _combined(
-        lambda a, b: losses.error_sums(loss, true, predicted, weights, out, a, b),
-        true,
-        predicted,
-        np.maximum if loss == Loss.LARGEST else np.add,
+    parts = map_chunks(
+        lambda a, b: losses.error_sums(loss, true, predicted, weights, None, a, b),
+        len(true),
+        CHUNK_ROWS // true.shape[1] + 512,
     )
+    with np.errstate(invalid="ignore", over="ignore"):
+        sums = reduce(np.maximum if loss == Loss.LARGEST else np.add, parts)
+    if not np.isfinite(sums).all():
+        refuse_overflow(true, predicted)
     return sums[:-1], sums[-1]
+
+
+def _row_errors(loss: Loss, true: Array, predicted: Array) -> Array:
+    out = np.empty(len(true))
+    losses.error_sums(loss, true[:, None], predicted[:, None], None, out, 0, len(true))
+    return out
+
+
+def _bind_values(summary: Any, formula: Any, y_true: Any, y_pred: Any, **traits: Any) -> Any:
+    true, predicted, _ = value_pairs(y_true, y_pred, None)
+    if true.shape[1] > 1:
+        return None
+    traits.setdefault("high", math.inf)
+    return Statistic(summary, formula, true[:, 0], predicted[:, 0], **traits)
+
+
+def bind_mean_error(loss: Loss, y_true: Any, y_pred: Any, multioutput: Any = None) -> Any:
+    return _bind_values(RowLoss(partial(_row_errors, loss)), None, y_true, y_pred)
+
+
+def bind_root_mean_squared_error(y_true: Any, y_pred: Any, multioutput: Any = None) -> Any:
+    return _bind_values(Moments(), _root_mean_square, y_true, y_pred)
+
+
+def bind_max_error(y_true: Any, y_pred: Any) -> Any:
+    summary = LargestLoss(partial(_row_errors, Loss.ABSOLUTE))
+    return _bind_values(summary, None, y_true, y_pred, method="percentile")
+
+
+def bind_explained(
+    count_bias: bool, y_true: Any, y_pred: Any, multioutput: Any = None, force_finite: bool = True
+) -> Any:
+    formula = partial(_explained_share, count_bias, force_finite)
+    return _bind_values(Moments(), formula, y_true, y_pred, low=-math.inf, high=1, cancels=True)
 
 
 def _over_outputs(values: Array, multioutput: Any, options: Any = _AVERAGES) -> Any:
@@ -103,8 +136,12 @@ def root_mean_squared_error(
     multioutput: Any = "uniform_average",
 ) -> Any:
     """Return the square root of each output's mean squared error."""
-    errors = np.sqrt(_mean_errors(Loss.SQUARED, y_true, y_pred, sample_weight))
-    return _over_outputs(errors, multioutput)
+    squares = _mean_errors(Loss.SQUARED, y_true, y_pred, sample_weight)
+    if squares.min() < TINY_SQUARE:  # They may have underflowed.
+        return _over_outputs(
+            _root_mean_square(_moments(y_true, y_pred, sample_weight)), multioutput
+        )
+    return _over_outputs(np.sqrt(squares), multioutput)
 
 
 @documented()
@@ -147,62 +184,37 @@ def max_error(
     return float(largest[0])
 
 
-def moment_sums(true: Array, predicted: Array, weights: Array | None) -> tuple[Array, Array]:
-    """Return centres near the mean target and error, and the powers 0 to 2 summed around them.
-
-    The shapes are (target or error, output) and (power, target or error, output).
-    """
-
-    def around(centres: Array) -> Array:
-        return _combined(
-            lambda a, b: losses.moment_sums(true, predicted, weights, centres, a, b),
-            true,
-            predicted,
-        )
-
-    # Starting from a real row, a constant target has a variance of exactly zero.
-    row = 0 if weights is None else weights.argmax()
-    centres = np.array([true[row], predicted[row]], np.float64)
-    with np.errstate(invalid="ignore", over="ignore"):
-        centres[1] = centres[0] - centres[1]
-    sums = around(centres)
-    offsets = sums[1] / sums[0]
-    if (offsets**2 > _FAR_FROM_MEAN * variances(sums)).any():
-        centres += offsets
-        sums = around(centres)
-    return centres, sums
+def _moments(y_true: Any, y_pred: Any, sample_weight: Any) -> MomentSums:
+    true, predicted, weights = value_pairs(y_true, y_pred, sample_weight)
+    columns = {"truth": true, "predicted": predicted}
+    rows = Rows(columns if weights is None else columns | {"weight": weights})
+    return Moments().value(rows, lambda moments: moments)
 
 
-def variances(sums: Array) -> Array:
-    """Return the variance of target and error from their moment sums."""
-    return sums[2] / sums[0] - (sums[1] / sums[0]) ** 2
+def _root_mean_square(moments: MomentSums) -> Any:
+    return np.sqrt(moments.mean_squares[1]) / moments.scales[1]
 
 
-def explained_share(
-    centres: Array, sums: Array, *, count_bias: bool, force_finite: bool = True
-) -> Any:
-    """Return R² if `count_bias`, else the explained variance, from moment sums."""
-    total, unexplained = variances(sums)
-    if count_bias:
-        unexplained = unexplained + (centres[1] + sums[1, 1] / sums[0, 1]) ** 2
-    with np.errstate(invalid="ignore", divide="ignore"):
-        share = 1 - unexplained / total
-    return np.where(total == 0, unexplained == 0, share) if force_finite else share
+def _explained_share(count_bias: bool, force_finite: bool, moments: MomentSums) -> Any:
+    """Return R² if `count_bias`, else the explained variance."""
+    total, ratio = moments.variances[0], moments.scales[0] / moments.scales[1]
+    unexplained = (moments.mean_squares if count_bias else moments.variances)[1]
+    with np.errstate(all="ignore"):
+        share = 1 - unexplained * ratio / total * ratio
+    share = np.where(total == 0, unexplained == 0, share) if force_finite else share
+    return np.where(moments.n_rows < 2, math.nan, share) if count_bias else share
 
 
 def _explained(
     y_true: Any, y_pred: Any, sample_weight: Any, multioutput: Any, force_finite: bool, bias: bool
 ) -> Any:
-    true, predicted, weights = value_pairs(y_true, y_pred, sample_weight)
-    centres, sums = moment_sums(true, predicted, weights)
-    force_finite = check_flag(force_finite, "force_finite")
-    shares = explained_share(centres, sums, count_bias=bias, force_finite=force_finite)
-    options = (*_AVERAGES, "variance_weighted", None)
-    result = _over_outputs(shares, multioutput, options)
-    if bias and len(true) < 2:
+    moments = _moments(y_true, y_pred, sample_weight)
+    shares = _explained_share(bias, check_flag(force_finite, "force_finite"), moments)
+    result = _over_outputs(shares, multioutput, (*_AVERAGES, "variance_weighted", None))
+    if bias and moments.n_rows[0] < 2:
         warn_undefined("R² needs at least two rows; the result is NaN.")
         return np.nan
-    spread = variances(sums)[0]
+    spread = moments.variances[0] * (moments.scales[0].min() / moments.scales[0]) ** 2
     if isinstance(multioutput, str) and multioutput == "variance_weighted" and spread.any():
         with np.errstate(invalid="ignore"):
             return float(np.average(shares, weights=spread))

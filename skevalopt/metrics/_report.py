@@ -4,6 +4,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from skevalopt._base.arrays import holds_text
 from skevalopt._base.checks import check_flag, check_integer
 from skevalopt._base.labels import as_class_list, positions_in
 from skevalopt._base.reuse import reusing_results
@@ -55,7 +56,7 @@ def classification_report(
 
     classes = totals.labels
     if labels is not None:
-        classes = as_class_list(labels, classes.dtype.kind == "U")
+        classes = as_class_list(labels, holds_text(classes))
     if not multilabel and positions_in(classes, totals.labels).min() >= 0:
         averages = {"accuracy": averages.pop("micro avg"), **averages}
     names = [str(name) for name in (classes if target_names is None else target_names)]

@@ -17,11 +17,17 @@ from skevalopt._base.arrays import (
 )
 from skevalopt._base.checks import InvalidOptionError, check_number
 from skevalopt._base.labels import Labels, as_labels
-from skevalopt._base.threads import map_chunks, map_tasks
-from skevalopt._kernels import ranking
+from skevalopt._summaries import (
+    PRECISION_AREA,
+    Statistic,
+    Sweep,
+    SweepFormula,
+    as_scores,
+    rank,
+    rank_levels,
+)
 from skevalopt.metrics import _curve_formulas as formulas
 from skevalopt.metrics._confusion import ConfusionMatrix
-from skevalopt.metrics._ranking_core import LevelRange, Ranking, as_scores, joined, rank
 from skevalopt.metrics._targets import check_binary, positive_code
 
 
@@ -37,16 +43,20 @@ def binary_scores(
     return scores, as_summable_weights(sample_weight, len(scores)), distinct
 
 
-def level_arrays(order: Ranking) -> tuple[Array, Array, Array]:
-    """Return the thresholds and the positive and negative weight of all levels."""
-    thresholds, positives, negatives = (np.empty(order.n_levels) for _ in range(3))
+def _one_against_rest(y_true: Any, pos_label: Any) -> tuple[Labels, int]:
+    labels = as_labels(y_true, "y_true")
+    if pos_label is None:
+        check_binary(labels, "Pass pos_label to score one class against the rest.")
+    return labels, positive_code(labels, pos_label, may_be_absent=True)  # As in a small batch.
 
-    def write(part: LevelRange) -> None:
-        part.levels.write_thresholds(thresholds[part.level_slice])
-        part.levels.write(positives[part.level_slice], negatives[part.level_slice])
 
-    map_tasks(write, order.ranges)
-    return thresholds, positives, negatives
+def bind_sweep(
+    formula: Any, method: str, y_true: Any, y_score: Any, pos_label: Any = None, **options: Any
+) -> Statistic:
+    """Bind the `SweepFormula` that `formula` makes of the options."""
+    labels, positive = _one_against_rest(y_true, pos_label)
+    columns = labels.codes, binary_scores(labels, y_score, None, "y_pred")[0]
+    return Statistic(Sweep(positive), formula(**options), *columns, method=method, is_checked=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,13 +110,11 @@ class ThresholdSweep:
         sample_weight: ArrayLike | None = None,
     ) -> "ThresholdSweep":
         """Sort the scores. `pos_label` is needed unless the labels are 0 and 1, or -1 and 1."""
-        labels = as_labels(y_true, "y_true")
-        if pos_label is None:
-            check_binary(labels, "Pass pos_label to score one class against the rest.")
-        positive = positive_code(labels, pos_label, may_be_absent=True)  # As in a small batch.
+        labels, positive = _one_against_rest(y_true, pos_label)
         scores, weights, distinct = binary_scores(labels, y_score, sample_weight)
-        order = rank(labels.codes, positive, scores, weights)
-        thresholds, positives, negatives = level_arrays(order)
+        thresholds, positives, negatives = rank(
+            labels.codes, positive, scores, weights
+        ).level_arrays()
         if weights is not None and not weights.all():
             kept = (positives > 0) | (negatives > 0)
             thresholds, positives, negatives = thresholds[kept], positives[kept], negatives[kept]
@@ -144,42 +152,35 @@ class ThresholdSweep:
             f"{self.positives.sum():g}, negative weight {self.negatives.sum():g})"
         )
 
-    def _ranking(self) -> Ranking:
-        def part(start: int, stop: int) -> tuple[Any, float, float, int, slice]:
-            positives, negatives = self.positives[start:stop], self.negatives[start:stop]
-            totals = float(positives.sum()), float(negatives.sum())
-            return ranking.LevelTable(positives, negatives), *totals, stop - start, slice(0)
-
-        return joined(map_chunks(part, len(self.positives)))
+    def _read(self, formula: SweepFormula) -> float:
+        return formula.of(rank_levels(self.positives, self.negatives))
 
     def _running(self) -> tuple[Array, Array]:
         return formulas.running_totals(self.positives, self.negatives)
 
     def roc_auc(self, *, max_fpr: float | None = None) -> float:
         """Return the area under the ROC curve, or the standardised area up to `max_fpr`."""
-        if formulas.is_partial(max_fpr):
-            return formulas.defined(formulas.partial_auc(*self._running(), max_fpr), "ROC AUC")
-        return formulas.defined(self._ranking().roc_auc(), "ROC AUC")
+        return formulas.defined(self._read(formulas.roc_area(max_fpr)), "ROC AUC")
 
     def average_precision(self) -> float:
         """Return the mean precision at the positive rows."""
-        return formulas.precision_or_zero(self._ranking().average_precision())
+        return formulas.precision_or_zero(self._read(PRECISION_AREA))
 
     def ks_statistic(self) -> float:
         """Return the largest gap between the two classes' score distributions."""
-        return formulas.defined(formulas.ks_statistic(*self._running()), "KS")
+        return formulas.defined(self._read(formulas.ks_statistic()), "KS")
 
     def break_even_point(self) -> float:
         """Return the value at which precision equals recall."""
-        return formulas.defined(formulas.break_even_point(*self._running()), "The break-even point")
+        return formulas.defined(self._read(formulas.break_even_point()), "The break-even point")
 
     def precision_at_recall(self, recall: float) -> float:
         """Return the best precision among the thresholds with at least this recall."""
-        return formulas.defined(formulas.precision_at_recall(*self._running(), recall), "Recall")
+        return formulas.defined(self._read(formulas.precision_at_recall(recall)), "Recall")
 
     def recall_at_precision(self, precision: float) -> float:
         """Return the best recall among the thresholds with at least this precision, or 0."""
-        return formulas.defined(formulas.recall_at_precision(*self._running(), precision), "Recall")
+        return formulas.defined(self._read(formulas.recall_at_precision(precision)), "Recall")
 
     def roc_curve(self, *, drop_intermediate: bool = True) -> tuple[Array, Array, Array]:
         """Return false and true positive rates, and thresholds from infinity down."""

@@ -1,21 +1,21 @@
-"""Per-class totals, and the formulas of the metrics that read them.
+"""The formulas of the metrics that read per-class totals.
 
-Trailing axes of the counts hold bootstrap replicates or complex steps for a gradient, so the
-formulas reduce over axis 0 only and use plain arithmetic.
+A trailing axis of the counts may hold scopes or bootstrap replicates, and a gradient is found by
+tracing the formula. So each reduces over the classes only, and changes no array in place.
 """
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from skevalopt._base.arrays import Array
+from skevalopt._base.arrays import Array, holds_text
 from skevalopt._base.checks import InvalidOptionError, check_flag, check_number, check_option
 from skevalopt._base.labels import as_class_list, describe_classes, positions_in
 from skevalopt._base.warn import warn, warn_undefined
+from skevalopt._summaries import ClassTotals
 from skevalopt.metrics._targets import positive_position
 
 AVERAGES = ("binary", "micro", "macro", "weighted", "samples", None)
@@ -29,52 +29,38 @@ _MISSING = {
 }
 
 
-@dataclass(slots=True)
-class ClassTotals:
-    """`counts[class]` holds true positives, false positives and false negatives.
-
-    Only multilabel totals store their true negatives; for others they follow from the counts.
-    """
-
-    counts: Array
-    labels: Array
-    stored_negatives: Array | None = None
-
-    def true_negatives(self) -> Array:
-        """Return each class's true negatives, subtracting from the smaller of two margins."""
-        if self.stored_negatives is not None:
-            return self.stored_negatives
-        tp, fp, fn = self.counts.swapaxes(0, 1)
+def with_negatives(totals: ClassTotals, labels: Any = None) -> Any:
+    """Return rows of (tp, fp, fn, tn), for all classes or the listed ones."""
+    negatives = totals.stored_negatives
+    if negatives is None:  # Subtracting from the smaller of two margins loses the fewest digits.
+        tp, fp, fn = totals.counts.swapaxes(0, 1)
         not_true, not_predicted = _sum_of_others(tp + fn), _sum_of_others(tp + fp)
-        return np.maximum(np.where(not_true < not_predicted, not_true - fp, not_predicted - fn), 0)
-
-    def with_negatives(self, labels: Any = None) -> Array:
-        """Return rows of (tp, fp, fn, tn), for all classes or the listed ones."""
-        cells = np.concatenate([self.counts, self.true_negatives()[:, None]], axis=1)
-        if labels is None:
-            return cells
-        absent = np.zeros_like(cells[:1])
-        absent[0, 3] = cells[0].sum(axis=0)
-        return np.concatenate([cells, absent])[self.positions(labels)]
-
-    def positions(self, labels: Any) -> Array:
-        """Return where the listed classes are; -1 for one that did not occur."""
-        listed = as_class_list(labels, self.labels.dtype.kind == "U")
-        positions = positions_in(self.labels, listed)
-        if self.stored_negatives is not None and positions.min() < 0:
-            raise ValueError(
-                f"labels must be column numbers from 0 to {len(self.labels) - 1} for indicator "
-                f"matrices, got {describe_classes(listed)}."
-            )
-        return positions
+        by_margin = np.where(not_true < not_predicted, not_true - fp, not_predicted - fn)
+        negatives = np.maximum(by_margin, 0)
+    cells = np.concatenate([totals.counts, negatives[:, None]], axis=1)
+    if labels is None:
+        return cells
+    absent = np.concatenate([0 * cells[:1, :3], cells[:1].sum(axis=1)[:, None]], axis=1)
+    return np.concatenate([cells, absent])[listed_positions(totals, labels)]
 
 
-def _sum_of_others(values: Array) -> Array:
+def listed_positions(totals: ClassTotals, labels: Any) -> Array:
+    """Return where the listed classes are; -1 for one that did not occur."""
+    listed = as_class_list(labels, holds_text(totals.labels))
+    positions = positions_in(totals.labels, listed)
+    if totals.stored_negatives is not None and positions.min() < 0:
+        raise ValueError(
+            f"labels must be column numbers from 0 to {len(totals.labels) - 1} for indicator "
+            f"matrices, got {describe_classes(listed)}."
+        )
+    return positions
+
+
+def _sum_of_others(values: Any) -> Any:
     """Return the total without each value, by addition only: a huge one hides no small one."""
-    others = np.zeros_like(values)
-    others[1:] += np.cumsum(values[:-1], axis=0)
-    others[:-1] += np.cumsum(values[:0:-1], axis=0)[::-1]
-    return others
+    zero = 0 * values[:1]
+    before, after = (np.concatenate([zero, x[:-1]]).cumsum(axis=0) for x in (values, values[::-1]))
+    return before + after[::-1]
 
 
 class Averaging:
@@ -94,6 +80,10 @@ class Averaging:
         """`weights` weigh the entries of `totals`, which for "samples" are rows, not classes."""
         self.average, self.weights = average, weights
         self.warns, self.fill = _zero_division(zero_division)
+        if totals.is_resample and average in ("binary", "micro"):
+            self.fill = math.nan  # A lone 0 / 0 makes the replicate undefined.
+        # As in a call on its rows alone, a scope's average leaves out the classes that it lacks.
+        self.present = totals.present if labels is None and average != "binary" else None
         if average == "binary":
             cells = _binary_cells(totals, pos_label, negatives)
         else:
@@ -103,9 +93,10 @@ class Averaging:
                     "To score one class, pass labels=[that class]."
                 )
             plain = labels is None and not negatives
-            cells = (totals.counts if plain else totals.with_negatives(labels)).swapaxes(0, 1)
+            cells = (totals.counts if plain else with_negatives(totals, labels)).swapaxes(0, 1)
             if average == "micro":
-                cells = cells.sum(axis=1, dtype=np.result_type(cells, 1.0))
+                cells = cells if self.present is None else cells * self.present
+                cells = cells.sum(axis=1, dtype=np.float64)
             elif average == "weighted":
                 self.weights = cells[0] + cells[2]
         self.tp, self.fp, self.fn = cells[0], cells[1], cells[2]
@@ -126,6 +117,7 @@ class Averaging:
             ratios = part / whole
         if self.average in ("binary", "micro", None):
             return ratios
+        ratios = ratios if self.present is None else np.where(self.present, ratios, math.nan)
         return mean_of_defined(ratios, self.weights)
 
     def precision(self, warns: bool = True) -> Any:
@@ -179,8 +171,8 @@ def _binary_cells(totals: ClassTotals, pos_label: Any, negatives: bool) -> Array
         )
     position = positive_position(totals.labels, pos_label)
     if position is None:  # The one class that occurred is the negative one.
-        return totals.with_negatives()[0, ::-1]
-    return (totals.with_negatives() if negatives else totals.counts)[position]
+        return with_negatives(totals)[0, ::-1]
+    return (with_negatives(totals) if negatives else totals.counts)[position]
 
 
 def mean_of_defined(values: Array, weights: Array | None = None) -> Any:
@@ -188,7 +180,7 @@ def mean_of_defined(values: Array, weights: Array | None = None) -> Any:
     defined = values == values
     shares = defined if weights is None else defined * weights
     if weights is not None:
-        shares = np.where(shares.any(axis=0), shares, defined)
+        shares = np.where((shares != 0).any(axis=0), shares, defined)
     with np.errstate(invalid="ignore"):
         return (np.where(defined, values, 0) * shares).sum(axis=0) / shares.sum(axis=0)
 
@@ -229,7 +221,7 @@ def balanced_accuracy(totals: ClassTotals, adjusted: bool = False) -> Any:
 
 def _shares(totals: ClassTotals) -> Array:
     """Return (tp, fp, fn, tn) as shares of all rows, so that products cannot overflow."""
-    cells = totals.with_negatives().swapaxes(0, 1)
+    cells = with_negatives(totals).swapaxes(0, 1)
     return cells / cells[:, 0].sum(axis=0)
 
 
@@ -244,11 +236,20 @@ def matthews(totals: ClassTotals) -> Any:
     return np.where(undefined, 0, covariance / (true_variance + undefined) / np.sqrt(ratio))
 
 
-def kappa_of(observed: Any, expected: Any) -> Any:
-    """Return kappa from the disagreement seen and that expected by chance; NaN if none is."""
-    return np.where(expected == 0, np.nan, 1 - observed / (expected + (expected == 0)))
-
-
-def kappa(totals: ClassTotals) -> Any:
+def kappa(totals: ClassTotals, undefined: float = math.nan) -> Any:
     tp, _, fn, tn = _shares(totals)
-    return kappa_of(fn.sum(axis=0), ((tp + fn) * (tn + fn)).sum(axis=0))
+    return _kappa_of(fn.sum(axis=0), ((tp + fn) * (tn + fn)).sum(axis=0), undefined)
+
+
+def table_kappa(table: Any, ranks: Array, weights: str | None, undefined: float = math.nan) -> Any:
+    """Return kappa where a disagreement may count by the distance of the classes' `ranks`."""
+    total, distance = table.sum(axis=0).sum(axis=0), abs(ranks[:, None] - ranks.astype(float))
+    shares = table / (total + (total == 0))
+    penalty = distance > 0 if weights is None else distance ** (1 + (weights == "quadratic"))
+    expected = (shares.sum(axis=1)[:, None] * penalty).sum(axis=0) * shares.sum(axis=0)
+    return _kappa_of((penalty * shares).sum(axis=0).sum(axis=0), expected.sum(axis=0), undefined)
+
+
+def _kappa_of(observed: Any, expected: Any, undefined: float) -> Any:
+    """Return kappa from the disagreement seen and that expected by chance, if any is."""
+    return np.where(expected == 0, undefined, 1 - observed / (expected + (expected == 0)))

@@ -20,7 +20,7 @@ from skevalopt.model_selection._refitting import Refitter, run_fits, seeded
 from skevalopt.model_selection._rows import Rows, Split, as_data
 from skevalopt.model_selection._scorers import Replay, as_scorer, as_scorers, score_entry
 from skevalopt.model_selection._splitters import BootstrapSplit, GroupBootstrapSplit, _Bootstrap
-from skevalopt.scoring._inspect import is_row_mean, parts_of, reads_only_predictions
+from skevalopt.scoring import is_row_mean, parts_of, reads_only_predictions
 
 IN_BAG = 0.632
 OUT_OF_BAG = 0.368

@@ -23,7 +23,7 @@ from skevalopt.model_selection._ranking import ModelComparison, overlap_of, rank
 from skevalopt.model_selection._refitting import Refitter, run_fits, seeded
 from skevalopt.model_selection._rows import Split, as_data, take
 from skevalopt.model_selection._scorers import as_scorer, default_scoring
-from skevalopt.stats._fold_tests import cv_ttest, ftest_5x2cv, ttest_5x2cv
+from skevalopt.stats import cv_ttest, ftest_5x2cv, ttest_5x2cv
 
 
 def compare_estimators(

@@ -8,7 +8,7 @@ from skevalopt._base.arrays import Array
 from skevalopt._base.randomness import stream
 from skevalopt.model_selection._rows import codes_of
 from skevalopt.model_selection._scorers import Replay
-from skevalopt.scoring._inspect import reads_only_predictions, takes_weights
+from skevalopt.scoring import reads_only_predictions, takes_weights
 
 MAX_PAIRS = 1_000_000
 # A scorer that calls the model itself needs a row of X, and a prediction, for every pair.

@@ -11,10 +11,7 @@ import numpy as np
 from skevalopt._base.arrays import Floats
 from skevalopt._base.tables import Tabular, format_table
 from skevalopt.model_selection._rows import Split
-from skevalopt.stats._fold_tests import mean_difference
-from skevalopt.stats._pairwise import PairwiseTests, holm_adjusted
-from skevalopt.stats._pvalues import wald_test
-from skevalopt.stats._results import HypothesisTest
+from skevalopt.stats import HypothesisTest, PairwiseTests, holm_adjusted, mean_difference, wald_test
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

@@ -12,8 +12,7 @@ from sklearn.utils import get_tags
 from skevalopt._base.arrays import Floats
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt.model_selection._rows import Rows, take
-from skevalopt.scoring import get_scorer, get_scorer_names
-from skevalopt.scoring._inspect import reads_only_predictions
+from skevalopt.scoring import find_scorer, reads_only_predictions
 
 _DEFAULT_METRICS = {
     "ClassifierMixin.score": "accuracy",
@@ -41,8 +40,8 @@ def default_scoring(estimator: Any) -> str | None:
 def as_scorer(estimator: Any, scoring: Any) -> Any:
     """Return one scorer: ours where we have the name, else scikit-learn's."""
     scoring = default_scoring(estimator) if scoring is None else scoring
-    if isinstance(scoring, str) and scoring in get_scorer_names():
-        return get_scorer(scoring)
+    if scorer := find_scorer(scoring):
+        return scorer
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise InvalidOptionError(f"scoring must be one scorer name or callable, got {scoring!r}.")
     return check_scoring(estimator, scoring)
@@ -51,9 +50,10 @@ def as_scorer(estimator: Any, scoring: Any) -> Any:
 def as_scorers(estimator: Any, scoring: Any) -> dict[str, Any]:
     """Return scorers by name, from a list of names or a dict."""
     if not isinstance(scoring, Mapping):
-        if not all(isinstance(name, str) for name in scoring):
+        names = [getattr(each, "scorer_name", each) for each in scoring]
+        if not all(isinstance(name, str) for name in names):
             raise InvalidOptionError("A scoring list holds names; pass callables in a dict.")
-        scoring = {name: name for name in scoring}
+        scoring = dict(zip(names, scoring, strict=True))
     if not scoring:
         raise ValueError("scoring is empty; name at least one scorer.")
     return {name: as_scorer(estimator, each) for name, each in scoring.items()}

@@ -12,14 +12,13 @@ from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from skevalopt._base.extras import require
-from skevalopt.offline._cluster import connect
-from skevalopt.offline._display import printable
 from skevalopt.offline._evaluate import evaluate
+from skevalopt.offline._read import find_files
+from skevalopt.offline._render import csv_pieces, json_pieces, printable, render_tables
 from skevalopt.offline._report import Report
 from skevalopt.offline._request import describe_metrics
-from skevalopt.offline._sources import find_files
+from skevalopt.offline._storage import connect
 from skevalopt.offline._temporary import write_atomically
-from skevalopt.offline._terminal import render_tables
 
 _BAD_INPUT, _BAD_USAGE, _SIGNALLED = 1, 2, 128
 
@@ -136,7 +135,7 @@ def _check_destination(path: str, logs: Sequence[str]) -> None:
 def _render(report: Report, form: str, *, for_terminal: bool) -> Iterable[str]:
     if form == "table":
         return [render_tables(report, for_terminal=for_terminal)]
-    return report._json_pieces() if form == "json" else report._csv_pieces()
+    return json_pieces(report) if form == "json" else csv_pieces(report)
 
 
 def _explain(error: Exception) -> str:

@@ -1,32 +1,27 @@
 """From a prediction log to its report."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from skevalopt._base.checks import check_confidence_level, check_number
-from skevalopt.offline._blocks import Block
-from skevalopt.offline._cluster import current_client, is_dask_frame, load_on_cluster, local_pieces
-from skevalopt.offline._decoding import Segment
-from skevalopt.offline._in_memory import SegmentResults, evaluate_block, evaluate_segments
-from skevalopt.offline._loading import Log, load
-from skevalopt.offline._memory import parse_limit
-from skevalopt.offline._plan import Plan, has_closed_form, make_plan
-from skevalopt.offline._report import Numbers, Report
-from skevalopt.offline._request import OFFERED, Request, as_names
-from skevalopt.offline._routing import by_segment
-from skevalopt.offline._sharded import evaluate_shards
-from skevalopt.offline._shards import Layout, Shards
-from skevalopt.offline._sources import find_pieces
+from skevalopt.offline._measure import measure_log
+from skevalopt.offline._plan import make_plan
+from skevalopt.offline._read import NotAClassError, find_pieces
+from skevalopt.offline._report import Report
+from skevalopt.offline._request import Request, as_metrics, as_names
 from skevalopt.offline._status import Status
+from skevalopt.offline._storage import (
+    is_dask_frame,
+    load,
+    load_on_cluster,
+    local_pieces,
+    parse_limit,
+    working_client,
+)
 
 Names = str | Sequence[str] | None
-
-_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
 def evaluate(
@@ -38,7 +33,7 @@ def evaluate(
     weight: str | None = None,
     by: Names = None,
     groups: str | None = None,
-    metrics: Names = None,
+    metrics: Any = None,
     baseline: str | None = None,
     pos_label: Any = None,
     threshold: float = 0.5,
@@ -67,8 +62,9 @@ def evaluate(
         Each value of this column, or combination of these, is reported as a segment too.
     groups : str, optional
         The column of clusters, such as users or days, whose rows depend on each other.
-    metrics : str or list of str, optional
-        Catalog names without sign. By default, a few that suit each model.
+    metrics : str, metric or list of them, optional
+        Catalog names without sign, perhaps with options as in ``"fbeta(beta=2)"``, or metrics from
+        ``row_metric``. By default, a few that suit each model.
     baseline : str, optional
         A model to subtract from each other model, with paired intervals and p-values.
     pos_label : optional
@@ -105,7 +101,7 @@ def evaluate(
         weight=weight,
         by=as_names(by, "by"),
         groups=groups,
-        metrics=as_names(metrics, "metrics"),
+        metrics=as_metrics(metrics),
         baseline=baseline,
         pos_label=None if pos_label is None else str(pos_label),
         threshold=check_number(threshold, "threshold"),
@@ -116,81 +112,19 @@ def evaluate(
         encoding=encoding,
     )
     with closing(Status(verbose)) as status, ExitStack() as cleanup:
-        if client is None and is_dask_frame(data):
-            client = current_client()
-        if client is not None:
-            _refuse_unsharded(request, "on one machine; run it without the cluster")
-            log = load_on_cluster(data, request, status, client)
+        if (client := cleanup.enter_context(working_client(client, data))) is not None:
+            read = partial(load_on_cluster, data, request, status, client)
         else:
             pieces = local_pieces(data, request) if is_dask_frame(data) else find_pieces(data)
-            log = load(pieces, request, status, cleanup)
-        if isinstance(log.rows, Shards):
-            _refuse_unsharded(request, "in memory, and they exceed memory_limit; raise the limit")
+            read = partial(load, pieces, request, status, cleanup)
+        try:
+            log = read(request.kind)
+        except NotAClassError:
+            if request.kind:
+                raise
+            log = read("values")  # The first rows were whole numbers, and a later one is not.
         plan, notes = make_plan(request, log.kind, log.survey)
-        numbers = _measure(plan, log, status)
+        numbers = measure_log(plan, log, status)
     return Report(
         label, request.by, weight, groups, baseline, request.confidence_level, (*notes,), numbers
     )
-
-
-def _refuse_unsharded(request: Request, where: str) -> None:
-    for name in request.metrics:
-        if not has_closed_form(OFFERED[name]):
-            raise ValueError(f"{name} needs all the rows {where}, or leave this metric out.")
-
-
-def _measure(plan: Plan, log: Log, status: Status) -> Numbers:
-    segments = sorted(log.survey.segments, key=_natural_order)
-    scopes = np.empty(len(segments), np.int64)
-    scopes[[log.survey.segments[segment] for segment in segments]] = range(1, len(segments) + 1)
-    n_rows = np.full(len(segments) + 1, log.survey.n_rows)
-    estimates = np.empty((len(n_rows), len(plan.cells), 3))
-    differences = np.empty((len(n_rows), len(plan.pairs), 4))
-
-    status.begin("Measuring all rows")
-    if isinstance(log.rows, Shards):
-        (layout,) = log.rows.select([0]).collect(_layout_of)
-        whole = evaluate_shards(plan, log.rows, layout, log.shard_rows, with_curves=True)
-    else:
-        whole = evaluate_block(plan, log.rows, with_curves=True)
-    estimates[0], differences[0] = whole.estimates, whole.differences
-
-    if segments:
-        status.begin("Measuring segments")
-        for codes, *results in (
-            _sharded_segments(plan, log.rows, layout, len(segments), log.shard_rows)
-            if isinstance(log.rows, Shards)
-            else [evaluate_segments(plan, len(segments), log.rows, status.advance)]
-        ):
-            n_rows[scopes[codes]], estimates[scopes[codes]], differences[scopes[codes]] = results
-    curves = {m.name: whole.curves[m.name] for m in plan.models if m.name in whole.curves}
-    return Numbers(segments, n_rows, [*plan.cells], estimates, [*plan.pairs], differences, curves)
-
-
-def _sharded_segments(
-    plan: Plan, shards: Shards, layout: Layout, n_segments: int, shard_rows: int
-) -> Iterator[SegmentResults]:
-    routed = by_segment(shards, layout, n_segments, shard_rows)
-    shards.release()
-    yield from routed.shards.select(routed.shared).collect(
-        partial(evaluate_segments, plan, n_segments)
-    )
-    for code, parts in routed.large.items():
-        scope = evaluate_shards(plan, routed.shards.select(parts), layout, shard_rows)
-        yield np.array([code]), routed.sizes[code], scope.estimates, scope.differences
-
-
-def _layout_of(block: Block) -> Layout:
-    return {key: column.dtype for key, column in block.items()}
-
-
-def _natural_order(segment: Segment) -> list[tuple[int, float, str]]:
-    """Numbers by their value, then words, then the missing name."""
-    return [
-        (2, 0, "")
-        if name is None
-        else (0, float(name), name)
-        if _NUMBER.fullmatch(name)
-        else (1, 0, name)
-        for name in segment
-    ]

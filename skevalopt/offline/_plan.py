@@ -1,96 +1,70 @@
 """Which metrics each model gets, settled once the whole log has been surveyed."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from skevalopt._base.arrays import Array
-from skevalopt.metrics._catalog import Metric
-from skevalopt.offline._batch import fold_name, list_names
-from skevalopt.offline._blocks import Block, model_key
-from skevalopt.offline._decoding import Survey
-from skevalopt.offline._request import OFFERED, Kind, Request
-from skevalopt.stats._influence import MAX_GRADIENT_CLASSES
+from skevalopt._base.warn import silenced
+from skevalopt.metrics import CATALOG, Metric
+from skevalopt.offline._names import class_key, fold_name, list_names, model_key
+from skevalopt.offline._read import Survey
+from skevalopt.offline._request import Kind, Request
+from skevalopt.stats import Cell, Inference, Source
 
-AREAS = ("roc_auc", "average_precision")
-
-_NEED_A_POSITIVE = ("precision", "recall", "specificity", "jaccard", "f1", "fbeta")
 _DEFAULTS = {
-    "scores": AREAS,
-    "probabilities": (*AREAS, "log_loss", "brier_score", "f1"),
+    "scores": ("roc_auc", "average_precision"),
+    "probabilities": ("roc_auc", "average_precision", "log_loss", "brier_score", "f1"),
     "two classes": ("accuracy", "precision", "recall", "f1"),
     "classes": ("accuracy", "balanced_accuracy", "f1_macro"),
     "values": ("root_mean_squared_error", "mean_absolute_error", "r2"),
 }
 
 
-class Model(NamedTuple):
-    """A column of predictions and its metrics."""
-
-    name: str
-    key: str
-    metrics: list[Metric]
-    threshold: float | None  # Set for scores.
-    has_probabilities: bool
-
-    def predictions(self, block: Block, metric: Metric) -> Array:
-        """Return the column in the form that the metric reads."""
-        if metric.prediction == "label" and self.threshold is not None:
-            return (block[self.key] >= self.threshold).view("u1")
-        return block[self.key]
-
-
 @dataclass(frozen=True)
 class Plan:
     """The work for each scope: the whole log, or one segment."""
 
-    models: list[Model]
-    baseline: Model | None
-    n_classes: int
-    confidence_level: float | None
-    cells: dict[tuple[str, str], int]  # The position of each model and metric in the results.
-    pairs: dict[tuple[str, str], int]
+    names: list[tuple[str, str]]  # Each cell's model and metric.
+    cells: list[Cell]
+    inference: Inference
+    calibrated: list[str]  # The models that give probabilities.
 
-    def baseline_first(self) -> list[Model]:
-        return sorted(self.models, key=lambda model: model is not self.baseline)
-
-
-def has_closed_form(metric: Metric) -> bool:
-    """Say whether a metric has influence values, and a summary that adds up over shards."""
-    return metric.name in AREAS or metric.summary in ("counts", "losses", "moments")
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        return [
+            x for x, cell in zip(self.names, self.cells, strict=True) if cell.baseline is not None
+        ]
 
 
 def make_plan(request: Request, kind: Kind, survey: Survey) -> tuple[Plan, list[str]]:
     """Return the plan, and notes on what it assumes."""
     if request.weight is not None and not survey.has_weight:
         raise ValueError(f"The weights in {request.weight!r} are all zero; give some row weight.")
-    if request.confidence_level and len(survey.classes) > MAX_GRADIENT_CLASSES:
-        raise ValueError(
-            f"Intervals take at most {MAX_GRADIENT_CLASSES:,} classes, and the log has "
-            f"{len(survey.classes):,}; pass --no-intervals (confidence_level=None)."
+    has_positive = kind != "values" and _has_positive(request, kind, survey)
+    classes = {} if kind == "values" else _class_values(request, kind, survey, has_positive)
+    chosen = {
+        (name, metric.title): metric
+        for name in request.models
+        for metric in _metrics(request, "two classes" if has_positive else kind, survey, name)
+    }
+    places: dict[Any, int] = {key: position for position, key in enumerate(chosen)}
+    cells = [
+        replace(
+            _cell(request, survey, classes, name, metric),
+            baseline=None if name == request.baseline else places.get((request.baseline, title)),
         )
-    positive = None if kind == "values" else _positive_code(request, kind, survey)
-    models = [_model(request, kind, survey, name, positive) for name in request.models]
-    baseline = next((model for model in models if model.name == request.baseline), None)
-    cells = [(model.name, metric.name) for model in models for metric in model.metrics]
-    pairs = [
-        (model, metric)
-        for model, metric in cells
-        if model != request.baseline and (request.baseline, metric) in cells
+        for (name, title), metric in chosen.items()
     ]
-    plan = Plan(
-        models,
-        baseline,
-        max(2, len(survey.classes)),
-        request.confidence_level,
-        {cell: position for position, cell in enumerate(cells)},
-        {pair: position for position, pair in enumerate(pairs)},
-    )
-    return plan, _notes(request, survey, models)
+    calibrated = [name for name in request.scores if name not in survey.not_probabilities]
+    plan = Plan(list(chosen), cells, Inference(request.confidence_level), calibrated)
+    return plan, _notes(request, survey, cells)
 
 
-def _positive_code(request: Request, kind: Kind, survey: Survey) -> int | None:
-    """Check the classes, and return the code of the positive one if there is one."""
+def _has_positive(request: Request, kind: Kind, survey: Survey) -> bool:
+    """Check the classes, and say whether one of two is the positive one."""
     classes = survey.classes.keys()
     is_usual = classes <= {"0", "1"} or classes <= {"-1", "1"}
     for name in () if is_usual else request.predictions:
@@ -100,7 +74,8 @@ def _positive_code(request: Request, kind: Kind, survey: Survey) -> int | None:
                 f"{survey.list_classes()}); write the classes the same way in both."
             )
     if request.pos_label is None and not is_usual:
-        if kind == "binary" or set(request.metrics) & set(_NEED_A_POSITIVE):
+        unsaid = (x.has_positive_class and "pos_label" not in x.options for x in request.metrics)
+        if kind == "binary" or any(unsaid):
             raise ValueError(
                 f"Column {request.label!r} has the labels {survey.list_classes()}. "
                 + (
@@ -109,43 +84,91 @@ def _positive_code(request: Request, kind: Kind, survey: Survey) -> int | None:
                     else "For more than two, choose an average, as in f1_macro."
                 )
             )
-        return None
+        return False
     if len(classes | {request.positive}) > 2:
         raise ValueError(
             f"pos_label={request.pos_label!r} must be one of two classes, but the log has "
             f"{survey.list_classes()}."
         )
-    return 1 if kind == "binary" else survey.classes.get(request.positive, 1)
+    return True
 
 
-def _model(request: Request, kind: Kind, survey: Survey, name: str, positive: int | None) -> Model:
-    is_score = name in request.scores
+def _class_values(
+    request: Request, kind: Kind, survey: Survey, has_positive: bool
+) -> dict[str, Any]:
+    """Return each class as a user would write it in Python, by its key and in the codes' order."""
+    keys = list(survey.classes)
+    if has_positive:  # The log may lack one of the two.
+        keys = list(dict.fromkeys([*keys, request.positive, "0", "1"]))[:2]
+    if kind == "binary":
+        keys.sort(key=lambda key: key == request.positive)
+    spelt = {key: text.strip() for key, text in survey.spellings[request.label].items()}
+    words = {text.casefold() for text in spelt.values()}
+    if words <= {"true", "false"} and {*keys} <= {"0", "1"}:
+        return {key: key == "1" for key in keys}
+    if not words <= {"yes", "no"} and all(key.removeprefix("-").isdecimal() for key in keys):
+        return {key: int(key) for key in keys}
+    spelt = {"0": "no", "1": "yes"} | spelt if words <= {"yes", "no"} else spelt
+    return {key: spelt.get(key, key) for key in keys}
+
+
+def _metrics(request: Request, kind: str, survey: Survey, name: str) -> list[Metric]:
     outside = survey.not_probabilities.get(name)
-    if is_score:
-        defaults = _DEFAULTS["scores" if outside else "probabilities"]
-    else:
-        defaults = _DEFAULTS[kind if positive is None else "two classes"]
-    metrics = []
-    for metric in (OFFERED[metric_name] for metric_name in request.metrics or defaults):
-        if not is_score and metric.prediction in ("score", "probability"):
-            continue
+    if is_score := name in request.scores:
+        kind = "scores" if outside else "probabilities"
+    metrics = request.metrics or [CATALOG[default] for default in _DEFAULTS[kind]]
+    metrics = [x for x in metrics if is_score or x.prediction not in ("score", "probability")]
+    for metric in metrics:
         if outside and metric.prediction == "probability":
-            raise ValueError(f"{outside} is not from 0 to 1, as {metric.name} needs.")
-        if metric.name in _NEED_A_POSITIVE:
-            metric = metric.with_options({"pos_label": positive, "zero_division": float("nan")})
-        metrics.append(metric)
+            raise ValueError(f"{outside} is not from 0 to 1, as {metric.title} needs.")
     if not metrics:
         raise ValueError(f"No chosen metric reads the classes in {name!r}; add one, such as f1.")
-    key, threshold = model_key(request.models.index(name)), request.threshold if is_score else None
-    return Model(name, key, metrics, threshold, is_score and not outside)
+    return metrics
 
 
-def _notes(request: Request, survey: Survey, models: list[Model]) -> list[str]:
+def _cell(
+    request: Request, survey: Survey, classes: dict[str, Any], name: str, metric: Metric
+) -> Cell:
+    """Bind a metric to one example of each class, which shows how it wants the classes coded."""
+
+    def as_class(label: Any) -> Any:
+        return classes.get(class_key(str(label)), label)
+
+    metric = metric.with_classes(as_class, classes.get(request.positive))
+    truth = np.array(list(classes.values()) or [1.0, 2.0], object)
+    predicted = truth
+    if metric.prediction in ("score", "probability"):
+        predicted = np.array([-1, 2] if name in survey.not_probabilities else [0.25, 0.75])
+    try:
+        with silenced():
+            statistic: Any = metric.bind(truth, predicted)
+            if not (statistic and statistic.is_checked):
+                groups = np.zeros(len(truth)) if metric.accepts("groups") else None
+                metric.one_number(truth, predicted, groups=groups)
+    except ValueError as error:
+        raise type(error)(
+            f"metrics has {metric.title}, which fails on this log: {error}"
+        ) from error
+    reads_classes = metric.prediction == "label"
+    tables = (
+        _table(statistic.truth) if classes else None,
+        _table(statistic.predicted) if reads_classes else None,
+    )
+    coding = tuple((table.dtype, *table.tolist()) for table in tables if table is not None)
+    threshold = request.threshold if reads_classes and name in request.scores else None
+    key = model_key(request.models.index(name))
+    return Cell(Source("label", key, threshold, coding, *tables), statistic)
+
+
+def _table(codes: Array) -> Array | None:
+    return None if codes.dtype.kind in "iu" and (codes == np.arange(len(codes))).all() else codes
+
+
+def _notes(request: Request, survey: Survey, cells: list[Cell]) -> list[str]:
     notes = []
     if request.pos_label is not None:
         notes.append(f"The positive class is {request.pos_label!r}.")
-    scored = [metric for model in models if model.threshold is not None for metric in model.metrics]
-    if any(metric.prediction == "label" for metric in scored):
+    if any(cell.source.threshold is not None for cell in cells):
         notes.append(
             f"For metrics of classes, a score of {request.threshold:g} or more is positive."
         )

@@ -5,20 +5,12 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from skevalopt._base.checks import InvalidOptionError, check_option
-from skevalopt.metrics._catalog import CATALOG
-from skevalopt.offline._batch import list_names
-from skevalopt.offline._values import class_key
+from skevalopt._base.checks import InvalidOptionError
+from skevalopt.metrics import CATALOG, Metric, find_metric
+from skevalopt.offline._names import class_key, list_names
 
 Kind = Literal["binary", "classes", "values"]
 
-# The others need a column for each class, several labels a row, or a table of costs.
-OFFERED = {
-    name: metric
-    for name, metric in CATALOG.items()
-    if not name.endswith("_samples")
-    and not name.startswith(("roc_auc_ov", "top_k", "cost_sensitive"))
-}
 _MOST_DEFAULT_METRICS = 5
 
 
@@ -32,7 +24,7 @@ class Request:
     weight: str | None
     by: tuple[str, ...]
     groups: str | None
-    metrics: tuple[str, ...]
+    metrics: tuple[Metric, ...]
     baseline: str | None
     pos_label: str | None
     threshold: float
@@ -61,21 +53,24 @@ class Request:
         self._check_metrics()
 
     def _check_metrics(self) -> None:
-        for name in self.metrics:
-            check_option(name, "metrics", OFFERED)
         readable = {
             "binary": ("score", "probability", "label"),
             "classes": ("label",),
             "values": ("value",),
         }[self.kind or "classes"]
-        for name in self.metrics:
-            if OFFERED[name].prediction not in readable:
+        for metric in self.metrics:
+            if metric.is_multilabel:
                 raise ValueError(
-                    f"{name} does not suit these columns. Metrics of scores need --score; those "
-                    "of values need --prediction alone, and no metric of classes beside them."
+                    f"{metric.title} needs several labels a row, and a log has one; choose another "
+                    "average."
                 )
-        if "grouped_roc_auc" in self.metrics and self.groups is None:
-            raise ValueError("grouped_roc_auc needs groups (--groups); name their column.")
+            if metric.prediction not in readable:
+                raise ValueError(
+                    f"{metric.title} does not suit these columns. Metrics of scores need --score; "
+                    "those of values need --prediction alone, and no metric of classes beside them."
+                )
+            if metric.accepts("groups") and self.groups is None:
+                raise ValueError(f"{metric.title} needs groups (--groups); name their column.")
 
     @property
     def models(self) -> tuple[str, ...]:
@@ -96,7 +91,7 @@ class Request:
         if self.scores:
             return "binary"
         if self.metrics:
-            return "values" if OFFERED[self.metrics[0]].prediction == "value" else "classes"
+            return "values" if self.metrics[0].prediction == "value" else "classes"
         return None if self.pos_label is None else "classes"
 
     def rows_within(self, memory_limit: int) -> int:
@@ -122,6 +117,17 @@ def as_names(names: Any, argument: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(str, listed)))
 
 
+def as_metrics(given: Any) -> tuple[Metric, ...]:
+    """Return one metric, several or none as a tuple without repeats."""
+    is_one = isinstance(given, str) or not hasattr(given, "__iter__")
+    metrics: dict[str, Metric] = {}
+    for each in () if given is None else [given] if is_one else given:
+        metric = find_metric(each, "metrics")
+        if metrics.setdefault(metric.title, metric).function is not metric.function:
+            raise ValueError(f"metrics has two that are named {metric.title!r}; rename one.")
+    return tuple(metrics.values())
+
+
 def describe_metrics() -> str:
     """List the metrics for the command's help."""
     titles = {
@@ -132,6 +138,9 @@ def describe_metrics() -> str:
     }
     sections = []
     for prediction, title in titles.items():
-        names = ", ".join(name for name, one in OFFERED.items() if one.prediction == prediction)
+        offered = (
+            x for x in CATALOG.values() if x.prediction == prediction and not x.is_multilabel
+        )
+        names = ", ".join(metric.name for metric in offered)
         sections.append(f"metrics of {title}:\n{textwrap.indent(textwrap.fill(names, 76), '  ')}")
-    return "\n\n".join(sections)
+    return "\n\n".join([*sections, "A metric may carry options, as in --metric 'fbeta(beta=2)'."])

@@ -3,4 +3,9 @@
 from skevalopt.optim._rules import SGD, Adadelta, Adagrad, Adam, Momentum, RMSprop
 from skevalopt.optim._update_rule import RuleState, UpdateRule
 
+# isort: split
+# For the package's other parts. Only the names in __all__ are public.
+from skevalopt.optim._rules import formula_of
+from skevalopt.optim._update_rule import Formula
+
 __all__ = ["SGD", "Adadelta", "Adagrad", "Adam", "Momentum", "RMSprop", "RuleState", "UpdateRule"]

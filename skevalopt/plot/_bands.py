@@ -4,7 +4,7 @@ import numpy as np
 from scipy.stats import norm
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt.stats._analytic import wilson
+from skevalopt.stats import wilson
 
 
 def effective_size(rows: Array, weights: Array | None) -> float:
@@ -29,11 +29,7 @@ def roc_band(
     down, up = (
         np.hypot(own - height, np.interp(shifted, fpr, tpr) - height)
         for own, shifted in zip(
-            _wilson(height, n_positive, z), _wilson(grid, n_negative, z), strict=True
+            wilson(height.clip(max=1), n_positive, z), wilson(grid, n_negative, z), strict=True
         )
     )
     return grid, np.clip(height - down, 0, 1), np.clip(height + up, 0, 1)
-
-
-def _wilson(rates: Floats, size: float, z: float) -> Floats:
-    return np.array([wilson(min(rate, 1.0), size, z) for rate in rates.tolist()]).T

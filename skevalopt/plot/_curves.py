@@ -16,11 +16,11 @@ from skevalopt._base.arrays import (
     check_length,
 )
 from skevalopt._base.labels import as_labels, present_codes
-from skevalopt.metrics._targets import positive_code
+from skevalopt.metrics import positive_code
 from skevalopt.plot._bands import effective_size, roc_band
 from skevalopt.plot._style import GUIDE, display, finish, legend_axes, line_style
 from skevalopt.plot._thinning import thin_curve
-from skevalopt.stats._columns import column_names, named_columns
+from skevalopt.stats import column_names, named_columns
 
 UNIT_RANGE = (-0.02, 1.02)
 # More bands than this hide each other and the curves.

@@ -3,7 +3,7 @@
 from inspect import signature
 from typing import Any
 
-from skevalopt.metrics._catalog import CATALOG
+from skevalopt.metrics import CATALOG
 
 # By the function's name, so that scikit-learn's own functions, which have the same names, count.
 _ROW_MEANS = {
@@ -42,6 +42,8 @@ def is_row_mean(scorer: Any) -> bool:
     """Say whether the score is a mean of one term a row, as accuracy is and AUC is not."""
     if not takes_weights(scorer) or not scorer._kwargs.get("normalize", True):
         return False
+    if getattr(getattr(scorer, "_metric", None), "mean_over_rows", False):
+        return True
     metric = scorer._score_func
     package = getattr(metric, "__module__", "").partition(".")[0]
     return package in ("sklearn", "skevalopt") and (

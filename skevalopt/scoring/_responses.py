@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from skevalopt.metrics._targets import positive_position
+from skevalopt.metrics import positive_position
 
 METHODS = {
     "label": "predict",

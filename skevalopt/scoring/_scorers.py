@@ -1,19 +1,19 @@
 """Scorer objects for the catalog's metrics."""
 
 from collections.abc import Callable, Iterable, Mapping
-from inspect import signature
 from typing import Any
 
 from sklearn.metrics import make_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skevalopt._base.checks import InvalidOptionError, check_option
+from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.reuse import reusing_results
-from skevalopt.metrics._catalog import CATALOG, Metric
+from skevalopt.metrics import CATALOG, Metric, find_metric, parse_spelling
 from skevalopt.scoring._responses import METHODS, response, two_classes
 
 PREFIX = "skevalopt_"
 METRICS = {metric.scorer_name: metric for metric in CATALOG.values()}
+METRICS = dict(sorted(METRICS.items()))
 
 # scikit-learn's tools recognise scorers by this private class.
 _SklearnScorer: Any = type(make_scorer(max))
@@ -60,20 +60,20 @@ class Scorer(_PlainScorer):
     def __init__(self, metric: Metric, *, requests_weights: bool | None = True) -> None:
         sign = 1 if metric.greater_is_better else -1
         super().__init__(metric.function, sign, dict(metric.options), METHODS[metric.prediction])
-        self._name = metric.scorer_name
-        keywords = signature(metric.function).parameters
-        self._takes_groups, self._takes_pos_label = "groups" in keywords, "pos_label" in keywords
+        self._metric, self._takes_groups = metric, metric.accepts("groups")
         self._pos_label = self._get_pos_label()
         self._set_requests(_usual_requests(self._takes_groups, requests_weights))
 
-    def _definition(self) -> tuple[str, dict[str, Any]]:
-        """Return the name, and the options that are not the catalog's own."""
-        usual = METRICS[self._name].options
-        own = {k: v for k, v in self._kwargs.items() if k not in usual or v is not usual[k]}
-        return self._name, own
+    def _definition(self) -> tuple[Any, dict[str, Any]]:
+        """Return the name and the options that are not the catalog's own, or a user's metric."""
+        usual = METRICS.get(self._metric.scorer_name)
+        if usual is None or usual.function is not self._metric.function:
+            return self._metric, {}
+        changed = (k for k, v in self._kwargs.items() if usual.options.get(k, self) is not v)
+        return usual.scorer_name, {name: self._kwargs[name] for name in changed}
 
-    def _define(self, definition: tuple[str, dict[str, Any]]) -> None:
-        Scorer.__init__(self, METRICS[definition[0]].with_options(definition[1]))
+    def _define(self, definition: tuple[Any, dict[str, Any]]) -> None:
+        Scorer.__init__(self, _find(definition[0]).with_options(definition[1]))
 
     def _score(self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any) -> Any:
         return self._evaluate(_shared_cache(method_caller), estimator, X, y_true, kwargs)
@@ -84,16 +84,17 @@ class Scorer(_PlainScorer):
         arguments = self._kwargs | metadata
         if self._takes_groups and "groups" not in arguments:
             raise ValueError(
-                f"{self._name} needs groups. Enable metadata routing, and pass them with the "
-                "other metadata, as in params={'groups': ...}."
+                f"{self._metric.scorer_name} needs groups. Enable metadata routing, and pass them "
+                "with the other metadata, as in params={'groups': ...}."
             )
         pos_label = arguments.get("pos_label", self._pos_label)
         y_pred = response(estimator, X, self._response_method, pos_label, cache)
-        if pos_label is None and self._takes_pos_label and self._response_method != "predict":
+        is_scored = self._response_method != "predict"
+        if pos_label is None and is_scored and self._metric.accepts("pos_label"):
             classes = two_classes(estimator)
             arguments["pos_label"] = None if classes is None else classes.tolist()[-1]
         with reusing_results(cache):
-            return self._sign * self._score_func(y_true, y_pred, **arguments)
+            return self._sign * self._metric(y_true, y_pred, **arguments)
 
     def __repr__(self) -> str:
         name, own = self._definition()
@@ -145,18 +146,26 @@ def get_scorer_names() -> list[str]:
 
 def _find(name: Any) -> Metric:
     name = name.removeprefix(PREFIX) if isinstance(name, str) else name
-    check_option(name, "scoring", get_scorer_names())
-    return METRICS[name]
+    return find_metric(name, "scoring", METRICS)
 
 
-def get_scorer(scoring: str | Iterable[str], **options: Any) -> Callable[..., Any]:
+def find_scorer(scoring: Any) -> Scorer | None:
+    """Return the scorer of a user's metric or of one of our names; None for anything else."""
+    is_name = (
+        isinstance(scoring, str) and parse_spelling(scoring)[0].removeprefix(PREFIX) in METRICS
+    )
+    return Scorer(_find(scoring)) if is_name or isinstance(scoring, Metric) else None
+
+
+def get_scorer(scoring: Any, **options: Any) -> Callable[..., Any]:
     """Return a scorer, to call as ``scorer(estimator, X, y)`` or to pass as ``scoring``.
 
     Parameters
     ----------
-    scoring : str or list of str
-        One of :func:`get_scorer_names`. A list gives one scorer that returns a dict, and that
-        predicts, sorts and counts once for all its metrics.
+    scoring : str, metric or list of them
+        One of :func:`get_scorer_names`, perhaps with options as in ``"fbeta(beta=2)"``, or a metric
+        from ``row_metric``. A list gives one scorer that returns a dict, and that predicts, sorts
+        and counts once for all its metrics.
     **options
         Keyword arguments of the metric. With a list, each goes to the metrics that take it.
 
@@ -172,14 +181,15 @@ def get_scorer(scoring: str | Iterable[str], **options: Any) -> Callable[..., An
         or isinstance(scoring, Mapping)
     ):
         return Scorer(_find(scoring).with_options(options))
-    names = list(scoring)
-    metrics = [_find(name) for name in names]
+    given = list(scoring)
+    metrics, names = list(map(_find, given)), [getattr(x, "scorer_name", x) for x in given]
     if not names or len(set(names)) < len(names):
         raise ValueError(f"scoring must list at least one name, and none twice; got {names}.")
     scorers, unused = {}, set(options)
     for name, metric in zip(names, metrics, strict=True):
         # A name such as "f1_macro" has settled its average, and so has no positive class.
-        settled = ("average", "pos_label") if "average" in metric.options else ()
+        settled: tuple[str, ...] = ("average", "pos_label") if "average" in metric.options else ()
+        settled += tuple(parse_spelling(metric.spelling or "")[1])
         own = {k: v for k, v in options.items() if metric.accepts(k) and k not in settled}
         scorers[name] = Scorer(metric.with_options(own))
         unused -= set(own)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from skevalopt._base.arrays import as_numbers, as_vector, check_finite, check_length
 from skevalopt._base.labels import as_labels, class_indices, classes_of
-from skevalopt.metrics._targets import check_binary
+from skevalopt.metrics import check_binary
 from skevalopt.stats._intervals import compare_predictions
 from skevalopt.stats._results import HypothesisTest
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from skevalopt._base.arrays import Floats
 from skevalopt._base.checks import check_option
@@ -16,11 +16,24 @@ def check_alternative(alternative: str) -> None:
     check_option(alternative, "alternative", ("two-sided", "greater", "less"))
 
 
-def pvalue_from_tails(below: float, above: float, alternative: str) -> float:
+def pvalue_from_tails(below: Any, above: Any, alternative: str) -> Any:
     """Return the p-value from P(T <= observed) and P(T >= observed) under the null hypothesis."""
+    pvalue = above if alternative == "greater" else below
     if alternative == "two-sided":
-        return float(np.minimum(1.0, 2 * np.minimum(below, above)))
-    return float(above if alternative == "greater" else below)
+        pvalue = np.minimum(1.0, 2 * np.minimum(below, above))
+    return pvalue if np.ndim(pvalue) else float(pvalue)
+
+
+def _by_df(normal: np.ufunc, student: np.ufunc, df: Any, x: Any) -> Floats:
+    df, x = np.broadcast_arrays(df, x)
+    result, finite = np.asarray(normal(x)), np.isfinite(df)
+    result[finite] = student(df[finite], x[finite])
+    return result
+
+
+def quantile(df: Any, tail: float) -> Floats:
+    """Return the number of standard errors that leaves this share above; normal for infinite df."""
+    return -_by_df(ndtri, stdtrit, df, tail)
 
 
 def tail_shares(confidence_level: float, alternative: str) -> tuple[float, float]:
@@ -29,6 +42,25 @@ def tail_shares(confidence_level: float, alternative: str) -> tuple[float, float
     if alternative == "two-sided":
         return alpha / 2, alpha / 2
     return (alpha, 0.0) if alternative == "greater" else (0.0, alpha)
+
+
+def wald(
+    estimate: Any, error: Any, df: Any, level: float, alternative: str, null_value: float = 0.0
+) -> dict[str, Any]:
+    """Return the statistics, p-values and intervals of `wald_test` for arrays of estimates."""
+    gap, (below, above) = np.subtract(estimate, null_value), tail_shares(level, alternative)
+    is_null = (gap == 0) & (error == 0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        statistic = np.where(is_null, 0.0, gap / error)
+    far = _by_df(ndtr, stdtr, df, -abs(statistic))
+    tails = np.where(statistic < 0, [far, 1 - far], [1 - far, far])
+    reach = quantile(df, below or above) * error
+    return {
+        "statistic": statistic,
+        "pvalue": np.where(is_null, 1.0, pvalue_from_tails(tails[0], tails[1], alternative)),
+        "low": estimate - (reach if below else math.inf),
+        "high": estimate + (reach if above else math.inf),
+    }
 
 
 def wald_test(
@@ -45,26 +77,10 @@ def wald_test(
     Returns the numeric fields of a `HypothesisTest`. With a standard error of zero, p is 1 where
     the estimate equals the null value, and the statistic is infinite elsewhere.
     """
-    estimate, standard_error = float(estimate), float(standard_error)
-    distribution, shape = (stats.norm, ()) if df is None else (stats.t, (df,))
-    gap = estimate - null_value
-    if gap == 0 and standard_error == 0:
-        statistic, pvalue = 0.0, 1.0
-    else:
-        statistic = gap / standard_error if standard_error else gap * math.inf
-        below, above = distribution.cdf([statistic, -statistic], *shape)
-        pvalue = pvalue_from_tails(below, above, alternative)
-    down, up = (
-        float(distribution.isf(share, *shape)) * standard_error if share else math.inf
-        for share in tail_shares(confidence_level, alternative)
-    )
-    return {
-        "statistic": statistic,
-        "pvalue": pvalue,
-        "estimate": estimate,
-        "low": estimate - down,
-        "high": estimate + up,
-        "standard_error": standard_error,
+    options = math.inf if df is None else df, confidence_level, alternative, null_value
+    fields = wald(estimate, standard_error, *options)
+    fields |= {"estimate": estimate, "standard_error": standard_error}
+    return {name: float(value) for name, value in fields.items()} | {
         "confidence_level": confidence_level,
         "alternative": alternative,
         "df": df,

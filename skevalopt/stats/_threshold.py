@@ -10,8 +10,7 @@ from scipy.special import betainc, betaincinv
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.checks import check_confidence_level, check_number
-from skevalopt.metrics._curve_formulas import running_totals
-from skevalopt.metrics._sweep import ThresholdSweep
+from skevalopt.metrics import ThresholdSweep, running_totals
 
 _MAX_CANDIDATES = 20_000
 # The search for precision starts afresh each time the predicted positives grow by this factor.

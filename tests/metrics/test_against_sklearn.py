@@ -19,7 +19,7 @@ from scipy.special import softmax
 import skevalopt.metrics as ours
 from skevalopt import config_context
 from skevalopt._base.threads import CHUNK_ROWS
-from skevalopt.metrics._ranking_core import BUCKET_ROWS
+from skevalopt._summaries._ranking import BUCKET_ROWS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 newest = pytest.mark.skipif(

@@ -17,7 +17,7 @@ from reference.ranking import exact_auc, exact_average_precision
 from sklearn.exceptions import UndefinedMetricWarning
 
 from skevalopt import config_context, metrics
-from skevalopt.metrics._catalog import CATALOG
+from skevalopt.metrics import CATALOG
 
 FLAT = {
     name: metric

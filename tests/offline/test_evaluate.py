@@ -3,9 +3,8 @@ import pytest
 from sklearn import metrics
 
 import skevalopt
+from skevalopt.metrics import CATALOG
 from skevalopt.offline import evaluate
-from skevalopt.offline._plan import has_closed_form
-from skevalopt.offline._request import OFFERED
 from skevalopt.stats import compare_predictions, confidence_interval
 
 TASKS = {
@@ -14,6 +13,10 @@ TASKS = {
     "values": {"label": "amount", "predictions": ["amount_a", "amount_b"]},
     "resampled": {"label": "y", "scores": ["a", "b"], "metrics": ["ks_statistic"]},
 }
+RESAMPLED = {
+    "ks_statistic", "break_even_point", "precision_at_recall", "recall_at_precision",
+    "calibration_error", "max_error",
+}  # fmt: skip
 SCIKIT_LEARN = {
     "roc_auc": metrics.roc_auc_score,
     "average_precision": metrics.average_precision_score,
@@ -124,13 +127,18 @@ def test_every_metric_survives_segments_of_a_row_or_two(more, make_log):
         ("classes", "label"),
         ("values", "value"),
     ):
-        names = [name for name, metric in OFFERED.items() if metric.prediction in reads.split()]
+        names = [name for name, metric in CATALOG.items() if metric.prediction in reads.split()]
+        names = [name for name in names if not CATALOG[name].is_multilabel]
         names = [name for name in names if task != "classes" or "_" in name]
         names = [name for name in names if more or name != "grouped_roc_auc"]
-        closed = [name for name in names if has_closed_form(OFFERED[name])]
+        closed = [name for name in names if name not in RESAMPLED]
         options = {**TASKS[task], **more, "by": "part"}
         options["baseline"] = (options.get("scores") or options["predictions"])[0]
-        for chosen, level in (names, None), (closed, 0.9):
+        for chosen, level in (names, None), (closed, 0.9), (names, 0.9):
             rows = evaluate(log, **options, metrics=chosen, confidence_level=level).to_dicts()
             assert None not in [row["estimate"] for row in rows if row["segment"] is None]
-            assert all(r["low"] <= r["estimate"] <= r["high"] for r in rows if r["low"] is not None)
+            rows = [row for row in rows if row["low"] is not None]
+            assert all(
+                r["low"] <= r["estimate"] <= r["high"] for r in rows if r["metric"] in closed
+            )
+            assert all(row["low"] <= row["high"] for row in rows)

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from skevalopt.offline import _shards, evaluate
-from skevalopt.offline._memory import parse_limit
+from skevalopt.offline import evaluate
+from skevalopt.offline._storage import _disk, parse_limit
 
 SMALL = "200kB"
 TASKS = {
@@ -26,8 +26,8 @@ def log(make_log):
 
 @pytest.fixture
 def shard_sizes(monkeypatch):
-    sizes, read = [], _shards._File.read
-    monkeypatch.setattr(_shards._File, "read", lambda file: sizes.append(file.n_rows) or read(file))
+    sizes, read = [], _disk._File.read
+    monkeypatch.setattr(_disk._File, "read", lambda file: sizes.append(file.n_rows) or read(file))
     return sizes
 
 
@@ -118,25 +118,19 @@ def test_allocations_stay_under_the_limit(more):
     assert peak < 4e6
 
 
-def test_what_does_not_fit_is_refused_by_name(log, scratch):
-    with pytest.raises(ValueError, match="break_even_point .* memory_limit"):
-        evaluate(log, label="y", scores="a", metrics="break_even_point", memory_limit=SMALL)
-    assert not list(scratch.iterdir())
-
-
 @pytest.mark.parametrize(
     ("failure", "message"),
     [(OSError(errno.ENOSPC, "No space"), "disk is full.*TMPDIR"), (KeyboardInterrupt(), None)],
 )
 def test_temporary_files_go_on_failure(failure, message, log, scratch, monkeypatch):
-    append = _shards._File.append
+    append = _disk._File.append
 
     def append_until_full(file, block):
         if sum(path.is_file() for path in scratch.rglob("*")) > 8:
             raise failure
         append(file, block)
 
-    monkeypatch.setattr(_shards._File, "append", append_until_full)
+    monkeypatch.setattr(_disk._File, "append", append_until_full)
     with pytest.raises(type(failure), match=message):
         evaluate(log, **TASKS["scores"], memory_limit=SMALL)
     assert not list(scratch.iterdir())
@@ -149,7 +143,7 @@ def test_the_command_cleans_up_when_signalled(name, is_ignored, log, scratch, mo
     number, path = signal.Signals[name], scratch.with_name("log.parquet")
     log.to_parquet(path)
     arguments = path, "--label", "y", "--score", "a", "--memory-limit", SMALL
-    monkeypatch.setattr(_shards.DiskShards, "release", lambda _: signal.raise_signal(number))
+    monkeypatch.setattr(_disk.DiskShards, "release", lambda _: signal.raise_signal(number))
     before = signal.SIG_IGN if is_ignored else lambda *_: pytest.fail("not handled")
     original = signal.signal(number, before)
     try:

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skevalopt._kernels import partitioning
-from skevalopt.offline._batch import Batch
-from skevalopt.offline._blocks import group_rows
-from skevalopt.offline._values import read_clusters
+from skevalopt._summaries import group_rows
+from skevalopt.offline._read import Batch
+from skevalopt.offline._read._values import read_clusters
 
 numbers = st.floats(allow_nan=False) | st.sampled_from([-0.0, 0.0, 1.0])
 
@@ -18,7 +18,7 @@ def test_grouping_is_a_stable_sort(parts, dtype):
     values = np.arange(len(parts)).astype(dtype)
     grouped, bounds = group_rows({"values": values}, parts, 6)
     np.testing.assert_array_equal(grouped["values"], values[np.argsort(parts, kind="stable")])
-    assert bounds == np.searchsorted(np.sort(parts), np.arange(7)).tolist()
+    assert bounds.tolist() == np.searchsorted(np.sort(parts), np.arange(7)).tolist()
 
 
 @given(st.lists(numbers), st.lists(numbers, min_size=1))

@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from skevalopt.offline import _text, evaluate
+from skevalopt.offline import evaluate
+from skevalopt.offline._read import _text
 from skevalopt.stats import confidence_interval
 
 OPTIONS = {"label": "y", "scores": "a", "by": "region", "metrics": ["roc_auc", "log_loss"]}

@@ -17,7 +17,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from skevalopt import config_context
 from skevalopt._kernels import resampling
-from skevalopt.metrics._catalog import CATALOG
+from skevalopt.metrics import CATALOG
 from skevalopt.stats import compare_predictions, confidence_interval, delong_test, threshold_for
 
 NO_CLOSED_FORM = {

@@ -1,0 +1,66 @@
+"""The summary of calibration: the weight, the positives and the probabilities in each bin."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Floats, as_doubles
+from skevalopt._kernels import partitioning
+from skevalopt._summaries._protocol import Draws
+from skevalopt._summaries._rows import Rows
+from skevalopt._summaries._shards import Shards
+from skevalopt._summaries._sums import Sums, SumState, Terms
+from skevalopt._summaries._sweep import Place, find_places
+
+
+@dataclass(frozen=True)
+class Bins(Sums):
+    """Bins of equal width, each with its upper edge. Formulas read sums shaped (bin, 3, scope)."""
+
+    positive: int
+    n_bins: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_bins, 3
+
+    @property
+    def _shares(self) -> Floats:
+        return np.append(np.linspace(0, 1, self.n_bins + 1)[1:-1], np.inf)
+
+    def terms(self, rows: Rows, frame: None) -> Terms:
+        proba = as_doubles(rows.predicted)
+        if (bins := rows.columns.get("bin")) is None:
+            partitioning.count_below(proba, self._shares, bins := np.empty(rows.size, np.int32))
+        return [bins], [None, (rows.truth == self.positive).astype(float), proba]
+
+    def read(self, state: SumState, formula: Any) -> Any:
+        return formula(state.sums)
+
+
+@dataclass(frozen=True)
+class QuantileBins(Bins):
+    """Bins of equal weight, which stay the same in every replicate."""
+
+    needs = "score_ranges"
+
+    def of(self, shards: Shards, formulas: Sequence[Any] = ()) -> SumState:
+        places = find_places(shards, self.positive)
+        return self.total(shards.transform(self._binned, places), None)._replace(frame=places)
+
+    def replicates(self, shards: Shards, state: SumState, formula: Any, draws: Draws) -> Floats:
+        binned = shards.transform(self._binned, state.frame)
+        return super().replicates(binned, state._replace(frame=None), formula, draws)
+
+    def _binned(self, rows: Rows, place: Place | None) -> Rows:
+        """An edge is the lowest probability with its share of the weight at or below it."""
+        order, bins = rows.ranking(self.positive, keep_rows=True).placed(place), np.empty(rows.size)
+        for part in order.ranges:
+            steps = order.steps(part)
+            above = steps.tp + steps.fp + steps.positive + steps.negative
+            below = 1 - above / (steps.all_positive + steps.all_negative)
+            own = np.searchsorted(self._shares * (1 - 1e-12), below, "right").astype(float)
+            part.entries.spread(np.column_stack([own, own]), False, order.rows_of(part), bins)
+        return rows.having({"bin": bins.astype(np.int32)})

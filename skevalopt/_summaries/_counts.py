@@ -1,0 +1,109 @@
+"""The summary of predicted classes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._summaries._protocol import Statistic
+from skevalopt._summaries._rows import Rows
+from skevalopt._summaries._shards import Shards
+from skevalopt._summaries._sums import Sums, SumState, Terms
+
+# Up to this many classes, a row is counted faster in one cell of a table than in two totals.
+_TABLE_CLASSES = 4
+# The rarest classes move an average most; this many of them stand for all.
+_RAREST = 8
+
+
+@dataclass(slots=True)
+class ClassTotals:
+    """`counts[class]` holds true positives, false positives and false negatives.
+
+    A further axis, if any, holds scopes or replicates. Then `present` says which classes occur in
+    each, and `table` may hold the counts of true by predicted class.
+    """
+
+    counts: Any
+    labels: Array
+    stored_negatives: Array | None = None  # Of multilabel totals; for others they follow.
+    present: Array | None = None
+    table: Any = None
+    is_resample: bool = False
+
+
+@dataclass(frozen=True)
+class Counts(Sums):
+    """Formulas read `ClassTotals`. `find` turns a column into positions among the `labels`."""
+
+    labels: Array = field(compare=False)
+    find: Callable[[Array, int, int], Array] = field(compare=False)
+    # Counts of the same columns are equal unless they are asked for a table, or for some classes.
+    table_of: tuple[Any, ...] | None = None
+    is_discrete = True
+
+    @property
+    def _is_table(self) -> bool:
+        return self.table_of is not None or len(self.labels) <= _TABLE_CLASSES
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.labels) * (len(self.labels) if self._is_table else 4), 1
+
+    def _cells(self, true: Array, predicted: Array) -> list[Array]:
+        if self._is_table:
+            return [true * len(self.labels) + predicted]
+        # A right row's second cell is the fourth of its class, which no formula reads.
+        wrong = (true != predicted) * np.int32(2)
+        return [4 * true + wrong, 4 * predicted + 3 - wrong]
+
+    def terms(self, rows: Rows, frame: Any) -> Terms:
+        return self._cells(*(self.find(y, 0, rows.size) for y in (rows.truth, rows.predicted))), [
+            None
+        ]
+
+    def of(self, shards: Shards, formulas: Sequence[Any] = ()) -> SumState:
+        """The frame marks the classes that occur only in rows without weight."""
+        state = self.total(shards, False)
+        if (present := self._totals(state).present).all():
+            return state
+        sums = shards.total(self._unweighted) + state.sums
+        return state._replace(frame=self._totals(SumState(sums, False)).present & ~present)
+
+    def _unweighted(self, rows: Rows) -> Any:
+        return 0 if rows.weights is None else self.sums(None, rows.having({"weight": None}))
+
+    def _totals(self, state: SumState) -> Any:
+        n_classes, table = len(self.labels), None
+        counts = state.sums.reshape(n_classes, -1, state.sums.shape[-1])
+        if self._is_table:
+            table, diagonal = counts, np.eye(n_classes)[:, :, None]
+            wrong = table * (1 - diagonal)
+            columns = (table * diagonal).sum(axis=1), wrong.sum(axis=0), wrong.sum(axis=1)
+            counts = np.concatenate([column[:, None] for column in columns], axis=1)
+        present = (counts != 0).any(axis=1) | state.frame
+        return ClassTotals(counts[:, :3], self.labels, None, present, table, state.is_resample)
+
+    def read(self, state: SumState, formula: Any) -> Any:
+        return formula(self._totals(state))
+
+    def support(self, state: SumState, statistic: Statistic, unit_weight: Floats) -> Floats:
+        """Find the units from how far one more can move the metric, as a share of its range."""
+        state, formula = state._replace(sums=state.sums / unit_weight), statistic.formula
+        totals, scope = self._totals(state), np.arange(len(unit_weight))
+        sizes = np.where(totals.present, totals.counts.sum(axis=1), np.inf)
+        rarest = np.argsort(sizes, axis=0, kind="stable")[:_RAREST]
+        value, shift = formula(totals), np.zeros(len(scope))
+        for true, predicted in product(rarest, repeat=2):
+            moved = state.sums.copy()
+            for cells in self._cells(true, predicted):
+                moved[cells, 0, scope] += (
+                    totals.present[true, scope] & totals.present[predicted, scope]
+                )
+            shift = np.fmax(shift, abs(self.read(state._replace(sums=moved), formula) - value))
+        shift /= statistic.high - statistic.low
+        # A shift below 1e-13 is rounding: no row can move the metric.
+        return np.where(shift > 1e-13, 1 / shift - 1, totals.counts[:, ::2].sum(axis=(0, 1)))

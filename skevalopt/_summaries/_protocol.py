@@ -1,0 +1,156 @@
+"""What a summary does, and how a metric names its summary and its formula."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats, as_doubles, as_relative_weights
+from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
+from skevalopt._kernels import resampling, scopes
+from skevalopt._summaries._rows import Rows
+from skevalopt._summaries._shards import MemoryShard, Shards
+
+
+@dataclass(frozen=True)
+class Spread:
+    """For each scope, the sums of the first four powers of one value a row or cluster."""
+
+    unit: Floats  # The powers are those of the values over this.
+    count: Floats  # The values other than zero.
+    powers: Floats
+
+    @classmethod
+    def of(cls, values: Floats, bounds: Array | None = None) -> "Spread":
+        def part(own: Array) -> Spread:
+            sums = scopes.power_sums(values, own)
+            return cls(sums[0], sums[1], sums[2:])
+
+        if bounds is not None and len(bounds) > 2:
+            return part(bounds)
+        first, *rest = map_chunks(lambda a, b: part(np.array([a, b])), len(values))
+        return sum(rest, first)
+
+    def __add__(self, other: "Spread") -> "Spread":
+        unit, exponents = np.maximum(self.unit, other.unit), np.arange(1, 5)[:, None]
+        with np.errstate(under="ignore"):
+            first, second = (x.powers * (x.unit / unit) ** exponents for x in (self, other))
+        return Spread(unit, self.count + other.count, first + second)
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Bootstrap replicates `first` to ``first + count``, or with `leave_out` a jackknife's.
+
+    `patterns`, if set, are the first row and the number of rows of each kind. Replicates are then
+    multinomial draws of those numbers, at a cost that does not depend on the rows.
+    """
+
+    seed: int
+    count: int
+    first: int = 0
+    leave_out: bool = False
+    patterns: tuple[Array, Array] | None = None
+
+    def jackknife(self) -> "Draws":
+        return Draws(self.seed, resampling.BLOCKS, leave_out=True)
+
+    def batches(self, width: int) -> list["Draws"]:
+        starts = range(0, self.count, width)
+        return [
+            replace(self, first=self.first + i, count=min(width, self.count - i)) for i in starts
+        ]
+
+    def sums(self, cells: Sequence[Array], values: Floats, units: Array, n_cells: int) -> Floats:
+        """Add each row's reweighted values to each of its cells: (cell, value, replicate)."""
+
+        def batch(draws: Draws) -> Floats:
+            sums = np.zeros((n_cells, values.shape[1], draws.count))
+            for start in range(0, len(units), CHUNK_ROWS):
+                rows = slice(start, start + CHUNK_ROWS)
+                for own in cells:
+                    columns = own[rows].astype(np.int64, copy=False), values[rows], units[rows]
+                    resampling.add_cells(*columns, self.seed, draws.first, sums, self.leave_out)
+            return sums
+
+        return np.concatenate(map_tasks(batch, self.batches(resampling.LANES)), axis=2)
+
+
+class Summary(ABC):
+    """What several metrics need to know of the rows. Metrics that name an equal one share its work.
+
+    Results have one value a scope. A summary is frozen and hashable, and its state is separate.
+    """
+
+    # How rows may be cut into shards.
+    needs: ClassVar[Literal["any_rows", "score_ranges", "whole_groups"]] = "any_rows"
+    is_discrete: ClassVar[bool] = False  # Whether rows come in a few kinds, as labels do.
+
+    @property
+    def state_size(self) -> int:
+        """The numbers that the state holds for each scope."""
+        return 1
+
+    @abstractmethod
+    def of(self, shards: Shards, formulas: Sequence[Any]) -> Any:
+        """Summarise each shard, and merge those into the state that the formulas read."""
+
+    def read(self, state: Any, formula: Any) -> Any:
+        """Return the formula's value."""
+        return formula(state)
+
+    def slope(self, state: Any, formula: Any, classical: Any) -> Any:
+        """Return what `influence` needs of the state. `classical` asks for DeLong's variance."""
+        raise NotImplementedError
+
+    def influence(self, rows: Rows, slope: Any) -> Floats:
+        """Return each row's weight times the metric's slope in that weight.
+
+        No metric changes when all weights are scaled, so these influence values sum to zero, and
+        their squares sum to the variance.
+        """
+        raise NotImplementedError
+
+    def spread(self, rows: Rows, slope: Any) -> Spread:
+        """Return the spread of the influence values, which need not be in the rows' order."""
+        return Spread.of(self.influence(rows, slope), rows.bounds)
+
+    def support(self, state: Any, statistic: "Statistic", unit_weight: Floats) -> Any:
+        """Return how many units of this weight a rate rests on; NaN for other metrics."""
+        return np.nan
+
+    @abstractmethod
+    def replicates(self, shards: Shards, state: Any, formula: Any, draws: Draws) -> Floats:
+        """Return the formula's value in each replicate of a single scope."""
+
+    def value(self, rows: Rows, formula: Any) -> Any:
+        """Return the formula's value on rows in memory."""
+        return self.read(self.of(MemoryShard(rows), [formula]), formula)
+
+
+@dataclass(frozen=True, eq=False)
+class Statistic:
+    """A metric with its options, bound to one model's columns."""
+
+    summary: Summary
+    formula: Any
+    truth: Array
+    predicted: Array
+    low: float = 0.0
+    high: float = 1.0
+    method: str = (
+        "analytic"  # The default interval: this if there is a closed form, or a bootstrap.
+    )
+    is_proportion: bool = False  # It then gets Wilson's interval.
+    is_u_statistic: bool = False  # It then gets DeLong's variance.
+    cancels: bool = False  # It is a difference of terms near 1, so it has their rounding error.
+    is_checked: bool = False  # Calling the metric's function would refuse nothing more.
+
+    def value(self, sample_weight: Any) -> Any:
+        """Return the formula's value on the bound columns, as an array of one scope."""
+        columns = {"truth": self.truth, "predicted": self.predicted}
+        if (weights := as_relative_weights(sample_weight, len(self.truth))) is not None:
+            columns["weight"] = as_doubles(weights)
+        return self.summary.value(Rows(columns), self.formula)

@@ -1,0 +1,132 @@
+"""Moving rows between shards: into the order of a column, and together by cluster."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._base.randomness import stream
+from skevalopt._kernels import partitioning, scopes
+from skevalopt._summaries._rows import Rows
+from skevalopt._summaries._shards import Shards, Task
+
+# Shards that chance fills are planned to half their room. With this many sampled rows to a range,
+# and up to half as many again tied at its edge, it is over 10 standard errors from full.
+_PLANNED_SHARE = 0.5
+_SAMPLES_PER_RANGE = 1024
+
+
+@contextmanager
+def ordered_by(
+    shards: Shards, key: str, keep: Iterable[str] | None = None, sampled: Shards | None = None
+) -> Iterator[Shards]:
+    """Provide shards that hold descending ranges of a column, with the columns in `keep`.
+
+    The ranges are cut at the quantiles of a random sample, taken from `sampled` if that holds the
+    same values more cheaply. A value too common for one shard gets a run of its own, in `ties`.
+    """
+    if len(shards) == 1:
+        yield shards
+        return
+    planned_rows = int(_PLANNED_SHARE * shards.capacity)
+    step = min(_SAMPLES_PER_RANGE, max(16, planned_rows // 16))
+    sampled = sampled or shards
+    samples = sampled.collect(partial(_sample, key, step / planned_rows), range(len(sampled)))
+    values = np.sort(np.concatenate(list(samples)))
+    candidates = np.unique(values[:: step // 2])
+    copies = np.searchsorted(values, candidates, "right") - np.searchsorted(values, candidates)
+    common, copies = candidates[2 * copies >= step], copies[2 * copies >= step]
+    # A range takes in its upper edge, so these two edges enclose exactly one common value.
+    with np.errstate(over="ignore", under="ignore"):
+        edges = np.unique(np.r_[values[step::step], common, np.nextafter(common, -np.inf), np.inf])
+    counts = np.ones(len(edges), np.int32)
+    counts[np.searchsorted(edges, common)] = -(-copies // step)
+    firsts = (counts.sum() - counts.cumsum()).astype(np.int32)
+    route = partial(_route, key, keep and list(keep), edges, firsts, counts)
+    ordered, sizes = shards.transform(route, range(len(shards))).shuffle(int(counts.sum()))
+    before = np.r_[0, np.cumsum(sizes > 0)]
+    runs = map(range, before[firsts], before[firsts + counts])
+    ordered.ties = [run for run in runs if len(run) > 1]
+    try:
+        yield ordered
+    finally:
+        ordered.release()
+
+
+def _sample(key: str, rate: float, rows: Rows, seed: int) -> Floats:
+    picked = stream(0, seed).choice(rows.size, math.ceil(rate * rows.size), replace=False)
+    return rows.columns[key][picked].astype(float)
+
+
+def _route(
+    key: str, keep: Any, edges: Floats, firsts: Array, counts: Array, rows: Rows, seed: int
+) -> Rows:
+    ranges = np.empty(rows.size, np.int32)
+    partitioning.count_below(rows.columns[key].astype(float, copy=False), edges, ranges)
+    parts = firsts.take(ranges)
+    if counts.max() > 1:
+        parts += stream(1, seed).integers(2**31, size=rows.size, dtype=np.int32) % counts[ranges]
+    return rows.only(keep or rows.columns).having({"part": parts})
+
+
+def sum_clusters(rows: Rows, columns: Iterable[Array | None]) -> Rows:
+    """Return one row a cluster, with the sum of each column; None counts the rows."""
+    codes, firsts, bounds = rows.clusters()
+    sums = {"cluster": rows.columns["cluster"][firsts]}
+    for position, column in enumerate(columns):
+        sums[str(position)] = total = np.zeros(len(firsts))
+        scopes.add_values(codes, column, None, rows.bounds[[0, -1]], total[:, None])
+    return Rows(sums, bounds)
+
+
+def total_over_clusters(summed: Shards, task: Task, merge: Task) -> Any:
+    """Total a task over shards made by `sum_clusters`, once each cluster is a single row."""
+    if len(summed) == 1:
+        return summed.total(task)
+    n_parts = len(summed) * 5 // 4 + 1  # Room for the chance in how the clusters divide.
+    shuffled, _ = summed.transform(partial(_route_clusters, n_parts)).shuffle(n_parts)
+    total = shuffled.transform(_sum_again).total(task, merge=merge)
+    shuffled.release()
+    return total
+
+
+def _route_clusters(n_parts: int, rows: Rows) -> Rows:
+    return rows.having({"part": (rows.columns["cluster"] % np.uint64(n_parts)).astype(np.int32)})
+
+
+def _sum_again(rows: Rows) -> Rows:
+    return sum_clusters(rows, (rows.columns[str(i)] for i in range(len(rows.columns) - 1)))
+
+
+def numbered(shards: Shards, key: str) -> Shards:
+    """Add a column of row numbers, which run on from shard to shard."""
+    starts = np.cumsum([0, *shards.collect(lambda rows: rows.size)])[:-1].tolist()
+    return shards.transform(
+        lambda rows, start: rows.having({key: np.arange(start, start + rows.size)}), starts
+    )
+
+
+def with_units(shards: Shards, cleanup: ExitStack) -> Shards:
+    """Give rows, which must be in their first order, the `Rows.units` that one shard would have."""
+    if len(shards) == 1:
+        return shards
+    shards = numbered(shards, "unit")
+    if not next(shards.select([0]).collect(lambda rows: "cluster" in rows.columns)):
+        return shards
+    ordered = cleanup.enter_context(ordered_by(shards, "cluster"))
+    lowest: list[Any] = [None] * len(ordered)
+    for run in ordered.ties:
+        first = ordered.select(run).total(lambda rows: rows.columns["unit"].min(), merge=min)
+        lowest[run.start : run.stop] = [first] * len(run)
+    return ordered.transform(_share_first_unit, lowest)
+
+
+def _share_first_unit(rows: Rows, lowest: int | None) -> Rows:
+    codes, firsts, _ = rows.clusters()
+    units = np.full(len(firsts), np.iinfo(np.int64).max if lowest is None else lowest)
+    np.minimum.at(units, codes, rows.columns["unit"])
+    return rows.having({"unit": units[codes]})

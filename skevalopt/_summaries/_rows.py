@@ -1,0 +1,161 @@
+"""Columns of equal length, cut into scopes: the whole data, its segments, or its groups."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt._base.factorize import number_rows
+from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
+from skevalopt._kernels import partitioning
+from skevalopt._summaries._ranking import Ranking, rank, rank_scopes
+
+Block = dict[str, Array]
+Value = TypeVar("Value")
+
+# A chunk's temporary columns should stay in the processor's cache.
+_CACHED_ROWS = 1 << 16
+# Odd, and with well-mixed bits, so that a cluster gets an unrelated key in each scope.
+_SCOPE_STEP = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Rows:
+    """Scope ``i`` is the rows from ``bounds[i]`` to ``bounds[i + 1]``, and is never empty.
+
+    A summary reads the columns "truth", "predicted" and, if they are there, "weight" (float64),
+    "cluster" and "unit". Other columns ride along.
+    """
+
+    position = 0  # Among the shards.
+    sorts_with_rows = False  # The first sort then keeps the row numbers, which a later pass needs.
+
+    def __init__(
+        self, columns: Block, bounds: Any = None, clusters: tuple[Array, Array] | None = None
+    ) -> None:
+        self.columns = columns
+        self.weights: Any = columns.get("weight")
+        self.size = len(next(iter(columns.values())))
+        self.bounds = np.array([0, self.size]) if bounds is None else bounds
+        self.n_scopes = len(self.bounds) - 1
+        self._clusters = (
+            [clusters] if clusters else []
+        )  # Shared with the copies that `having` makes.
+        self._rankings: dict[int, Ranking] = {}
+
+    @property
+    def truth(self) -> Array:
+        return self.columns["truth"]
+
+    @property
+    def predicted(self) -> Array:
+        return self.columns["predicted"]
+
+    def having(self, changes: Mapping[str, Array | None]) -> "Rows":
+        """Return the same rows with columns added, replaced or, for None, removed."""
+        columns = {k: v for k, v in {**self.columns, **changes}.items() if v is not None}
+        rows = Rows(columns, self.bounds)
+        rows._clusters, rows.position = self._clusters, self.position
+        rows.sorts_with_rows = self.sorts_with_rows
+        return rows
+
+    def only(self, keys: Iterable[str]) -> "Rows":
+        """Return the same rows with those of the named columns that they have."""
+        return self.having(dict.fromkeys(self.columns.keys() - set(keys)))
+
+    def take(self, rows: Any, bounds: Array | None = None) -> "Rows":
+        """Return some of the rows, by default as one scope."""
+        return Rows({key: column[rows] for key, column in self.columns.items()}, bounds)
+
+    def scopes(self, first: int, stop: int) -> "Rows":
+        """Return consecutive scopes."""
+        bounds = self.bounds[first : stop + 1]
+        return self.take(slice(bounds[0], bounds[-1]), bounds - bounds[0])
+
+    def map_runs(
+        self, task: Callable[["Rows"], Value], max_scopes: int = CHUNK_ROWS
+    ) -> list[Value]:
+        """Run a task, on threads, on each large scope and on runs of small ones."""
+        edges = [0]
+        while (first := edges[-1]) < self.n_scopes:
+            stop = int(np.searchsorted(self.bounds, self.bounds[first] + CHUNK_ROWS // 2, "right"))
+            edges.append(max(first + 1, min(stop - 1, first + max_scopes)))
+        return map_tasks(lambda run: task(self.scopes(*run)), list(pairwise(edges)))
+
+    def map_chunks(self, task: Callable[["Rows"], Value], least_rows: int = 0) -> list[Value]:
+        """Run a task, on threads, on pieces of a single scope. Several scopes are one piece."""
+        if self.n_scopes > 1 or self.size <= (chunk_rows := max(least_rows, _CACHED_ROWS)):
+            return [task(self)]
+        return map_chunks(lambda a, b: task(self.take(slice(a, b))), self.size, chunk_rows)
+
+    def per_row(self, values: Array) -> Array:
+        """Turn one value a scope into what broadcasts against a column."""
+        return values if self.n_scopes == 1 else values.repeat(np.diff(self.bounds))
+
+    def reduce(self, operation: np.ufunc, column: Array) -> Array:
+        """Turn a column into one value a scope."""
+        return operation.reduceat(column, self.bounds[:-1])
+
+    def ranking(self, positive: int, *, keep_rows: bool = False) -> Ranking:
+        """Sort each scope by its predictions. All the summaries of these rows share the sort."""
+        known = self._rankings.get(positive)
+        if known is None or (keep_rows and known.rows is None):
+            columns = self.truth, positive, self.predicted, self.weights
+            if self.n_scopes > 1:
+                known = rank_scopes(*columns, self.bounds)
+            else:
+                known = rank(*columns, keep_rows or self.sorts_with_rows, "y_pred")
+            self._rankings[positive] = known
+        return known
+
+    def clusters(self) -> tuple[Array, Array, Array]:
+        """Return each row's cluster number, each cluster's first row, and the clusters' bounds.
+
+        Clusters are numbered in order of appearance, and count anew in each scope.
+        """
+        if not self._clusters:
+            keys = self.columns["cluster"]
+            if self.n_scopes > 1:
+                keys = keys + self.per_row(np.arange(self.n_scopes, dtype=np.uint64) * _SCOPE_STEP)
+            self._clusters.append(number_rows(keys, "groups"))
+        codes, firsts = self._clusters[0]
+        return codes, firsts, np.searchsorted(firsts, self.bounds)
+
+    def units(self) -> Array:
+        """Return what a bootstrap draws for each row: its own number, or its cluster's first."""
+        if "unit" in self.columns:
+            return self.columns["unit"]
+        if "cluster" not in self.columns:
+            return np.arange(self.size)
+        codes, firsts, _ = self.clusters()
+        return firsts[codes]
+
+
+def join_blocks(blocks: Sequence[Block]) -> Block:
+    """Return the rows of all the blocks, in order."""
+    if len(blocks) == 1:
+        return blocks[0]
+    keys = list(blocks[0])
+    columns = map_tasks(lambda key: np.concatenate([block[key] for block in blocks]), keys)
+    return dict(zip(keys, columns, strict=True))
+
+
+def count_parts(parts: Array, n_parts: int) -> Array:
+    """Return the number of rows in each part."""
+    counts = np.zeros(n_parts, np.int64)
+    partitioning.count_parts(parts, counts)
+    return counts
+
+
+def group_rows(block: Block, parts: Array, n_parts: int) -> tuple[Block, Array]:
+    """Return the rows ordered by part, and the bounds of the parts. Rows keep their order."""
+    bounds = np.concatenate([[0], count_parts(parts, n_parts).cumsum()])
+
+    def scatter(column: Array) -> Array:
+        column, grouped = np.require(column, requirements=["C", "A"]), np.empty_like(column)
+        words = f"u{column.itemsize}"
+        partitioning.scatter(column.view(words), parts, bounds[:-1].copy(), grouped.view(words))
+        return grouped
+
+    return dict(zip(block, map_tasks(scatter, list(block.values())), strict=True)), bounds

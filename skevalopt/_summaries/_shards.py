@@ -1,0 +1,108 @@
+"""Rows that are held as shards, each small enough for memory.
+
+Memory is one shard. ``offline`` keeps many in temporary files or on Dask workers behind the same
+methods. Only a single shard may hold several scopes.
+"""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from functools import partial, reduce
+from typing import Any, Self
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, unit_scale
+from skevalopt._summaries._rows import Rows
+
+Task = Callable[..., Any]
+Each = Sequence[Any] | None
+
+
+class Shards(ABC):
+    """A task gets one shard's `Rows` and, if `each` is given, that shard's item of it."""
+
+    capacity = 0  # The rows that a shard may hold.
+    ties: Sequence[range] = ()  # In ordered shards, the runs that share a single key.
+
+    def __init__(self, parts: Iterable[Any]) -> None:
+        self.parts = list(parts)
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def _with(self, parts: Iterable[Any]) -> Self:
+        shards = copy(self)
+        shards.parts = list(parts)
+        return shards
+
+    def select(self, positions: Iterable[int]) -> Self:
+        """Return some of the shards."""
+        shards = self._with(self.parts[position] for position in positions)
+        shards.ties = ()
+        return shards
+
+    def transform(self, task: Task, each: Each = None) -> Self:
+        """Return the rows that the task makes. Out of memory, it runs whenever they are read."""
+        apply = self._applier(task)
+        if each is None:
+            return self._with(map(apply, self.parts))
+        return self._with(apply(*pair) for pair in zip(self.parts, each, strict=True))
+
+    def collect(self, task: Task, each: Each = None) -> Iterator[Any]:
+        """Yield the task's results, in order."""
+        return iter(self.transform(task, each).parts)
+
+    def total(self, task: Task, each: Each = None, merge: Task = operator.add) -> Any:
+        """Return the task's results, merged."""
+        return reduce(merge, self.collect(task, each))
+
+    @abstractmethod
+    def _applier(self, task: Task) -> Task:
+        """Return a function that turns a part, and its item of `each`, into a transformed part."""
+
+    def shuffle(self, n_parts: int) -> tuple["Shards", Array]:
+        """Move each row to the part that its column "part" names; a single shard is never asked.
+
+        Return the parts that got rows, and the sizes of all.
+        """
+        raise NotImplementedError
+
+    def release(self) -> None:  # noqa: B027
+        """Free the storage of shuffled shards."""
+
+
+class MemoryShard(Shards):
+    """All the rows as one shard, which keeps what is made of it."""
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__([rows])
+
+    def _applier(self, task: Task) -> Task:
+        return task
+
+
+def with_unit_weights(shards: Shards) -> tuple[Shards, Array, Array]:
+    """Bring each scope's weights near 1, so that no product overflows or underflows.
+
+    Equal weights become 1, or go. Also return which scopes have them, and which have any weight.
+    """
+    negated_lowest, highest = shards.total(_weight_range, merge=np.maximum)
+    equal = -negated_lowest == highest
+    return shards.transform(partial(_rescale, unit_scale(highest), equal)), equal, highest > 0
+
+
+def _weight_range(rows: Rows) -> Array:
+    if rows.weights is None:
+        return np.ones(rows.n_scopes) * [[-1], [1]]
+    return np.array([-rows.reduce(np.minimum, rows.weights), rows.reduce(np.maximum, rows.weights)])
+
+
+def _rescale(scale: Array, equal: Array, rows: Rows) -> Rows:
+    if equal.all():
+        return rows.having({"weight": None})
+    weights = rows.weights if (scale == 1).all() else rows.weights * rows.per_row(scale)
+    return rows.having(
+        {"weight": np.where(rows.per_row(equal), 1, weights) if equal.any() else weights}
+    )

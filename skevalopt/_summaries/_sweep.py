@@ -1,0 +1,145 @@
+"""The summary of scores: a sweep down the thresholds, in which each shard holds a range."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skevalopt._base.arrays import Floats
+from skevalopt._summaries._protocol import Draws, Spread, Statistic, Summary
+from skevalopt._summaries._ranking import LevelRange, Place, Ranking, Sum, map_ranges
+from skevalopt._summaries._redrawn import SortedDraws
+from skevalopt._summaries._rows import Rows
+from skevalopt._summaries._shards import Shards
+from skevalopt._summaries._sweep_formulas import PRECISION_SLOPES, Area, SweepFormula
+
+
+class SweepState(NamedTuple):
+    """Each shard's place, the classes' weights, and each formula's pieces by shard."""
+
+    places: list[Any]
+    totals: Floats
+    pieces: dict[SweepFormula, dict[int, Any]]
+
+
+@dataclass(frozen=True)
+class Sweep(Summary):
+    """Each formula reads a piece from each shard, knowing the weight above, and joins those."""
+
+    positive: int
+    needs = "score_ranges"
+
+    def of(self, shards: Shards, formulas: Sequence[SweepFormula]) -> SweepState:
+        if len(shards) > 1 and any(formula.looks_below for formula in formulas):
+            formulas = [*formulas, PRECISION_SLOPES]
+
+        def read(order: Ranking) -> list[Any]:
+            return [np.array([order.positive, order.negative]), *(f.piece(order) for f in formulas)]
+
+        places = find_places(shards, self.positive)
+        parts = _pieces(
+            shards, places, lambda x, at: read(x.ranking(self.positive).placed(at)), read
+        )
+        pieces = {f: {i: part[1 + j] for i, part in parts.items()} for j, f in enumerate(formulas)}
+        return SweepState(places, parts[0][0], pieces)
+
+    def read(self, state: SweepState, formula: SweepFormula) -> Any:
+        return formula.join(list(state.pieces[formula].values()))
+
+    def slope(self, state: SweepState, formula: Area, classical: Any) -> Any:
+        below = np.zeros((len(state.places) + 1, 2))
+        for position, piece in state.pieces.get(PRECISION_SLOPES, {}).items():
+            below[position] = piece
+        below = below[:0:-1].cumsum(axis=0)[::-1]
+        # DeLong's variance is that of a sample: each class's divisor is one less than its size.
+        factors = np.where(classical, np.sqrt(1 + 1 / (state.totals - 1)).reshape(2, -1), 1)
+        factors[np.isinf(factors)] = np.nan
+        return formula.kind, state.places, below, self.read(state, formula), factors
+
+    def _map_gradients(self, rows: Rows, slope: Any, task: Any, keep_rows: bool) -> list[Any]:
+        """Run `task(order, range's position, its levels' (negative, positive) slopes)`."""
+        kind, places, below, estimate, factors = slope
+        order = rows.ranking(self.positive, keep_rows=keep_rows).placed(places[rows.position])
+        lower = [below[rows.position]] * len(order.ranges)
+        if kind == Sum.PRECISION_AREA:
+            own = map_ranges(PRECISION_SLOPES.of_range, order.ranges[1:])
+            for position in reversed(range(len(own))):
+                lower[position] = (lower[position + 1].T + own[position].T).T
+        with np.errstate(divide="ignore"):
+            shared = estimate, *1 / np.array([order.positive, order.negative]), *factors
+
+        def run(position: int) -> Any:
+            part: LevelRange = order.ranges[position]
+            constants = part.tp, part.fp, *lower[position], *shared
+            return task(
+                order, position, part.levels.gradient(kind, np.sum(part.n_levels), *constants)
+            )
+
+        return map_ranges(run, range(len(order.ranges)))
+
+    def influence(self, rows: Rows, slope: Any) -> Floats:
+        out = np.empty(rows.size)
+
+        def write(order: Ranking, position: int, gradient: Floats) -> None:
+            part = order.ranges[position]
+            part.entries.spread(gradient, True, order.rows_of(part), out)
+
+        self._map_gradients(rows, slope, write, keep_rows=True)
+        return out
+
+    def spread(self, rows: Rows, slope: Any) -> Spread:
+        def of_range(order: Ranking, position: int, gradient: Floats) -> Spread:
+            part = order.ranges[position]
+            out = np.empty(part.row_slice.stop - part.row_slice.start)
+            part.entries.spread(gradient, True, None, out)
+            return Spread.of(out, None if order.bounds is None else order.bounds[position])
+
+        first, *rest = self._map_gradients(rows, slope, of_range, keep_rows=False)
+        return sum(rest, first)
+
+    def support(self, state: SweepState, statistic: Statistic, unit_weight: Floats) -> Floats:
+        return state.totals.min(axis=0) / unit_weight
+
+    def sorted_draws(self, draws: Draws, rows: Rows) -> SortedDraws:
+        return SortedDraws(rows.ranking(self.positive, keep_rows=True), rows.units(), draws)
+
+    def replicates(self, shards: Shards, state: Any, formula: SweepFormula, draws: Draws) -> Floats:
+        drawn = shards.transform(partial(self.sorted_draws, draws))
+        places: list[Any] = [None]
+        if len(shards) > 1:
+            places = _scan(shards, drawn.collect(lambda shard: shard.totals()[:2]))
+        pieces = _pieces(drawn, places, formula.drawn_piece, formula.piece)
+        return formula.join(list(pieces.values()))
+
+
+def find_places(shards: Shards, positive: int) -> list[Any]:
+    """Return each shard's `Place`; None for a single shard."""
+
+    def class_weights(rows: Rows) -> Floats:
+        is_positive = rows.truth == positive
+        weights = np.broadcast_to(1.0 if rows.weights is None else rows.weights, rows.size)
+        return np.array([(weights * own).sum() for own in (is_positive, ~is_positive)])
+
+    return _scan(shards, shards.collect(class_weights)) if len(shards) > 1 else [None]
+
+
+def _scan(shards: Shards, weights: Any) -> list[Any]:
+    """Place each shard below the weight of those before it. A tie's shards are one step."""
+    steps = np.array(list(weights))
+    for run in shards.ties:
+        steps[run[-1]], steps[run[:-1]] = steps[run].sum(axis=0), 0
+    totals = np.concatenate([np.zeros_like(steps[:1]), steps.cumsum(axis=0)])
+    ties = {position: steps[run[-1]] for run in shards.ties for position in run}
+    return [Place(totals[i], totals[-1], ties.get(i)) for i in range(len(steps))]
+
+
+def _pieces(
+    shards: Shards, places: list[Any], of_shard: Callable[..., Any], of_tie: Callable[..., Any]
+) -> dict[int, Any]:
+    """Return the pieces by shard, in order. A tie is one level, which needs no rows."""
+    apart = [i for i, place in enumerate(places) if place is None or place.tie is None]
+    found = shards.select(apart).collect(of_shard, [places[i] for i in apart])
+    tied = {run[0]: of_tie(places[run[0]].tied_level()) for run in shards.ties}
+    return dict(sorted([*zip(apart, found, strict=True), *tied.items()], key=lambda x: x[0]))

@@ -1,0 +1,156 @@
+"""The ways in which a metric can read a sweep: an area, a peak, or a sum up to a cut."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, ClassVar
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._summaries._ranking import LevelRange, Place, Ranking, Steps, Sum, map_ranges
+from skevalopt._summaries._redrawn import SortedDraws
+
+
+class SweepFormula(ABC):
+    """A value that is joined from the pieces of consecutive ranges of scores."""
+
+    looks_below = False  # Whether its influence values depend on the levels below a row.
+
+    @abstractmethod
+    def piece(self, order: Ranking) -> Any:
+        """Return what these levels contribute."""
+
+    def drawn_piece(self, drawn: SortedDraws, place: Place | None) -> Floats:
+        """Return `piece` in each replicate."""
+        raise NotImplementedError
+
+    def join(self, pieces: list[Any]) -> Any:
+        """Return the value."""
+        return np.minimum(1, sum(pieces))
+
+    def of(self, order: Ranking) -> float:
+        """Return the value of a whole, single scope."""
+        return float(self.join([self.piece(order)]))
+
+
+class Area(SweepFormula):
+    """One of the two compiled areas, which have influence values."""
+
+    def __init__(self, kind: Sum) -> None:
+        self.kind, self.looks_below = kind, kind == Sum.PRECISION_AREA
+
+    def piece(self, order: Ranking) -> Any:
+        return order.average_precision() if self.looks_below else order.roc_auc()
+
+    of = piece
+
+    def drawn_piece(self, drawn: SortedDraws, place: Place | None) -> Floats:
+        return self.of_totals(*drawn.totals(place, self.looks_below))
+
+    def of_totals(self, positive: Floats, negative: Floats, area: Floats) -> Floats:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return area / (positive if self.looks_below else positive * negative)
+
+
+class _PrecisionSlopes(SweepFormula):
+    def of_range(self, part: LevelRange) -> Floats:
+        return np.array(part.levels.sweep(Sum.PRECISION_SLOPES, part.tp, part.fp)[:2])
+
+    def piece(self, order: Ranking) -> Any:
+        return sum(map_ranges(self.of_range, order.ranges))
+
+
+ROC_AREA, PRECISION_AREA = Area(Sum.ROC_AREA), Area(Sum.PRECISION_AREA)
+PRECISION_SLOPES = _PrecisionSlopes()
+
+
+class _OfSteps(SweepFormula):
+    """Combines one value a step, from 0 to 1. Without positive weight the result is NaN."""
+
+    combine: ClassVar[np.ufunc]
+
+    @abstractmethod
+    def values(self, steps: Steps) -> Floats:
+        """Return each step's value, as if it were a single level."""
+
+    @abstractmethod
+    def hides(self, steps: Steps, values: Floats, so_far: Callable[[], Floats]) -> Array:
+        """Say which steps might change the result if they were several levels."""
+
+    def piece(self, order: Ranking) -> Any:
+        def of_range(part: LevelRange) -> Any:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                values = self.values(order.steps(part))
+            if not np.ndim(part.n_levels):
+                return self.combine.reduce(values)
+            combined = self.combine.reduceat(
+                np.append(values, 0), part.n_levels.cumsum() - part.n_levels
+            )
+            return np.where(part.n_levels > 0, combined, 0)
+
+        piece = reduce(self.combine, map_ranges(of_range, order.ranges))
+        return np.where(order.positive > 0, piece, np.nan)
+
+    def drawn_piece(self, drawn: SortedDraws, place: Place | None) -> Floats:
+        def settle(steps: Steps, replicates: Array, results: Floats, is_block: Array) -> Array:
+            def added(totals: Floats, values: Floats) -> Floats:
+                self.combine.at(totals, replicates, self.combine.reduce(values))
+                return totals
+
+            values = self.values(steps)
+            unsettled = self.hides(steps, values, lambda: added(results.copy(), values)[replicates])
+            unsettled &= is_block
+            added(results, np.where(unsettled, 0, values))
+            results[replicates[steps.all_positive == 0]] = np.nan
+            return unsettled
+
+        return drawn.search(place, settle)
+
+    def join(self, pieces: list[Any]) -> Any:
+        return np.minimum(1, reduce(self.combine, pieces))
+
+
+@dataclass(eq=False)
+class Peak(_OfSteps):
+    """The largest `height(tp, fp, all positive, all negative)` over the thresholds.
+
+    The height must rise with tp and fall with fp, or be the absolute value of such a function.
+    Within a block of levels it then stays below its value at one of two corners.
+    """
+
+    height: Callable[..., Floats]
+    combine = np.maximum
+
+    def values(self, steps: Steps) -> Floats:
+        return self.height(steps.tp + steps.positive, steps.fp + steps.negative, *steps[5:])
+
+    def hides(self, steps: Steps, values: Floats, so_far: Callable[[], Floats]) -> Array:
+        best = so_far()
+        rises = self.height(steps.tp + steps.positive, steps.fp, *steps[5:]) > best
+        return rises | (self.height(steps.tp, steps.fp + steps.negative, *steps[5:]) > best)
+
+
+@dataclass(eq=False)
+class Cut(_OfSteps):
+    """The sum of what the steps gain down to a cut, which may fall inside a level.
+
+    `reach(steps)` says how far into each step the cut lies, as a share of it, and
+    `gain(steps, shares)` what those shares of the steps add.
+    """
+
+    reach: Callable[[Steps], Floats]
+    gain: Callable[[Steps, Floats], Floats]
+    rescale: Callable[[Any], Any] | None = None
+    combine = np.add
+
+    def values(self, steps: Steps) -> Floats:
+        return self.gain(steps, np.fmin(np.fmax(self.reach(steps), 0), 1))
+
+    def hides(self, steps: Steps, values: Floats, so_far: Callable[[], Floats]) -> Array:
+        reach = self.reach(steps)
+        return (reach > 0) & (reach < 1)
+
+    def join(self, pieces: list[Any]) -> Any:
+        return np.minimum(1, self.rescale(sum(pieces)) if self.rescale else sum(pieces))

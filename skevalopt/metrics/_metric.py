@@ -1,0 +1,145 @@
+"""A metric: its function, its options, and how it is bound to a summary."""
+
+import ast
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from inspect import signature
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from skevalopt._base.checks import InvalidOptionError
+from skevalopt._base.labels import Labels, present_codes
+from skevalopt._summaries import Statistic
+from skevalopt.metrics._targets import as_targets, check_binary, positive_code
+
+Prediction = Literal["label", "score", "probability", "value"]
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """`binder(y_true, y_pred, **options)` gives a `Statistic`, or None if no summary suits them."""
+
+    name: str
+    function: Callable[..., Any]
+    prediction: Prediction
+    binder: Callable[..., Statistic | None]
+    greater_is_better: bool = True
+    options: Mapping[str, Any] = field(default_factory=dict)
+    mean_over_rows: bool = False
+    spelling: str | None = None  # As the user wrote it, if that was with options.
+
+    @property
+    def title(self) -> str:
+        """The name in a result."""
+        return self.spelling or self.name
+
+    @property
+    def scorer_name(self) -> str:
+        """The name in scikit-learn's spelling, where a loss is negated."""
+        return self.name if self.greater_is_better else f"neg_{self.name}"
+
+    @property
+    def is_multilabel(self) -> bool:
+        """Whether it needs indicator matrices."""
+        return self.options.get("average") == "samples"
+
+    @property
+    def has_positive_class(self) -> bool:
+        """Whether it sets one of two classes against the other."""
+        if self.prediction != "label":
+            return self.prediction != "value"
+        return self.accepts("pos_label") and self.options.get("average", "binary") == "binary"
+
+    def accepts(self, keyword: str) -> bool:
+        """Say whether the function takes this keyword argument."""
+        return keyword in _keywords(self.function)
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        """Return the metric with further keyword arguments for its function."""
+        for name in options:
+            if not (self.accepts(name) or (name == "pos_label" and self.has_positive_class)):
+                known = ", ".join(_keywords(self.function))
+                raise InvalidOptionError(f"{self.name} has no option {name!r}; it takes {known}.")
+            if self.spelling and name in parse_spelling(self.spelling)[1]:
+                raise InvalidOptionError(f"{self.spelling!r} sets {name} already; give it once.")
+        return replace(self, options={**self.options, **options}) if options else self
+
+    def with_classes(self, as_class: Callable[[Any], Any], positive: Any) -> Self:
+        """Return the metric for a log: with its classes, and undefined where it is a lone 0 / 0."""
+        options = dict(self.options)
+        if isinstance(options.get("labels"), (list, tuple)):
+            options["labels"] = list(map(as_class, options["labels"]))
+        if self.has_positive_class:
+            own = options.get("pos_label")
+            options["pos_label"] = positive if own is None else as_class(own)
+            if self.accepts("zero_division"):
+                options.setdefault("zero_division", math.nan)
+        return replace(self, options=options)
+
+    def _about_one_column(self, y_true: Any, y_pred: Any, options: dict[str, Any]) -> Any:
+        """Take ``pos_label`` from the options, and return the truth with that class as 1."""
+        truth, pos_label = as_targets(y_true, "y_true"), options.pop("pos_label")
+        if pos_label is None:
+            return y_true
+        if not isinstance(truth, Labels) or np.size(y_pred) != len(truth):
+            raise ValueError("pos_label is for one score a row; leave it out for several columns.")
+        check_binary(truth, "pos_label is for two classes; leave it out.")
+        if self.accepts("labels"):
+            options["labels"] = [0, 1]
+        return (truth.codes == positive_code(truth, pos_label)).view(np.uint8)
+
+    def __call__(self, y_true: Any, y_pred: Any, **arguments: Any) -> Any:
+        options = {**self.options, **arguments}
+        if "pos_label" in options and self.has_positive_class and not self.accepts("pos_label"):
+            y_true = self._about_one_column(y_true, y_pred, options)
+        return self.function(y_true, y_pred, **options)
+
+    def bind(self, y_true: Any, y_pred: Any) -> Statistic | None:
+        """Return the statistic of these columns, if a summary suits them."""
+        options = dict(self.options)
+        for name in options.keys() & {"normalize", "sample_weight", "groups", "y_pred"}:
+            raise InvalidOptionError(
+                f"{name} is no option of {self.name} here: intervals are for means of the rows, "
+                "and take their weights and groups as arguments."
+            )
+        if "pos_label" in options and self.has_positive_class and self.prediction != "label":
+            truth = as_targets(y_true, "y_true")
+            is_binary = isinstance(truth, Labels) and len(present_codes(truth)) <= 2
+            # With one coding of the truth, all the metrics of a score can share their sort.
+            if not self.accepts("pos_label") or (is_binary and np.shape(y_pred)[1:] in ((), (1,))):
+                y_true = self._about_one_column(y_true, y_pred, options)
+        return self.binder(y_true, y_pred, **options)
+
+    def one_number(self, y_true: Any, y_pred: Any, **arguments: Any) -> float:
+        """Call the function, leaving out the arguments that are None."""
+        value = self(y_true, y_pred, **{k: v for k, v in arguments.items() if v is not None})
+        if np.ndim(value):
+            raise InvalidOptionError(
+                f"metric {self.title} gives several numbers; choose an average."
+            )
+        return float(value)
+
+
+@lru_cache(maxsize=128)
+def _keywords(function: Callable[..., Any]) -> tuple[str, ...]:
+    return tuple(name for name in list(signature(function).parameters)[2:] if name != "y_pred")
+
+
+def parse_spelling(text: str) -> tuple[str, dict[str, Any]]:
+    """Split a name such as ``"fbeta(beta=2)"`` into the bare name and its options."""
+    if "(" not in text:
+        return text, {}
+    try:
+        call: Any = ast.parse(text.strip(), mode="eval").body
+        options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+        if not call.args and None not in options and len(options) == len(call.keywords):
+            return call.func.id, options
+    except (SyntaxError, ValueError, TypeError, AttributeError, RecursionError, MemoryError):
+        pass
+    raise InvalidOptionError(
+        f"The metric {text!r:.80} cannot be read. Name each option once, with a Python literal, "
+        "as in fbeta(beta=2) or f1(pos_label='spam')."
+    )

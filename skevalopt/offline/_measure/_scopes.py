@@ -1,0 +1,123 @@
+"""The numbers of a log's scopes: all of its rows, and each segment."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt._summaries import MemoryShard, Rows, Shards, group_rows, numbered, ordered_by
+from skevalopt.offline._findings import Numbers
+from skevalopt.offline._measure._curves import curve_cells, make_curves
+from skevalopt.offline._plan import Plan
+from skevalopt.offline._read import Segment
+from skevalopt.offline._status import Status
+from skevalopt.offline._storage import Log
+from skevalopt.stats import measure
+
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_FIELDS = "estimate", "low", "high", "pvalue"
+# The states of the segments that are measured together hold about one number for each row.
+_FEWEST_STATE_NUMBERS, _MOST_STATE_NUMBERS = 1 << 12, 1 << 19
+
+_Segments = tuple[Array, Array, Array, Array]  # Codes, sizes, estimates, differences.
+
+
+def measure_log(plan: Plan, log: Log, status: Status) -> Numbers:
+    """Return the report's numbers."""
+    segments = sorted(log.survey.segments, key=_natural_order)
+    scopes = np.empty(len(segments), np.int64)
+    scopes[[log.survey.segments[segment] for segment in segments]] = range(1, len(segments) + 1)
+    n_rows = np.full(len(segments) + 1, log.survey.n_rows)
+    estimates = np.empty((len(n_rows), len(plan.names), 3))
+    differences = np.empty((len(n_rows), len(plan.pairs), 4))
+
+    status.begin("Measuring all rows")
+    extra = curve_cells(plan)
+    results = measure(log.rows, [*plan.cells, *chain(*extra.values())], plan.inference)
+    estimates[:1], differences[:1] = _as_arrays(results[: len(plan.cells)])
+    drawn = (own["estimate"] for (own,) in results[len(plan.cells) :])
+    curves = {name: make_curves(*(next(drawn) for _ in cells)) for name, cells in extra.items()}
+    if segments:
+        status.begin("Measuring segments")
+        for codes, *found in _measure_segments(plan, log.rows, status):
+            n_rows[scopes[codes]], estimates[scopes[codes]], differences[scopes[codes]] = found
+    return Numbers(segments, n_rows, plan.names, estimates, plan.pairs, differences, curves)
+
+
+def _as_arrays(results: Sequence[list[dict[str, Array]]]) -> tuple[Array, Array]:
+    """Return the estimates and the differences, each by scope, cell and field."""
+    missing = np.full(len(results[0][0]["estimate"]), np.nan)
+    own, paired = (
+        np.reshape(
+            [[x.get(key, missing) for key in _FIELDS] for x in chosen], (-1, 4, len(missing))
+        )
+        for chosen in ([cell[0] for cell in results], [cell[1] for cell in results if cell[1:]])
+    )
+    return own[:, :3].transpose(2, 0, 1), paired.transpose(2, 0, 1)
+
+
+def _measure_segments(plan: Plan, shards: Shards, status: Status) -> Iterator[_Segments]:
+    """Bring each segment's rows together. One that fills several shards is measured like a log."""
+    # A bootstrap draws by a row's number, so the rows must get back into their first order.
+    keeps_order = len(shards) > 1 and any(cell.is_resampled(plan.inference) for cell in plan.cells)
+    advance = status.advance if isinstance(shards, MemoryShard) else None
+    with ordered_by(numbered(shards, "row") if keeps_order else shards, "segment") as ordered:
+        if ordered is not shards:
+            shards.release()
+        whole = sorted(set(range(len(ordered))).difference(*ordered.ties))
+        yield from ordered.select(whole).collect(partial(_in_shard, plan, advance))
+        for run in ordered.ties:
+            own = ordered.select(run)
+            codes, sizes = np.array(
+                list(own.collect(lambda x: (x.columns["segment"][0], x.size)))
+            ).T
+            with ExitStack() as cleanup:
+                if keeps_order:
+                    own = cleanup.enter_context(ordered_by(own, "row"))
+                    own = own.select(reversed(range(len(own)))).transform(_in_first_order)
+                yield codes[:1], sizes.sum(), *_as_arrays(measure(own, plan.cells, plan.inference))
+
+
+def _in_first_order(rows: Rows) -> Rows:
+    return rows.take(rows.columns["row"].argsort()) if "row" in rows.columns else rows
+
+
+def _in_shard(plan: Plan, advance: Callable[[int, int], None] | None, rows: Rows) -> _Segments:
+    """Measure whole segments, many at once."""
+    columns = dict(_in_first_order(rows).columns)
+    lowest = (codes := columns.pop("segment")).min()
+    grouped, bounds = group_rows(
+        columns, codes - lowest if lowest else codes, codes.max() - lowest + 1
+    )
+    filled = np.flatnonzero(np.diff(bounds))
+    segments, done = Rows(grouped, np.append(bounds[filled], rows.size)), []
+
+    def measure_run(run: Rows) -> tuple[Array, ...]:
+        results = measure(MemoryShard(run), plan.cells, plan.inference)
+        done.append(run.n_scopes)
+        if advance:
+            advance(sum(done), len(filled))
+        return _as_arrays(results)
+
+    room = np.clip(rows.size, _FEWEST_STATE_NUMBERS, _MOST_STATE_NUMBERS)
+    widest = max(cell.statistic.summary.state_size for cell in plan.cells)
+    estimates, differences = map(
+        np.concatenate, zip(*segments.map_runs(measure_run, room // widest), strict=True)
+    )
+    return filled + lowest, np.diff(segments.bounds), estimates, differences
+
+
+def _natural_order(segment: Segment) -> list[tuple[int, float, str]]:
+    """Numbers by their value, then words, then the missing name."""
+    return [
+        (2, 0, "")
+        if name is None
+        else (0, float(name), name)
+        if _NUMBER.fullmatch(name)
+        else (1, 0, name)
+        for name in segment
+    ]

@@ -1,0 +1,65 @@
+"""What every reader yields: some rows of the needed columns, and where they came from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, Protocol
+
+from skevalopt.offline._names import fold_name, list_names
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What to read and within what bounds."""
+
+    columns: tuple[str, ...]
+    repetitive: tuple[str, ...]  # Columns that are cheaper to read as dictionaries.
+    encoding: str | None
+    batch_rows: int
+    optional: tuple[str, ...] = ()  # Columns that a file may lack, since its folder names them.
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Arrow columns under the names that the user gave."""
+
+    origin: str
+    row_numbers: Sequence[int]
+    columns: dict[str, Any]
+    # Set for delimited text, where nothing but the spelling tells what a value is.
+    respell_numbers: Callable[["Batch", str], Any] | None = None
+
+    def describe(self, column: str, position: int) -> str:
+        """Say where a value is."""
+        return f"{self.origin}, column {column!r}, row {self.row_numbers[position]}"
+
+    def refuse(self, column: str, position: int, problem: str) -> NoReturn:
+        """Stop at a bad value."""
+        raise ValueError(f"{self.describe(column, position)}: {problem}")
+
+
+class Piece(Protocol):
+    """A part of a log that can be read alone: a file, some of its row groups, or a table."""
+
+    def batches(self, reading: Reading) -> Iterator[Batch]:
+        """Yield all the rows, in order."""
+
+
+def find_columns(
+    wanted: Sequence[str], present: Sequence[str], origin: str, optional: Sequence[str] = ()
+) -> dict[str, int]:
+    """Return the position of each wanted column. An exact name beats a loosely equal one."""
+    positions = {}
+    for name in wanted:
+        matches = [i for i, other in enumerate(present) if other == name] or [
+            i for i, other in enumerate(present) if fold_name(other) == fold_name(name)
+        ]
+        if not matches and name in optional:
+            continue
+        if not matches:
+            raise ValueError(
+                f"{origin} has no column {name!r}. Its columns are: {list_names(present)}."
+            )
+        if len(matches) > 1:
+            raise ValueError(f"{origin} has {len(matches)} columns named {name!r}; rename one.")
+        positions[name] = matches[0]
+    return positions

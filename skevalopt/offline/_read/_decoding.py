@@ -1,0 +1,228 @@
+"""From batches of raw columns to checked blocks, and what is learnt of the log on the way."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt._summaries import Block, count_parts
+from skevalopt.offline._libraries import pa
+from skevalopt.offline._names import class_key, list_names, model_key
+from skevalopt.offline._read._batch import Batch
+from skevalopt.offline._read._values import (
+    MISSING_WORDS,
+    read_clusters,
+    read_names,
+    read_numbers,
+    refuse_missing,
+)
+from skevalopt.offline._request import Kind, Request
+
+MAX_SEGMENTS = 250_000
+MAX_CLASSES = 100_000
+
+_ROWS_TO_JUDGE_BY = 65_536
+_CLASSES_BEYOND_DOUBT = 100
+_FRACTION = re.compile(r"[+-]?(\d*[.,]\d+([eE][+-]?\d+)?|\d+[eE]-\d+)")
+
+Segment = tuple[str | None, ...]
+
+
+@dataclass
+class Survey:
+    """What some rows show of a log. Codes follow the order in which names first appear."""
+
+    n_rows: int = 0
+    has_weight: bool = False
+    classes: dict[str, int] = field(default_factory=dict)
+    spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # By column and class.
+    segments: dict[Segment, int] = field(default_factory=dict)
+    not_probabilities: dict[str, str] = field(default_factory=dict)  # By column: the first place.
+
+    def __add__(self, other: "Survey") -> "Survey":
+        merged = Survey(
+            self.n_rows + other.n_rows,
+            self.has_weight or other.has_weight,
+            dict(self.classes),
+            {
+                column: other.spellings.get(column, {}) | self.spellings.get(column, {})
+                for column in self.spellings | other.spellings
+            },
+            dict(self.segments),
+            other.not_probabilities | self.not_probabilities,
+        )
+        merged.code_classes(list(other.classes))
+        merged.code_segments(list(other.segments))
+        return merged
+
+    def code_classes(self, keys: list[str]) -> Array:
+        """Return the codes of classes, adding the new ones."""
+        codes = [self.classes.setdefault(key, len(self.classes)) for key in keys]
+        if len(self.classes) > MAX_CLASSES:
+            raise ValueError(
+                f"The log has more than {MAX_CLASSES:,} classes, which is the limit. If these are "
+                "values, name a regression metric, such as mean_squared_error."
+            )
+        return np.array(codes, np.int32)
+
+    def code_segments(self, segments: list[Segment]) -> Array:
+        """Return the codes of segments, adding the new ones."""
+        codes = [self.segments.setdefault(segment, len(self.segments)) for segment in segments]
+        _check_segment_count(len(self.segments))
+        return np.array(codes, np.int32)
+
+    def list_classes(self) -> str:
+        """Quote the classes as the log spells them, for a message."""
+        spelt = {key: text for column in self.spellings.values() for key, text in column.items()}
+        return list_names(sorted(spelt.values()))
+
+
+def _check_segment_count(count: int) -> None:
+    if count > MAX_SEGMENTS:
+        raise ValueError(
+            f"by (--by) makes more than {MAX_SEGMENTS:,} segments, which is the limit; choose a "
+            "coarser column. For rows that depend on each other, use groups (--groups) instead."
+        )
+
+
+class NotAClassError(ValueError):
+    """A column of classes holds a fraction."""
+
+
+@dataclass
+class Guess:
+    """Tells predicted classes from predicted values by a log's first rows, however it is cut."""
+
+    request: Request
+    rows_left: int = _ROWS_TO_JUDGE_BY
+    keys: set[str] = field(default_factory=set)
+    has_fraction: bool = False
+
+    def is_settled_by(self, batch: Batch) -> bool:
+        """Look at more rows, and say whether that was enough."""
+        head = replace(batch, columns={k: v[: self.rows_left] for k, v in batch.columns.items()})
+        self.rows_left -= min(self.rows_left, len(batch.row_numbers))
+        for name in (*self.request.predictions, self.request.label):
+            for text in filter(None, read_names(head, name)[1]):
+                self.keys.add(key := class_key(text))
+                if _FRACTION.fullmatch(key):
+                    self.has_fraction, self.rows_left = True, 0
+                    return True
+        return not self.rows_left
+
+    def kind(self) -> Kind:
+        """Return "values" after a fraction. Later ones raise `NotAClassError` in `decode`."""
+        keys = () if self.has_fraction else self.keys
+        if len(keys) > _CLASSES_BEYOND_DOUBT and all(key.lstrip("-").isdecimal() for key in keys):
+            raise ValueError(
+                f"The labels and predictions are {len(keys):,} different whole numbers, which may "
+                "be classes or values. Name a metric to say which, such as --metric accuracy or "
+                "--metric mean_squared_error."
+            )
+        return "values" if self.has_fraction else "classes"
+
+
+def decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block:
+    """Check a batch's values, note them in the survey, and return them as a block.
+
+    Its keys are "label", a `model_key` for each model, and perhaps "weight", "cluster", "segment".
+    """
+
+    def read_outcomes(name: str) -> Array:
+        if kind == "values":
+            return read_numbers(batch, name)[0]
+        return _read_classes(batch, name, request, kind, survey)
+
+    block = {"label": read_outcomes(request.label)}
+    for position, name in enumerate(request.models):
+        if name in request.scores:
+            block[model_key(position)] = _read_scores(batch, name, survey)
+        else:
+            block[model_key(position)] = read_outcomes(name)
+    if request.weight is not None:
+        block["weight"], lowest, highest = read_numbers(batch, request.weight)
+        if lowest < 0:
+            position = int((block["weight"] < 0).argmax())
+            batch.refuse(request.weight, position, "the weight is negative; use 0 or more.")
+        survey.has_weight |= highest > 0
+    if request.groups is not None:
+        block["cluster"] = read_clusters(batch, request.groups)
+    if request.by:
+        block["segment"] = _read_segments(batch, request.by, survey)
+    survey.n_rows += len(batch.row_numbers)
+    return block
+
+
+def _read_scores(batch: Batch, name: str, survey: Survey) -> Array:
+    scores, lowest, highest = read_numbers(batch, name)
+    if max(-lowest, highest) >= 2**53 and pa.types.is_integer(batch.columns[name].type):
+        batch.refuse(
+            name,
+            int(np.abs(scores).argmax()),
+            "whole scores from 2**53 on would tie in float64; subtract the lowest, or use ranks.",
+        )
+    if (lowest < 0 or highest > 1) and name not in survey.not_probabilities:
+        position = int(((scores < 0) | (scores > 1)).argmax())
+        survey.not_probabilities[name] = f"{batch.describe(name, position)}: {scores[position]}"
+    return scores
+
+
+def _read_classes(batch: Batch, name: str, request: Request, kind: Kind, survey: Survey) -> Array:
+    """Return class codes or, beside scores, 1 for the positive class and 0 for the other."""
+    codes, texts = read_names(batch, name)
+    keys = [class_key(text or "") for text in texts]
+
+    def first_row(faulty: list[bool]) -> int:
+        return int(np.array(faulty).take(codes).argmax())
+
+    words = MISSING_WORDS if batch.respell_numbers else ()
+    if any(missing := [not key or key.casefold() in words for key in keys]):
+        refuse_missing(batch, name, first_row(missing))
+    if any(fractions := [bool(_FRACTION.fullmatch(key)) for key in keys]):
+        position = first_row(fractions)
+        raise NotAClassError(
+            f"{batch.describe(name, position)}: {texts[codes[position]]} is not a class. Name "
+            "columns of scores with --score; for predicted values, use --prediction with a metric "
+            "such as mean_squared_error."
+        )
+    spellings = survey.spellings.setdefault(name, {})
+    spellings.update(zip(keys, map(str, texts), strict=True))
+    table = survey.code_classes(keys)
+    if kind == "classes":
+        return table.take(codes)
+    if len(survey.classes) > 2:
+        _refuse_third_class(batch, name, codes, table, survey)
+    is_positive = np.array([key == request.positive for key in keys], np.uint8)
+    if codes.dtype == np.uint8 and is_positive.tolist() == [0, 1]:
+        return codes
+    return is_positive.take(codes)
+
+
+def _refuse_third_class(
+    batch: Batch, name: str, codes: Array, table: Array, survey: Survey
+) -> None:
+    counts = count_parts(table.take(codes), len(survey.classes))
+    rarest = np.where(counts > 0, counts, len(codes) + 1)[::-1].argmin()
+    position = int((table.take(codes) == len(counts) - 1 - rarest).argmax())
+    batch.refuse(
+        name,
+        position,
+        f"scores need two classes, but the log has {survey.list_classes()}; correct the labels, "
+        "or name columns of predicted classes with --prediction.",
+    )
+
+
+def _read_segments(batch: Batch, by: tuple[str, ...], survey: Survey) -> Array:
+    codes, texts = read_names(batch, by[0])
+    segments: list[Segment] = [(text,) for text in texts]
+    for name in by[1:]:
+        more_codes, more_texts = read_names(batch, name)
+        width = len(more_texts)
+        pairs = pa.array(codes.astype(np.int64) * width + more_codes).dictionary_encode()
+        codes = pairs.indices.to_numpy()
+        segments = [
+            (*segments[pair // width], more_texts[pair % width])
+            for pair in pairs.dictionary.to_pylist()
+        ]
+    return survey.code_segments(segments).take(codes)

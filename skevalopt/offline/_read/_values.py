@@ -1,0 +1,141 @@
+"""From an Arrow column to checked numbers, coded names or cluster identities."""
+
+import unicodedata
+from typing import Any, NoReturn
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._kernels import partitioning
+from skevalopt._summaries import count_parts
+from skevalopt.offline._libraries import pa, pc
+from skevalopt.offline._read._batch import Batch
+
+MISSING_WORDS = frozenset(["na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
+
+
+def refuse_missing(batch: Batch, name: str, position: int) -> NoReturn:
+    """Stop at a null, NaN or empty value."""
+    batch.refuse(name, position, "the value is missing; fill it in or remove the row.")
+
+
+def _is_text(column: Any) -> bool:
+    return str(column.type) in ("string", "large_string", "string_view")
+
+
+def _as_text(batch: Batch, name: str, column: Any) -> Any:
+    if pa.types.is_floating(column.type):  # NaN is missing, and adding 0 turns -0 into 0.
+        column = pc.add(column.cast(pa.float32()) if column.type == pa.float16() else column, 0)
+        column = pc.if_else(pc.is_nan(column), None, column)
+    try:
+        text = column.cast(pa.large_string())
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"{batch.origin}, column {name!r} has type {column.type}; it needs text or numbers."
+        ) from error
+    if pc.all(pc.string_is_ascii(text)).as_py() is not False:
+        return text
+    # An accent may be stored with its letter or after it, and looks the same either way.
+    distinct = text.dictionary_encode()
+    composed = [unicodedata.normalize("NFC", word) for word in distinct.dictionary.to_pylist()]
+    return pa.array(composed, pa.large_string()).take(distinct.indices)
+
+
+def read_numbers(batch: Batch, name: str) -> tuple[Floats, float, float]:
+    """Return a column as finite float64 numbers, with the lowest and the highest."""
+    column = batch.columns[name]
+    if pa.types.is_dictionary(column.type):
+        column = _as_text(batch, name, column.dictionary).take(column.indices)
+    elif batch.respell_numbers:
+        column = batch.respell_numbers(batch, name)
+    if _is_text(column):
+        column = _parse_numbers(batch, name, column.cast(pa.large_string()))
+    try:
+        values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"{batch.origin}, column {name!r} has type {column.type}; it needs one number a row."
+        ) from error
+    lowest, highest = float(values.min()), float(values.max())
+    if not -np.inf < lowest <= highest < np.inf:
+        position = int(np.isfinite(values).argmin())
+        if np.isnan(values[position]):
+            refuse_missing(batch, name, position)
+        batch.refuse(name, position, "the value is infinite; replace it or remove the row.")
+    return values, lowest, highest
+
+
+def _parse_numbers(batch: Batch, name: str, column: Any) -> Any:
+    if (numbers := _try_numbers(column)) is not None:
+        return numbers
+    column = pc.replace_substring(pc.utf8_trim_whitespace(column), "\N{MINUS SIGN}", "-")
+    if (numbers := _try_numbers(column)) is not None:
+        return numbers
+    good, bad = 0, len(column)
+    while bad - good > 1:  # Arrow does not say which row it could not read.
+        middle = (good + bad) // 2
+        good, bad = (good, middle) if _try_numbers(column[good:middle]) is None else (middle, bad)
+    text = batch.columns[name][good].as_py().strip()
+    if not text or text.casefold() in MISSING_WORDS:
+        refuse_missing(batch, name, good)
+    batch.refuse(name, good, f"{text[:60]!r} is not a plain number; write it as in 1234.5.")
+
+
+def _try_numbers(column: Any) -> Any:
+    try:
+        return column.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
+def read_names(batch: Batch, name: str) -> tuple[Array, list[str | None]]:
+    """Return a code for each row and the text of each code, None where missing.
+
+    Every code occurs, but two may have the same text.
+    """
+    column = batch.columns[name]
+    if pa.types.is_boolean(column.type) or pa.types.is_integer(column.type):
+        coded = None if column.null_count else _code_two_values(column)
+        if coded:
+            return coded
+    if not pa.types.is_dictionary(column.type):
+        if not (pa.types.is_integer(column.type) or column.type == pa.float64()):
+            column = _as_text(batch, name, column)
+        column = column.dictionary_encode()
+    n_codes = len(column.dictionary) + 1
+    codes = column.indices.cast(pa.int32()).fill_null(n_codes - 1).to_numpy()
+    used = count_parts(codes, n_codes) > 0
+    values = column.dictionary.filter(used[:-1])
+    texts = [text or None for text in _as_text(batch, name, values).to_pylist()]
+    if not used[:-1].all():
+        codes = (used.cumsum(dtype=np.int32) - 1).take(codes)
+    return codes, texts + [None] * int(used[-1])
+
+
+def _code_two_values(column: Any) -> tuple[Array, list[str | None]] | None:
+    """Code the commonest kind of label without a hash table."""
+    values = column.to_numpy(zero_copy_only=False)
+    lowest, highest = values.min(), values.max()
+    if int(highest) - int(lowest) > 1:
+        return None
+    texts: list[str | None] = [str(value).lower() for value in sorted({lowest, highest})]
+    return (values != lowest).view(np.uint8), texts
+
+
+def read_clusters(batch: Batch, name: str) -> Array:
+    """Return a 64-bit hash of each row's cluster, so that no table of clusters is needed."""
+    column = batch.columns[name]
+    if pa.types.is_dictionary(column.type):
+        column = _as_text(batch, name, column.dictionary).take(column.indices)
+    column = getattr(column, "storage", column)  # A UUID is its 16 bytes.
+    is_bytes = str(column.type).startswith(("binary", "large_binary", "fixed_size_binary"))
+    column = column.cast(pa.large_binary()) if is_bytes else _as_text(batch, name, column)
+    missing = column.is_null().to_numpy(zero_copy_only=False)
+    _, offset_buffer, text = column.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(column) + 1, 8 * column.offset)
+    missing = missing | (offsets[1:] == offsets[:-1])
+    if missing.any():
+        refuse_missing(batch, name, int(missing.argmax()))
+    hashes = np.empty(len(column), np.uint64)
+    partitioning.hash_texts(np.frombuffer(text, np.uint8), offsets, hashes)
+    return hashes

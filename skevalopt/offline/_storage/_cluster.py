@@ -1,0 +1,248 @@
+"""Logs and shards on a Dask cluster. Only summaries come back to the client."""
+
+import operator
+import sys
+import uuid
+from collections.abc import Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt._base.extras import require
+from skevalopt._summaries import Block, Each, Rows, Shards, Task, join_blocks
+from skevalopt.offline._libraries import dask, dd, distributed
+from skevalopt.offline._names import first_line, model_key
+from skevalopt.offline._read import (
+    Batch,
+    Guess,
+    Piece,
+    Reading,
+    Survey,
+    Table,
+    decode,
+    find_columns,
+    find_pieces,
+)
+from skevalopt.offline._request import Kind, Request
+from skevalopt.offline._status import Status
+from skevalopt.offline._storage._loading import NO_ROWS, Log, check_shard_count, read_batches
+from skevalopt.offline._storage._memory import default_limit
+
+_FAN_IN = 8
+_SHARE_OF_WORKER = 0.25  # The rest is for the shards at rest and the shuffle's buffers.
+_FEWEST_SHARD_ROWS = 1000
+_SECONDS_TO_CONNECT = 10
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    """Yield a client of the scheduler at `address`, and put its failures in one line."""
+    try:
+        client = distributed.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ConnectionError(
+            f"No Dask scheduler answers at {address} ({first_line(error)}); check --scheduler."
+        ) from error
+    try:
+        yield client
+    except (distributed.KilledWorker, CancelledError) as error:
+        raise ConnectionError(
+            f"The Dask cluster gave up ({first_line(error)}); see its logs, and if workers ran "
+            "out of memory pass a lower --memory-limit."
+        ) from error
+    finally:
+        client.close()
+
+
+def is_dask_frame(data: Any) -> bool:
+    """Say whether `data` is a Dask DataFrame, without importing Dask."""
+    return isinstance(data, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ()))
+
+
+@contextmanager
+def working_client(client: Any, data: Any) -> Iterator[Any]:
+    """Yield the given client or, for a Dask DataFrame, the current one; else None."""
+    is_in_task = False
+    if "distributed" in sys.modules and (client is not None or is_dask_frame(data)):
+        with suppress(ValueError):
+            client = distributed.get_client() if client is None else client
+        state = distributed.worker.thread_state
+        is_in_task = (
+            client is not None and hasattr(state, "execution_state") and hasattr(state, "key")
+        )
+    # A task that waits for other tasks must hand its thread back to the worker meanwhile.
+    with distributed.worker_client() if is_in_task else nullcontext():
+        yield client
+
+
+@dataclass(frozen=True)
+class _LazyTable:
+    partition: Any
+    origin: str
+
+    def batches(self, reading: Reading) -> Iterator[Batch]:
+        return Table(self.partition.compute(), self.origin).batches(reading)
+
+
+def _partitions(frame: Any, request: Request) -> Iterator[tuple[Any, str]]:
+    labels = list(frame.columns)
+    positions = find_columns(request.columns, list(map(str, labels)), "data").values()
+    needed = frame[[labels[position] for position in sorted(set(positions))]]
+    for number, partition in enumerate(needed.to_delayed()):
+        yield partition, f"partition {number} of data"
+
+
+def local_pieces(frame: Any, request: Request) -> list[Piece]:
+    """Return a Dask DataFrame's partitions, to be computed one at a time with no cluster."""
+    return [_LazyTable(*partition) for partition in _partitions(frame, request)]
+
+
+class ClusterShards(Shards):
+    """Shards as Dask tasks. Dask computes again whatever a lost worker held."""
+
+    def __init__(self, client: Any, parts: Iterable[Any]) -> None:
+        super().__init__(parts)
+        self._client = client
+
+    def _applier(self, task: Task) -> Task:
+        shared = _constant(task)
+        name = getattr(getattr(task, "func", task), "__name__", "task").strip("_<>")
+        return lambda part, *item: dask.delayed(operator.call)(
+            shared,
+            part,
+            *map(_constant, item),
+            dask_key_name=f"{name}-{uuid.uuid4().hex}",  # As the dashboard shows it.
+        )
+
+    def collect(self, task: Task, each: Each = None) -> Iterator[Any]:
+        return iter(self._client.compute(self.transform(task, each).parts, sync=True))
+
+    def total(self, task: Task, each: Each = None, merge: Task = operator.add) -> Any:
+        terms, join = self.transform(task, each).parts, _constant(merge)
+        while len(terms) > 1:
+            starts = range(0, len(terms), _FAN_IN)
+            terms = [dask.delayed(_merge_all)(join, *terms[i : i + _FAN_IN]) for i in starts]
+        return self._client.compute(terms[0], sync=True)
+
+    def persisted(self) -> "ClusterShards":
+        """Return the shards, kept on the workers."""
+        return self._with(self._client.persist(self.parts))
+
+    def shuffle(self, n_parts: int) -> tuple["ClusterShards", Array]:
+        frames = self.transform(_to_frame)
+        (empty,) = frames.select([0]).collect(lambda frame: frame[:0].copy())
+        with self._client.as_current():
+            frame = dd.from_delayed(frames.parts, meta=empty, verify_meta=False)
+            parts = frame.set_index("part", divisions=list(range(n_parts + 1))).to_delayed()
+            shuffled = self._with(parts).persisted()
+        sizes = np.array(list(shuffled.collect(len)))
+        return shuffled.select(np.flatnonzero(sizes)).transform(_to_block), sizes
+
+    def release(self) -> None:
+        self.parts = []
+
+
+def _constant(value: Any) -> Any:
+    """Wrap a value so that Dask sends it once and does not look inside it."""
+    return dask.delayed(partial(_identity, value), pure=False)()
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def _merge_all(merge: Task, *terms: Any) -> Any:
+    return reduce(merge, terms)
+
+
+def _to_frame(rows: Rows) -> Any:
+    columns = dict(sorted(rows.columns.items()))
+    return require("pandas", extra="dask").DataFrame(columns, copy=False)
+
+
+def _to_block(frame: Any) -> Rows:
+    return Rows({key: np.ascontiguousarray(frame[key].to_numpy()) for key in frame.columns})
+
+
+def load_on_cluster(
+    data: Any, request: Request, status: Status, client: Any, kind: Kind | None
+) -> Log:
+    """Read and check every row on the workers, which keep them."""
+    status.begin("Reading rows on the cluster")
+    max_rows = request.rows_within(request.memory_limit or _limit_for_a_task(client))
+    if is_dask_frame(data):
+        pieces = [dask.delayed(Table)(*partition) for partition in _partitions(data, request)]
+    else:
+        pieces = [_constant(piece) for piece in find_pieces(data, max_rows=max_rows)]
+    sources = ClusterShards(client, pieces)
+    guess = Guess(request)
+    for position in range(0 if kind else len(sources)):
+        if guess.rows_left:
+            (guess,) = sources.select([position]).collect(partial(_judge, guess, max_rows))
+    kind = kind or guess.kind()
+    decoded = sources.transform(partial(_decode_piece, request, kind, max_rows)).persisted()
+    sizes = list(decoded.collect(_count_decoded))
+    if not any(sizes):
+        raise ValueError(NO_ROWS)
+    decoded = decoded.select(position for position, size in enumerate(sizes) if size)
+    survey = decoded.total(operator.itemgetter(1))
+    # Shards no larger than the log's own pieces, so that no worker ends up with all the rows.
+    decoded.capacity = min(max_rows, max(_FEWEST_SHARD_ROWS, *sizes))
+    check_shard_count(survey.n_rows, decoded.capacity)
+    return Log(kind, survey, decoded.transform(partial(_recode, request, kind, survey)))
+
+
+def _limit_for_a_task(client: Any) -> int:
+    threads = client.nthreads()
+    if not threads:
+        return default_limit()
+    limits = client.run(_worker_limit, on_error="ignore")
+    shares = [limit / threads[worker] for worker, limit in limits.items() if worker in threads]
+    return int(min(shares, default=default_limit()) * _SHARE_OF_WORKER)
+
+
+def _worker_limit(dask_worker: Any) -> int:
+    return dask_worker.memory_manager.memory_limit or default_limit()
+
+
+def _judge(guess: Guess, max_rows: int, piece: Piece) -> Guess:
+    guess = replace(guess, keys=set(guess.keys))  # Dask may run a task again.
+    with closing(read_batches([piece], guess.request, max_rows)) as batches:
+        any(map(guess.is_settled_by, batches))
+    return guess
+
+
+def _decode_piece(
+    request: Request, kind: Kind, max_rows: int, piece: Piece
+) -> tuple[Block, Survey]:
+    survey, blocks = Survey(), []
+    with closing(read_batches([piece], request, max_rows)) as batches:
+        for batch in batches:
+            blocks.append(decode(batch, request, kind, survey))
+            if survey.n_rows > max_rows and not isinstance(piece, Table):
+                raise ValueError(
+                    f"{batch.origin} does not fit memory_limit ({max_rows:,} rows), and a worker "
+                    "reads a text file or a Parquet row group whole; split it or raise the limit."
+                )
+    return join_blocks(blocks) if blocks else {}, survey
+
+
+def _count_decoded(decoded: tuple[Block, Survey]) -> int:
+    return decoded[1].n_rows
+
+
+def _recode(request: Request, kind: Kind, whole: Survey, decoded: tuple[Block, Survey]) -> Rows:
+    """Replace a piece's own codes by those of the whole log."""
+    block, own = dict(decoded[0]), decoded[1]
+    if request.by:
+        block["segment"] = whole.code_segments(list(own.segments)).take(block["segment"])
+    if kind == "classes":
+        table = whole.code_classes(list(own.classes))
+        for key in ["label", *map(model_key, range(len(request.models)))]:
+            block[key] = table.take(block[key])
+    return Rows(block)
