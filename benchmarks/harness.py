@@ -96,3 +96,23 @@ def race(
             f"| {ratio:.1f}× | {goal} |",
             flush=True,
         )
+
+
+def print_cost_header() -> None:
+    """Print the head of the table that `cost` fills."""
+    print("\n| Work | Time | Yardstick | Its time | Cost | At most |")
+    print("| --- | ---: | --- | ---: | ---: | ---: |")
+
+
+def cost(
+    work: str, job: Job, name: str, yardstick: Job, most: float | None, check: Callable[[Any], None]
+) -> None:
+    """Time a job as a multiple of a simpler one of ours, in turns, and check its result."""
+    if not selected(work):
+        return
+    runs = [(best_time(job), best_time(yardstick)[0]) for _ in range(2)]
+    check(runs[0][0][1])
+    seconds, unit = min(run[0][0] for run in runs), min(run[1] for run in runs)
+    goal = "" if most is None else f"{most:g}×" + (" MISSED" if seconds > most * unit else "")
+    times = f"{format_time(seconds)} | {name} | {format_time(unit)}"
+    print(f"| {work} | {times} | {seconds / unit:.1f}× | {goal} |", flush=True)

@@ -34,7 +34,7 @@ report = evaluate(
     scores=list(models),
     baseline="bayes",
     by="stroke",
-    metrics=["roc_auc", "log_loss"],
+    metrics=["roc_auc", "log_loss", "precision_at_recall(recall=0.8)"],
 )
 report.to_html(folder / "digits.html")
 print(report)

@@ -14,7 +14,7 @@ import pandas as pd
 from reference.layouts import LAYOUTS
 from scipy.sparse import csr_array
 
-from skevalopt import linear_model, metrics, optim, stats
+from skevalopt import evaluate, linear_model, metrics, optim, stats
 from skevalopt.metrics import CATALOG
 
 EXTREMES = [0, -0.0, 1, -1, 0.5, 1e-320, 1e308, -1e308, 2.0**63, 1e18, np.nan, np.inf]
@@ -43,6 +43,7 @@ OPTIONS = {
 }
 FUNCTIONS = [
     *(f for name in metrics.__all__ if inspect.isfunction(f := getattr(metrics, name))),
+    metrics.row_metric("above", np.greater).function,
     *(
         getattr(stats, name)
         for name in ("threshold_for", "delong_test", "mcnemar_test", "binomial_test")
@@ -133,11 +134,21 @@ def call_summaries(generator, n_rows):
     ).matthews_corrcoef()
 
 
+def call_evaluate(generator, n_rows):
+    log = {name: np.asarray(column(generator, n_rows)).ravel() for name in "yabwgs"}
+    options = {"weight": "w", "groups": "g", "by": "s", "baseline": "a", "memory_limit": "100kB"}
+    options = {name: value for name, value in options.items() if generator.random() < 0.4}
+    options[pick(generator, ["scores", "predictions"])] = ["a", "b"]
+    evaluate(log, label="y", metrics=pick(generator, [None, *CATALOG]), **options).to_json()
+
+
 def run_case(seed):
     """Say whether the case was answered. Anything but an answer or a refusal is raised."""
     generator = np.random.default_rng(seed)
     n_rows = pick(generator, [0, 1, 2, 3, 10, 10, 21, 40, 513] * 30 + [33_000])
-    call = pick(generator, [call_function] * 12 + [call_estimator, call_rule, call_summaries])
+    call = pick(
+        generator, [call_function] * 12 + [call_estimator, call_rule, call_summaries, call_evaluate]
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:

@@ -15,7 +15,7 @@ from fuzz import run_case
 
 from skevalopt import config_context, metrics
 from skevalopt._base.threads import CHUNK_ROWS
-from skevalopt._kernels import counting, losses, ranking, resampling, sorting
+from skevalopt._kernels import counting, losses, ranking, resampling, scopes, sorting
 from skevalopt.linear_model import GradientDescentRegressor
 from skevalopt.stats import confidence_interval
 
@@ -80,7 +80,7 @@ def test_failed_allocation_is_a_memory_error():
             lambda: metrics.roc_auc_score(y, scores),
             lambda: sorter.sort([0, len(y)]),
             lambda: metrics.confusion_matrix(np.arange(30_000), np.arange(30_000)),
-            lambda: confidence_interval("log_loss", y, scores),
+            lambda: confidence_interval("log_loss", y, scores, method="percentile"),
         ):
             pytest.raises(MemoryError, job)
         assert metrics.accuracy_score(y, y) == 1
@@ -123,6 +123,15 @@ def test_tampered_summaries_are_refused():
         lambda: sorting.Sorter(Y[:9], 1, SCORES[:9], None, False, None).sort([0, 10]),
         lambda: ranking.SortedRows(np.ones(3, "u8"), np.ones(2), False),
         lambda: resampling.add_cells(Y[:3], np.ones((3, 1)), Y[:3], 0, 0, np.zeros((2, 1, 65))),
+        lambda: ranking.SortedRows(np.ones(3, "u8"), None, False, np.array([0, 4])),
+        lambda: ranking.LevelTable(np.ones(3), np.ones(3), np.array([0, 2, 1])),
+        lambda: sorting.sort_scopes(np.ones(3, "u1"), np.ones(3), np.array([0, 2])),
+        lambda: scopes.add_values(None, np.ones(3), None, np.array([0, 4]), np.zeros((1, 1))),
+        lambda: scopes.add_slopes(None, None, np.array([0, 4]), np.ones((1, 1)), np.zeros(3)),
+        lambda: scopes.power_sums(np.ones(3), np.array([-1, 2])),
+        lambda: resampling.sweep_blocks(
+            Y[:3], None, Y[:3], np.array([0, 4]), False, 0, 0, False, np.zeros((3, 2, 64))
+        ),
     ],
 )
 def test_kernels_check_what_they_are_given(call):

@@ -17,7 +17,7 @@ KERNEL_TYPES = "?bBhHiIlLqQfd"
 # Formulas add and double sums of weights, which needs some room below the largest float.
 _MAX_TOTAL_WEIGHT = 1e307
 # Weights that are all below this are rescaled, lest their products with small losses underflow.
-_TINY_WEIGHT = 1e-30
+_TINY_WEIGHT = 1e-12
 # NumPy pads every string to the longest. Past this much waste, strings are kept as objects.
 _MOST_PADDING = 1 << 22
 
@@ -146,7 +146,7 @@ def as_relative_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array |
     weights = as_summable_weights(sample_weight, n_rows)
     if weights is None or weights[0] > _TINY_WEIGHT or (highest := weights.max()) > _TINY_WEIGHT:
         return weights
-    return weights * np.array([unit_scale(float(highest))])
+    return np.ldexp(weights.astype(np.float64), -math.frexp(highest)[1])
 
 
 def unit_scale(total: Any) -> Any:

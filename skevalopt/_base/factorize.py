@@ -69,6 +69,10 @@ def factorize(column: Array, name: str) -> tuple[Array, Array]:
 
 def number_rows(column: Array, name: str) -> tuple[Array, Array]:
     """Like `factorize`, with the first row of each distinct value in its place."""
+    if column.dtype.kind in "iu" and len(column):
+        low, high = int(column.min()), int(column.max())
+        if high - low < min(2 * len(column), 2**31 - 1) and high < 2**63:
+            return encoding.factorize_span(column, low, high - low + 1)
     if column.dtype.kind == "f":
         column = np.add(column, 0.0, dtype=np.float64)  # -0.0 and 0.0 get the same bytes.
     if not column.dtype.hasobject:
@@ -92,9 +96,9 @@ def _is_missing(value: Any) -> bool:
     return value is None or not (isinstance(equal, (bool, np.bool_)) and equal)
 
 
-def encode_groups(groups: Any, n_rows: int, reference: str = "y_true") -> tuple[Array, Array]:
-    """Return each row's group as an int32 code, in order of appearance, and their first rows."""
+def as_groups(groups: Any, n_rows: int, reference: str = "y_true") -> Array:
+    """Return one value a row, equal where the groups are."""
     native = native_codes(groups, "groups")
     column = native[0] if native else as_vector(as_column(groups, "groups"), "groups")
     check_length(len(column), "groups", n_rows, reference)
-    return number_rows(column, "groups")
+    return column

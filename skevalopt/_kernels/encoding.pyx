@@ -17,6 +17,7 @@ import numpy as np
 cnp.import_array()
 
 cdef enum:
+    AHEAD = 16  # how many rows ahead a table's slot is fetched
     CACHE_BITS = 12
     SIGNAL_ROWS = 1 << 20
 
@@ -165,8 +166,10 @@ def factorize_bytes(cnp.ndarray items not None):
                 else:
                     for i in range(n):
                         hashes[i] = hash_item(data + (row + i) * stride, size)
+                for i in range(min(n, AHEAD)):
+                    prefetch(&slots[hashes[i] >> shift])
                 for i in range(n):
-                    prefetch(&slots[hashes[min(i + 24, n - 1)] >> shift])
+                    prefetch(&slots[hashes[min(i + AHEAD, n - 1)] >> shift])
                     slot = hashes[i] >> shift
                     while slots[slot].number and (
                         slots[slot].hash != hashes[i] or size > 8 and memcmp(
@@ -183,6 +186,34 @@ def factorize_bytes(cnp.ndarray items not None):
                     row += 1
         PyErr_CheckSignals()
     return code_array, first_array[:n_codes]
+
+
+def factorize_span(cnp.ndarray items not None, int64_t low, Py_ssize_t span):
+    """Like `factorize_bytes`, for integers from `low` on. They are their own slots in the table."""
+    cdef Column column = column_of(items, 0, len(items))
+    require(0 < span <= INT32_MAX)
+    arrays = np.empty(column.size, np.int32), np.empty(span, np.int64)
+    cdef int32_t[::1] codes = arrays[0], numbers = np.zeros(span, np.int32)
+    cdef int64_t[::1] firsts = arrays[1]
+    cdef int64_t buffer[BLOCK]
+    cdef const int64_t* block
+    cdef uint64_t slot
+    cdef Py_ssize_t at = 0, n_codes = 0, i, n
+    with nogil:
+        while at < column.size:
+            n = block_at(at, column.size)
+            block = read_integers(&column, at, n, buffer)
+            for i in range(n):
+                slot = <uint64_t>block[min(i + AHEAD, n - 1)] - <uint64_t>low
+                prefetch(<void*>(<size_t>&numbers[0] + 4 * slot))
+                slot = min(<uint64_t>block[i] - <uint64_t>low, <uint64_t>span - 1)
+                if not numbers[slot]:
+                    firsts[n_codes] = at + i
+                    n_codes += 1
+                    numbers[slot] = n_codes
+                codes[at + i] = numbers[slot] - 1
+            at += n
+    return arrays[0], arrays[1][:n_codes]
 
 
 def factorize_objects(cnp.ndarray items not None):

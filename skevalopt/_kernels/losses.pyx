@@ -143,6 +143,7 @@ def moment_sums(
     cdef double[:, :, ::1] sums = result
     cdef double buffers[3][BLOCK]
     cdef double values[BLOCK]
+    cdef double weighted[BLOCK]
     cdef const double* w
     cdef const double* y
     cdef const double* p
@@ -160,15 +161,21 @@ def moment_sums(
                     column = scope * n_outputs + j
                     for part in range(2):
                         centre, scale = frame[0, part, column], frame[1, part, column]
-                        for i in range(n):
-                            values[i] = ((y[i] - p[i] if part else y[i]) - centre) * scale
+                        if part:
+                            for i in range(n):
+                                values[i] = (y[i] - p[i] - centre) * scale
+                        else:
+                            for i in range(n):
+                                values[i] = (y[i] - centre) * scale
                         if writes:
                             memcpy(&out[part, at], values, n * sizeof(double))
                         sums[0, part, column] += weight
                         sums[1, part, column] += block_sum(values, w, n)
-                        for i in range(n):
-                            values[i] *= values[i]
-                        sums[2, part, column] += block_sum(values, w, n)
+                        for i in range(n if w else 0):
+                            weighted[i] = w[i] * values[i]
+                        sums[2, part, column] += block_sum(
+                            values, &weighted[0] if w else &values[0], n
+                        )
                 at += n
     return result
 

@@ -3,7 +3,6 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from skevalopt._kernels.hashing cimport mix
-from skevalopt._kernels.simd cimport prefetch
 
 ctypedef fused word:
     uint8_t
@@ -40,11 +39,6 @@ def scatter(const word[::1] values, const int32_t[::1] parts, int64_t[::1] curso
         raise ValueError("values and parts differ in length.")
     with nogil:
         for row in range(parts.shape[0]):
-            # Among many parts, both the cursor and its place miss the cache.
-            if n_parts > 256 and row + 32 < parts.shape[0]:
-                prefetch(<void*>(<size_t>&cursors[0] + 8 * <size_t>parts[row + 32]))
-                part = min(<size_t>parts[row + 16], n_parts - 1)
-                prefetch(<void*>(<size_t>&out[0] + sizeof(word) * <size_t>cursors[part]))
             part = <size_t>parts[row]
             place = <size_t>cursors[part] if part < n_parts else size
             if place >= size:

@@ -22,7 +22,8 @@ import numpy as np
 cnp.import_array()
 
 cdef enum:
-    INSERTION_ROWS = 20
+    INSERTION_ROWS = 4
+    COUNTED_ROWS = 32
     DIGIT_BITS = 11
     MAX_BUCKETS = 4096
     CELLS_PER_BUCKET = 16
@@ -73,6 +74,31 @@ cdef inline void insertion_sort(Rows rows, Py_ssize_t n) noexcept nogil:
         rows.entries[j] = entry
         if rows.payload:
             rows.payload[j] = carried
+
+
+cdef inline void counting_sort(Rows rows, Py_ssize_t n, Py_ssize_t width) noexcept nogil:
+    """Place each row by counting the keys below it, which takes no unpredictable branch."""
+    cdef uint64_t entries[COUNTED_ROWS]
+    cdef uint64_t carried[COUNTED_ROWS]
+    cdef uint64_t below[COUNTED_ROWS]
+    cdef uint8_t equal_before[COUNTED_ROWS]
+    cdef uint64_t entry, to
+    cdef Py_ssize_t i, j
+    for j in range(width):
+        entries[j], below[j], equal_before[j] = 0, 0, 0
+    for i in range(n):
+        entries[i] = rows.entries[i]
+        carried[i] = rows.payload[i] if rows.payload else 0
+    for i in range(n):
+        entry = entries[i] | 1
+        for j in range(width):
+            below[j] += entry < entries[j]
+    for i in range(n):
+        to = below[i] + equal_before[below[i]]
+        equal_before[below[i]] += 1
+        rows.entries[to] = entries[i]
+        if rows.payload:
+            rows.payload[to] = carried[i]
 
 
 cdef inline void radix_pass(
@@ -138,6 +164,12 @@ cdef void sort_rows(Rows rows, Rows spare, Py_ssize_t n) noexcept nogil:
     cdef int width, bits, shift
     if n <= INSERTION_ROWS:
         insertion_sort(rows, n)
+        return
+    if n <= COUNTED_ROWS // 2:  # A constant width lets the compiler keep the counts in registers.
+        counting_sort(rows, n, COUNTED_ROWS // 2)
+        return
+    if n <= COUNTED_ROWS:
+        counting_sort(rows, n, COUNTED_ROWS)
         return
     for i in range(n):
         low = min(low, entries[i])
@@ -447,7 +479,7 @@ def sort_scopes(
     require(0 < size == is_positive.shape[0] and bounds[0] == 0 and bounds[n_scopes] == size)
     cdef Py_ssize_t longest = np.diff(bounds).max(), to, side
     require(longest < 2**32)
-    arrays = np.zeros(size, np.uint64), np.zeros(size, np.int64), np.zeros(2 * n_scopes + 1, "i8")
+    arrays = np.empty(size, np.uint64), np.empty(size, np.int64), np.zeros(2 * n_scopes + 1, "i8")
     cdef uint64_t[::1] entries = arrays[0], room = np.empty(2 * longest, np.uint64)
     cdef int64_t[::1] numbers = arrays[1], edges = arrays[2]
     cdef Rows rows = Rows(&entries[0], <uint64_t*>&numbers[0])

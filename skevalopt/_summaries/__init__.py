@@ -3,15 +3,16 @@
 from skevalopt._summaries._bins import Bins, QuantileBins
 from skevalopt._summaries._class_sweeps import ClassSweeps
 from skevalopt._summaries._counts import ClassTotals, Counts
-from skevalopt._summaries._groups import PerGroup
+from skevalopt._summaries._groups import PerGroup, group_mean
 from skevalopt._summaries._moments import TINY_SQUARE, Moments, MomentSums
 from skevalopt._summaries._protocol import Draws, Spread, Statistic, Summary
 from skevalopt._summaries._ranking import Ranking, Steps, as_scores, rank, rank_levels
 from skevalopt._summaries._routing import (
+    add_each,
+    cluster_spreads,
     numbered,
     ordered_by,
     sum_clusters,
-    total_over_clusters,
     with_units,
 )
 from skevalopt._summaries._rows import Block, Rows, count_parts, group_rows, join_blocks

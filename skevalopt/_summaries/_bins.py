@@ -9,10 +9,11 @@ import numpy as np
 from skevalopt._base.arrays import Floats, as_doubles
 from skevalopt._kernels import partitioning
 from skevalopt._summaries._protocol import Draws
+from skevalopt._summaries._ranking import Place, map_ranges
 from skevalopt._summaries._rows import Rows
 from skevalopt._summaries._shards import Shards
 from skevalopt._summaries._sums import Sums, SumState, Terms
-from skevalopt._summaries._sweep import Place, find_places
+from skevalopt._summaries._sweep import find_places
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,13 @@ class QuantileBins(Bins):
     def _binned(self, rows: Rows, place: Place | None) -> Rows:
         """An edge is the lowest probability with its share of the weight at or below it."""
         order, bins = rows.ranking(self.positive, keep_rows=True).placed(place), np.empty(rows.size)
-        for part in order.ranges:
+
+        def write(part: Any) -> None:
             steps = order.steps(part)
             above = steps.tp + steps.fp + steps.positive + steps.negative
             below = 1 - above / (steps.all_positive + steps.all_negative)
             own = np.searchsorted(self._shares * (1 - 1e-12), below, "right").astype(float)
             part.entries.spread(np.column_stack([own, own]), False, order.rows_of(part), bins)
+
+        map_ranges(write, order.ranges)
         return rows.having({"bin": bins.astype(np.int32)})

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._summaries._protocol import Statistic
+from skevalopt._base.threads import CHUNK_ROWS
+from skevalopt._kernels import counting
+from skevalopt._summaries._protocol import Spread, Statistic
 from skevalopt._summaries._rows import Rows
 from skevalopt._summaries._shards import Shards
 from skevalopt._summaries._sums import Sums, SumState, Terms
@@ -61,9 +63,34 @@ class Counts(Sums):
         return [4 * true + wrong, 4 * predicted + 3 - wrong]
 
     def terms(self, rows: Rows, frame: Any) -> Terms:
-        return self._cells(*(self.find(y, 0, rows.size) for y in (rows.truth, rows.predicted))), [
-            None
-        ]
+        positions = (self.find(y, 0, rows.size) for y in (rows.truth, rows.predicted))
+        return self._cells(*positions), [None]
+
+    def _sums(self, frame: Any, rows: Rows) -> Floats:
+        """Small labels of one scope are counted in a single compiled pass."""
+        if self._is_table and rows.n_scopes == 1:
+            columns = rows.truth, rows.predicted, rows.weights
+            window, seen = counting.count_window(*columns, False, 0, rows.size)
+            if seen:
+                cells = np.flatnonzero(window)
+                codes = np.array(np.divmod(cells, counting.WINDOW_WIDTH)) + counting.WINDOW_LOW
+                (own,) = self._cells(*(self.find(y, 0, len(cells)) for y in codes))
+                return (
+                    np.bincount(own, window[cells], self.state_size).reshape(-1, 1, 1).astype(float)
+                )
+        return super()._sums(frame, rows)
+
+    def spread(self, rows: Rows, slope: SumState) -> Spread:
+        """Without weights, all the rows in a cell of the table have the same influence value."""
+        if rows.weights is not None or not self._is_table:
+            return super().spread(rows, slope)
+        counts = self.sums(None, rows)[:, 0]
+        values = np.where(counts > 0, slope.sums[:, 0], 0)
+        powers = np.array([(counts * values**power).sum(axis=0) for power in (1, 2, 3, 4)])
+        return Spread(np.ones(rows.n_scopes), (counts * (values != 0)).sum(axis=0), powers)
+
+    def chunk_rows(self, rows: Rows) -> int:
+        return max(CHUNK_ROWS, super().chunk_rows(rows))
 
     def of(self, shards: Shards, formulas: Sequence[Any] = ()) -> SumState:
         """The frame marks the classes that occur only in rows without weight."""

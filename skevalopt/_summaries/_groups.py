@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from skevalopt._base.arrays import Floats
-from skevalopt._summaries._protocol import Summary
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._base.factorize import as_groups, number_rows
+from skevalopt._summaries._protocol import Statistic, Summary
+from skevalopt._summaries._ranking import LevelRange, map_ranges, rank
 from skevalopt._summaries._routing import ordered_by
-from skevalopt._summaries._rows import Rows, group_rows
-from skevalopt._summaries._shards import Shards
+from skevalopt._summaries._rows import Rows
+from skevalopt._summaries._shards import MemoryShard, Shards, with_unit_weights
 from skevalopt._summaries._sums import RowLoss
 
 
@@ -47,16 +49,38 @@ class PerGroup(RowLoss):
     def collapse_rows(self, rows: Rows, keys: Sequence[str]) -> Rows:
         """Like `collapse`, for whole groups in memory."""
         codes, firsts, bounds = rows.clusters()
-        groups = Rows(
-            *group_rows(rows.only(["truth", "weight", *keys]).columns, codes, len(firsts))
+        table = self.table(rows, codes, keys)
+        return self._as_rows(table, keys, rows.columns["cluster"][firsts], bounds)
+
+    def table(self, rows: Rows, groups: Array, keys: Sequence[str]) -> Floats:
+        """Return the groups' weights, then their values for each key, by ascending group number."""
+        names = rows.columns.keys() & {"truth", "weight", *keys}
+        columns = {name: np.ascontiguousarray(rows.columns[name]) for name in names}
+        # A sort brings many small groups together faster than placing each row would. It carries a
+        # flag and one number, which saves fetching the rows from memory if those are all of them.
+        is_carried = len(columns) == 2 and rows.truth.dtype == bool
+        order = rank(
+            rows.truth, 1, groups, columns[keys[0]] if is_carried else None, not is_carried
         )
 
         def measure(run: Rows) -> Floats:
             own = [run.having({"predicted": run.columns[key]}) for key in keys]
             return np.vstack([_weight(run), *(self.inner.value(x, self.formula) for x in own)])
 
-        table = np.concatenate(groups.map_runs(measure), axis=1)
-        return self._as_rows(table, keys, rows.columns["cluster"][firsts], bounds)
+        def of_range(part: LevelRange) -> Floats:
+            cells = part.entries.cells(0)
+            bounds = np.r_[0, np.flatnonzero((cells[1:] ^ cells[:-1]) > 1) + 1, len(cells)]
+            if is_carried:
+                own = {"truth": cells.astype(np.uint8) & 1, keys[0]: order.weights[part.row_slice]}
+            else:
+                own = {name: column.take(order.rows_of(part)) for name, column in columns.items()}
+            return np.hstack(Rows(own, bounds).map_runs(measure))
+
+        return np.hstack(map_ranges(of_range, order.ranges))[:, ::-1]
+
+    def shares(self, table: Floats) -> Floats:
+        """Return how much each group counts."""
+        return np.where(np.isnan(table[1]), 0, table[0] if self.by_weight else 1.0)
 
     def _collapse_large(self, shards: Shards, keys: Sequence[str]) -> Rows:
         """Measure one group that fills several shards."""
@@ -70,11 +94,26 @@ class PerGroup(RowLoss):
         return self._as_rows(np.vstack(table), keys, cluster, None)
 
     def _as_rows(self, table: Floats, keys: Sequence[str], clusters: Any, bounds: Any) -> Rows:
-        weights = np.where(np.isnan(table[1]), 0, table[0] if self.by_weight else 1.0)
-        values = dict(zip(keys, np.nan_to_num(table[1:]), strict=True))
+        values = dict(zip(keys, np.nan_to_num(np.ascontiguousarray(table[1:])), strict=True))
         return Rows(
-            {"cluster": clusters, "weight": weights, "weight sum": table[0], **values}, bounds
+            {"cluster": clusters, "weight": self.shares(table), "weight sum": table[0], **values},
+            bounds,
         )
+
+
+def group_mean(bound: Statistic, groups: Any, sample_weight: Any) -> tuple[float, int, int]:
+    """Return the value of a `PerGroup` statistic, the number of groups left out, and of all."""
+    summary: Any = bound.summary
+    groups, rows = (
+        as_groups(groups, len(bound.truth)),
+        with_unit_weights(MemoryShard(bound.rows(sample_weight)))[0].parts[0],
+    )
+    if groups.dtype.kind not in "iu" or max(int(groups.max()), -int(groups.min())) > 2**53:
+        groups = number_rows(groups, "groups")[0]
+    table = summary.table(rows, groups, ["predicted"])
+    kept = (shares := summary.shares(table)) > 0
+    mean = np.average(table[1, kept], weights=shares[kept]) if kept.any() else np.nan
+    return float(mean), int((~kept).sum()), len(kept)
 
 
 def _weight(rows: Rows) -> Floats:

@@ -1,7 +1,7 @@
 """What a summary does, and how a metric names its summary and its formula."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
@@ -57,11 +57,16 @@ class Draws:
     def jackknife(self) -> "Draws":
         return Draws(self.seed, resampling.BLOCKS, leave_out=True)
 
-    def batches(self, width: int) -> list["Draws"]:
+    def map(self, task: Callable[["Draws"], Floats], width: int, on_threads: bool = True) -> Floats:
+        """Run a task on batches of replicates, and join the results along their last axis."""
+
+        def run(start: int) -> Floats:
+            return task(
+                replace(self, first=self.first + start, count=min(width, self.count - start))
+            )
+
         starts = range(0, self.count, width)
-        return [
-            replace(self, first=self.first + i, count=min(width, self.count - i)) for i in starts
-        ]
+        return np.concatenate(map_tasks(run, starts) if on_threads else list(map(run, starts)), -1)
 
     def sums(self, cells: Sequence[Array], values: Floats, units: Array, n_cells: int) -> Floats:
         """Add each row's reweighted values to each of its cells: (cell, value, replicate)."""
@@ -75,7 +80,7 @@ class Draws:
                     resampling.add_cells(*columns, self.seed, draws.first, sums, self.leave_out)
             return sums
 
-        return np.concatenate(map_tasks(batch, self.batches(resampling.LANES)), axis=2)
+        return self.map(batch, resampling.LANES)
 
 
 class Summary(ABC):
@@ -148,9 +153,13 @@ class Statistic:
     cancels: bool = False  # It is a difference of terms near 1, so it has their rounding error.
     is_checked: bool = False  # Calling the metric's function would refuse nothing more.
 
-    def value(self, sample_weight: Any) -> Any:
-        """Return the formula's value on the bound columns, as an array of one scope."""
+    def rows(self, sample_weight: Any) -> Rows:
+        """Return the bound columns as one scope, with a user's weights."""
         columns = {"truth": self.truth, "predicted": self.predicted}
         if (weights := as_relative_weights(sample_weight, len(self.truth))) is not None:
             columns["weight"] = as_doubles(weights)
-        return self.summary.value(Rows(columns), self.formula)
+        return Rows(columns)
+
+    def value(self, sample_weight: Any) -> Any:
+        """Return the formula's value on the bound columns, as an array of one scope."""
+        return self.summary.value(self.rows(sample_weight), self.formula)

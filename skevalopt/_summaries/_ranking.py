@@ -87,7 +87,7 @@ class Ranking:
     positive: Any
     negative: Any
     rows: Any = None
-    weights: Array | None = None
+    weights: Any = None
     bounds: Array | None = None  # Of many scopes: in the first range, then in the second.
 
     def roc_auc(self) -> Any:

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._base.threads import map_tasks
 from skevalopt._kernels import resampling
 from skevalopt._summaries._protocol import Draws
 from skevalopt._summaries._ranking import Place, Ranking, Steps
@@ -49,7 +48,7 @@ class SortedDraws:
             with np.errstate(invalid="ignore", divide="ignore"):
                 return task(batch, own, own[:2, -1] if place is None else place.whole[:, columns])
 
-        return np.concatenate(map_tasks(run, draws.batches(max(lanes, width))), axis=-1)
+        return draws.map(run, max(lanes, width))
 
     def totals(self, place: Place | None = None, precision: bool = False) -> Floats:
         """Return the positive and the negative weight of all the shards, then this one's area."""

@@ -3,21 +3,24 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.randomness import stream
+from skevalopt._base.threads import CHUNK_ROWS, map_chunks
 from skevalopt._kernels import partitioning, scopes
-from skevalopt._summaries._rows import Rows
-from skevalopt._summaries._shards import Shards, Task
+from skevalopt._summaries._protocol import Spread
+from skevalopt._summaries._rows import Rows, join_blocks
+from skevalopt._summaries._shards import Shards
 
 # Shards that chance fills are planned to half their room. With this many sampled rows to a range,
 # and up to half as many again tied at its edge, it is over 10 standard errors from full.
 _PLANNED_SHARE = 0.5
 _SAMPLES_PER_RANGE = 1024
+_FEW_CLUSTERS = 1 << 16
 
 
 @contextmanager
@@ -77,21 +80,53 @@ def sum_clusters(rows: Rows, columns: Iterable[Array | None]) -> Rows:
     """Return one row a cluster, with the sum of each column; None counts the rows."""
     codes, firsts, bounds = rows.clusters()
     sums = {"cluster": rows.columns["cluster"][firsts]}
+
+    def add(column: Array | None, start: int, stop: int) -> Floats:
+        scopes.add_values(
+            codes, column, None, np.array([start, stop]), total := np.zeros((len(firsts), 1))
+        )
+        return total[:, 0]
+
+    # A further table of sums pays off only for more rows than it has clusters.
+    chunk_rows = max(CHUNK_ROWS, 2 * len(firsts), rows.size // 4 + 1)
     for position, column in enumerate(columns):
-        sums[str(position)] = total = np.zeros(len(firsts))
-        scopes.add_values(codes, column, None, rows.bounds[[0, -1]], total[:, None])
+        sums[str(position)] = reduce(
+            np.add, map_chunks(partial(add, column), rows.size, chunk_rows)
+        )
     return Rows(sums, bounds)
 
 
-def total_over_clusters(summed: Shards, task: Task, merge: Task) -> Any:
-    """Total a task over shards made by `sum_clusters`, once each cluster is a single row."""
+def cluster_spreads(summed: Shards, may_be_few: bool) -> tuple[list[Spread], bool]:
+    """Return the spread of each column of `sum_clusters`, once each cluster is a single row.
+
+    Also say whether the clusters were few enough to be added up without a shuffle.
+    """
     if len(summed) == 1:
-        return summed.total(task)
+        return summed.total(_spreads), True
+    most = min(_FEW_CLUSTERS, summed.capacity // 2)
+
+    def if_few(rows: Rows) -> Rows | None:
+        return rows if rows.size <= most else None
+
+    def merge(a: Any, b: Any) -> Rows | None:
+        return a and b and if_few(_sum_again(Rows(join_blocks([a.columns, b.columns]))))
+
+    if may_be_few and (few := summed.total(if_few, merge=merge)):
+        return _spreads(few), True
     n_parts = len(summed) * 5 // 4 + 1  # Room for the chance in how the clusters divide.
     shuffled, _ = summed.transform(partial(_route_clusters, n_parts)).shuffle(n_parts)
-    total = shuffled.transform(_sum_again).total(task, merge=merge)
+    spreads = shuffled.transform(_sum_again).total(_spreads, merge=add_each)
     shuffled.release()
-    return total
+    return spreads, False
+
+
+def _spreads(rows: Rows) -> list[Spread]:
+    return [Spread.of(rows.columns[str(i)], rows.bounds) for i in range(len(rows.columns) - 1)]
+
+
+def add_each(first: list[Spread], second: list[Spread]) -> list[Spread]:
+    """Merge two shards' lists of spreads."""
+    return [a + b for a, b in zip(first, second, strict=True)]
 
 
 def _route_clusters(n_parts: int, rows: Rows) -> Rows:
@@ -115,7 +150,7 @@ def with_units(shards: Shards, cleanup: ExitStack) -> Shards:
     if len(shards) == 1:
         return shards
     shards = numbered(shards, "unit")
-    if not next(shards.select([0]).collect(lambda rows: "cluster" in rows.columns)):
+    if "cluster" not in shards.outline()[0]:
         return shards
     ordered = cleanup.enter_context(ordered_by(shards, "cluster"))
     lowest: list[Any] = [None] * len(ordered)

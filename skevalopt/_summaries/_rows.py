@@ -17,6 +17,8 @@ Value = TypeVar("Value")
 
 # A chunk's temporary columns should stay in the processor's cache.
 _CACHED_ROWS = 1 << 16
+# Small scopes are taken together until they have this many rows, to spread the cost of Python.
+_RUN_ROWS = 160_000
 # Odd, and with well-mixed bits, so that a cluster gets an unrelated key in each scope.
 _SCOPE_STEP = np.uint64(0x9E3779B97F4A7C15)
 
@@ -79,7 +81,7 @@ class Rows:
         """Run a task, on threads, on each large scope and on runs of small ones."""
         edges = [0]
         while (first := edges[-1]) < self.n_scopes:
-            stop = int(np.searchsorted(self.bounds, self.bounds[first] + CHUNK_ROWS // 2, "right"))
+            stop = int(np.searchsorted(self.bounds, self.bounds[first] + _RUN_ROWS, "right"))
             edges.append(max(first + 1, min(stop - 1, first + max_scopes)))
         return map_tasks(lambda run: task(self.scopes(*run)), list(pairwise(edges)))
 

@@ -7,7 +7,6 @@ methods. Only a single shard may hold several scopes.
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from copy import copy
 from functools import partial, reduce
 from typing import Any, Self
 
@@ -33,8 +32,8 @@ class Shards(ABC):
         return len(self.parts)
 
     def _with(self, parts: Iterable[Any]) -> Self:
-        shards = copy(self)
-        shards.parts = list(parts)
+        shards = object.__new__(type(self))
+        vars(shards).update(vars(self), parts=list(parts))
         return shards
 
     def select(self, positions: Iterable[int]) -> Self:
@@ -50,13 +49,17 @@ class Shards(ABC):
             return self._with(map(apply, self.parts))
         return self._with(apply(*pair) for pair in zip(self.parts, each, strict=True))
 
+    @abstractmethod
     def collect(self, task: Task, each: Each = None) -> Iterator[Any]:
         """Yield the task's results, in order."""
-        return iter(self.transform(task, each).parts)
 
     def total(self, task: Task, each: Each = None, merge: Task = operator.add) -> Any:
         """Return the task's results, merged."""
         return reduce(merge, self.collect(task, each))
+
+    def outline(self) -> tuple[list[str], int]:
+        """Return the names of the columns and the number of scopes."""
+        return next(self.select([0]).collect(lambda rows: (list(rows.columns), rows.n_scopes)))
 
     @abstractmethod
     def _applier(self, task: Task) -> Task:
@@ -82,20 +85,24 @@ class MemoryShard(Shards):
     def _applier(self, task: Task) -> Task:
         return task
 
+    def collect(self, task: Task, each: Each = None) -> Iterator[Any]:
+        return map(task, self.parts, *([] if each is None else [each]))
+
 
 def with_unit_weights(shards: Shards) -> tuple[Shards, Array, Array]:
     """Bring each scope's weights near 1, so that no product overflows or underflows.
 
     Equal weights become 1, or go. Also return which scopes have them, and which have any weight.
     """
+    names, n_scopes = shards.outline()
+    if "weight" not in names:
+        return shards, np.ones(n_scopes, bool), np.ones(n_scopes, bool)
     negated_lowest, highest = shards.total(_weight_range, merge=np.maximum)
     equal = -negated_lowest == highest
     return shards.transform(partial(_rescale, unit_scale(highest), equal)), equal, highest > 0
 
 
 def _weight_range(rows: Rows) -> Array:
-    if rows.weights is None:
-        return np.ones(rows.n_scopes) * [[-1], [1]]
     return np.array([-rows.reduce(np.minimum, rows.weights), rows.reduce(np.maximum, rows.weights)])
 
 

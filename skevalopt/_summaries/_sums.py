@@ -98,8 +98,9 @@ class Sums(Summary):
 
     def replicates(self, shards: Shards, state: SumState, formula: Any, draws: Draws) -> Floats:
         size = max(self.state_size, len(draws.patterns[0]) if draws.patterns else 0)
-        generator, values = stream(draws.seed), []
-        for batch in draws.batches(max(16, _BATCH_NUMBERS // size)):
+        generator = stream(draws.seed)
+
+        def of_batch(batch: Draws) -> Floats:
             if draws.patterns:
                 firsts, counts = draws.patterns
                 drawn = generator.multinomial(counts.sum(), counts / counts.sum(), batch.count).T
@@ -107,8 +108,9 @@ class Sums(Summary):
             else:
                 sums = shards.total(partial(self.drawn_sums, state.frame, batch))
             value = self.read(SumState(sums, state.frame, is_resample=True), formula)
-            values.append(np.where(sums.any(axis=(0, 1)), value, np.nan))
-        return np.concatenate(values)
+            return np.where(sums.any(axis=(0, 1)), value, np.nan)
+
+        return draws.map(of_batch, max(16, _BATCH_NUMBERS // size), on_threads=False)
 
     def _table(self, rows: Rows, frame: Any) -> tuple[list[Array], Floats]:
         cells, values = self.terms(rows, frame)
@@ -186,8 +188,9 @@ class LargestLoss(Summary):
             losses, units = largest, units[firsts]
         count = min(self._CANDIDATES, len(losses))
         top = np.argpartition(losses, -count)[-count:]
-        parts = []
-        for batch in draws.batches(_BATCH_NUMBERS // self._CANDIDATES):
+
+        def of_batch(batch: Draws) -> Floats:
             weights = batch.sums([np.arange(count)], np.ones((count, 1)), units[top], count)
-            parts.append(np.where(weights[:, 0] > 0, losses[top, None], -np.inf).max(axis=0))
-        return np.concatenate(parts)
+            return np.where(weights[:, 0] > 0, losses[top, None], -np.inf).max(axis=0)
+
+        return draws.map(of_batch, _BATCH_NUMBERS // self._CANDIDATES)

@@ -51,6 +51,8 @@ def _times(factor: Any, operand: Any) -> Pull:
     def pull(slope: Array) -> Array:
         # A branch that was not taken may have an infinite derivative.
         slope, shape = np.where(slope == 0, 0, slope * factor), operand.shape
+        if slope.shape == shape:
+            return slope
         slope = slope.sum(axis=tuple(range(slope.ndim - len(shape))))
         return slope.sum(tuple(i for i, size in enumerate(shape) if size == 1), keepdims=True)
 
@@ -105,7 +107,8 @@ class Traced(NDArrayOperatorsMixin):
 
     def sum(self, axis: int, dtype: Any = None) -> "Traced":
         return self._then(
-            self.value.sum(axis), lambda x: np.broadcast_to(np.expand_dims(x, axis), self.shape)
+            self.value.sum(axis),
+            lambda x: x[(slice(None),) * axis + (None,)].repeat(self.shape[axis], axis),
         )
 
     def cumsum(self, axis: int) -> "Traced":

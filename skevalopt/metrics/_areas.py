@@ -15,10 +15,8 @@ from skevalopt._base.arrays import (
     as_summable_weights,
     check_finite,
     check_length,
-    unit_scale,
 )
 from skevalopt._base.checks import InvalidOptionError, check_option
-from skevalopt._base.factorize import encode_groups
 from skevalopt._base.labels import Labels, as_labels, present_codes
 from skevalopt._base.threads import CHUNK_ROWS, map_tasks
 from skevalopt._base.warn import warn_undefined
@@ -32,6 +30,7 @@ from skevalopt._summaries import (
     Sweep,
     SweepFormula,
     as_scores,
+    group_mean,
     rank,
 )
 from skevalopt.metrics import _curve_formulas as formulas
@@ -287,23 +286,13 @@ def grouped_roc_auc(
     Of two labels the greater is positive.
     """
     bound = bind_grouped_roc_auc(y_true, y_score, average)
-    codes, firsts = clusters = encode_groups(groups, len(bound.truth))
-    columns = {"truth": bound.truth, "score": bound.predicted, "cluster": codes}
-    if (weights := as_summable_weights(sample_weight, len(codes))) is not None:
-        columns["weight"] = weights * np.array([unit_scale(float(weights.max()))])
-    summary: Any = bound.summary
-    areas = summary.collapse_rows(Rows(columns, None, clusters), ["score"])
-    if n_left_out := np.count_nonzero(areas.weights == 0):
+    mean, n_left_out, n_groups = group_mean(bound, groups, sample_weight)
+    if n_left_out:
         warn_undefined(
-            f"{n_left_out:,} of {len(firsts):,} groups have only one class and are left out of "
-            "the grouped AUC."
+            f"{n_left_out:,} of {n_groups:,} groups have only one class and are left out of the "
+            "grouped AUC."
         )
-    with np.errstate(invalid="ignore"):
-        return float(
-            summary.value(
-                areas.having({"truth": areas.weights, "predicted": areas.columns["score"]}), None
-            )[0]
-        )
+    return mean
 
 
 def bind_grouped_roc_auc(y_true: Any, y_score: Any, average: str = "weighted") -> Statistic:
@@ -312,6 +301,6 @@ def bind_grouped_roc_auc(y_true: Any, y_score: Any, average: str = "weighted") -
     check_binary(truth, "Grouped AUC needs two classes.")
     scores = binary_scores(truth, y_score, None)[0]
     check_finite(scores, "y_score")
-    is_positive = (truth.codes == present_codes(truth)[-1]).view(np.uint8)
+    is_positive = truth.codes == present_codes(truth)[-1]
     summary = PerGroup(inner=Sweep(1), formula=ROC_AREA, by_weight=average == "weighted")
     return Statistic(summary, None, is_positive, scores)

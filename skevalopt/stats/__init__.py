@@ -18,8 +18,9 @@ from skevalopt.stats._threshold import OperatingPoint, threshold_for
 # isort: split
 # For the package's other parts. Only the names in __all__ are public.
 from skevalopt.stats._analytic import wilson
+from skevalopt.stats._cells import Cell, Inference, Source
 from skevalopt.stats._columns import column_names, named_columns
-from skevalopt.stats._driver import Cell, Inference, Source, measure
+from skevalopt.stats._driver import measure
 from skevalopt.stats._fold_tests import mean_difference
 from skevalopt.stats._pairwise import holm_adjusted
 from skevalopt.stats._pvalues import wald_test

@@ -18,7 +18,7 @@ from skevalopt._base.arrays import (
     check_length,
     plain_array,
 )
-from skevalopt._base.factorize import encode_groups, number_rows
+from skevalopt._base.factorize import as_groups, number_rows
 from skevalopt._base.randomness import draw_seed, stream
 from skevalopt._base.reuse import reusing_results
 from skevalopt._base.warn import silenced, warn_undefined
@@ -32,7 +32,8 @@ from skevalopt._summaries import (
     with_unit_weights,
 )
 from skevalopt.metrics import Metric, find_metric
-from skevalopt.stats._driver import Cell, Inference, Source, measure
+from skevalopt.stats._cells import Cell, Inference, Source
+from skevalopt.stats._driver import measure
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +86,7 @@ def _sample(y_true: Any, sample_weight: Any, groups: Any) -> Rows:
     if (weights := as_weights(sample_weight, n_rows)) is not None:
         columns["weight"] = as_doubles(weights)
     if groups is not None:
-        columns["cluster"], firsts = clusters = encode_groups(groups, n_rows)
+        columns["cluster"], firsts = clusters = number_rows(as_groups(groups, n_rows), "groups")
         if len(firsts) < 2:
             raise ValueError("groups has a single group, which shows no spread; pass at least two.")
     return Rows(columns, None, clusters)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from skevalopt._base.checks import check_confidence_level, check_integer, check_option
 from skevalopt._base.randomness import RandomState, draw_seed
 from skevalopt.stats._binding import measure_arrays
-from skevalopt.stats._driver import Inference
+from skevalopt.stats._cells import Inference
 from skevalopt.stats._pvalues import check_alternative
 from skevalopt.stats._results import HypothesisTest
 

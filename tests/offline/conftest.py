@@ -1,9 +1,11 @@
 import json
+import logging
 import tempfile
 
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client, LocalCluster
 
 from skevalopt.offline._command import main
 
@@ -83,3 +85,23 @@ def command(capsys):
             return errors
 
     return Command()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        silence_logs=logging.CRITICAL,
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        client.wait_for_workers(2)
+        yield client

@@ -1,10 +1,11 @@
-import logging
 import os
 
 import dask.dataframe as dd
 import joblib
+import numpy as np
+import pandas as pd
 import pytest
-from distributed import Client, LocalCluster, SchedulerPlugin
+from distributed import SchedulerPlugin, get_client
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -17,26 +18,6 @@ SCORES = {"label": "y", "scores": ["a", "b"], "baseline": "a"}
 @pytest.fixture(scope="module")
 def log(make_log):
     return make_log(4000)
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        silence_logs=logging.CRITICAL,
-    ) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def client(cluster):
-    with Client(cluster) as client:
-        client.wait_for_workers(2)
-        yield client
 
 
 def test_joblib_backend_on_fresh_workers(client):
@@ -61,7 +42,12 @@ def test_joblib_backend_on_fresh_workers(client):
 @pytest.mark.parametrize(
     "options",
     [
-        {**SCORES, "weight": "w", "by": "region", "metrics": ["average_precision", "f1"]},
+        {
+            **SCORES,
+            "weight": "w",
+            "by": "region",
+            "metrics": ["average_precision", "f1", "calibration_error"],
+        },
         {
             "label": "kind",
             "predictions": ["kind_a", "kind_b"],
@@ -115,3 +101,32 @@ def test_a_worker_dies_mid_run(cluster, client, log, assert_same):
 def test_a_frame_without_a_cluster_is_read_a_partition_at_a_time(log, assert_same):
     report = evaluate(dd.from_pandas(log, npartitions=3), **SCORES, memory_limit="300kB")
     assert_same(report, evaluate(log, **SCORES))
+
+
+@pytest.mark.parametrize("passes_client", [False, True])
+def test_inside_a_task_with_no_thread_to_spare(passes_client, client, log, assert_same):
+    def run(rows):
+        frame = dd.from_pandas(rows, npartitions=2)
+        return evaluate(
+            frame,
+            label="y",
+            scores="a",
+            metrics="f1",
+            client=get_client() if passes_client else None,
+        )
+
+    # Both workers' only threads wait at once.
+    tasks = [client.submit(run, log, workers=[worker], pure=False) for worker in client.nthreads()]
+    for task in tasks:
+        assert_same(task.result(timeout=120), evaluate(log, label="y", scores="a", metrics="f1"))
+
+
+def test_one_partition_with_segments(client, log, assert_same):
+    options = {**SCORES, "by": "region", "metrics": ["roc_auc", "ks_statistic"]}
+    assert_same(evaluate(dd.from_pandas(log, npartitions=1), **options), evaluate(log, **options))
+
+
+def test_a_late_fraction_makes_values(client, assert_same):
+    log = pd.DataFrame({"y": np.r_[np.zeros(70_000), 0.5], "p": 1})
+    report = evaluate(dd.from_pandas(log, npartitions=3), label="y", predictions="p")
+    assert_same(report, evaluate(log, label="y", predictions="p"))

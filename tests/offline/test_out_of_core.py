@@ -164,3 +164,36 @@ def test_sizes():
     for size in "lots", "256", -1, True, float("nan"):
         with pytest.raises(ValueError, match="memory_limit must be"):
             parse_limit(size)
+
+
+@pytest.mark.parametrize("n_whole", [3000, 70_000])
+@pytest.mark.parametrize("limit", [None, "500kB"])
+def test_a_late_fraction_makes_values(n_whole, limit):
+    y = np.r_[np.zeros(n_whole), np.arange(3000) / 7]
+    rows = evaluate(
+        {"y": y, "p": y.round() % 9}, label="y", predictions="p", memory_limit=limit
+    ).to_dicts()
+    assert rows[1]["metric"] == "mean_absolute_error"
+    assert rows[1]["estimate"] == pytest.approx(abs(y - y.round() % 9).mean())
+
+
+@pytest.mark.parametrize("limit", [None, "500kB"])
+def test_many_whole_numbers_are_ambiguous_wherever_they_begin(limit):
+    y = np.r_[np.zeros(3000), np.arange(3000)]
+    with pytest.raises(ValueError, match="3,000 different whole numbers"):
+        evaluate({"y": y, "p": y}, label="y", predictions="p", memory_limit=limit)
+
+
+def test_writes_grow_about_as_the_shards_do(monkeypatch):
+    writes, append = [], _disk._File.append
+    monkeypatch.setattr(_disk._File, "append", lambda *both: writes.append(1) or append(*both))
+    counts = []
+    for n_shards in (30, 300):
+        scores = np.random.default_rng(0).random(900 * n_shards)
+        log, writes[:] = {"y": scores * 1e5 % 1 < scores, "a": scores}, []
+        (row,) = evaluate(
+            log, label="y", scores="a", metrics="roc_auc", memory_limit="100kB"
+        ).to_dicts()
+        assert row["estimate"] == pytest.approx(roc_auc_score(log["y"], scores), rel=1e-12)
+        counts.append(len(writes))
+    assert counts[1] < 12 * counts[0]

@@ -1,7 +1,7 @@
 """What every reader yields: some rows of the needed columns, and where they came from."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol
 
 from skevalopt.offline._names import fold_name, list_names
@@ -16,6 +16,8 @@ class Reading:
     encoding: str | None
     batch_rows: int
     optional: tuple[str, ...] = ()  # Columns that a file may lack, since its folder names them.
+    # What readers keep open from file to file. Whoever reads closes it.
+    connections: list[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

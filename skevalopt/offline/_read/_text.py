@@ -49,7 +49,7 @@ class DelimitedFile:
     path: str
 
     def batches(self, reading: Reading) -> Iterator[Batch]:
-        with self._open(reading) as opened, _connect(self.path) as database:
+        with self._open(reading) as opened, _connect(self.path, reading) as database:
             plain, separator, n_top_lines, header = opened
             positions = find_columns(reading.columns, header, self.path, reading.optional)
             titles = {name: header[position].strip() for name, position in positions.items()}
@@ -114,7 +114,7 @@ class DelimitedFile:
         row makes it see a single column. Knowing the wanted names settles both.
         """
         with open(plain, encoding="utf-8-sig", errors="replace") as file:
-            lines = [file.readline(_LINE_BYTES) for _ in range(_HEADER_LINES)]
+            lines = list(islice(iter(lambda: file.readline(_LINE_BYTES), ""), _HEADER_LINES))
         names = set(map(fold_name, wanted))
         candidates = []
         for number, line in enumerate(lines):
@@ -173,7 +173,10 @@ class JsonFile:
     path: str
 
     def batches(self, reading: Reading) -> Iterator[Batch]:
-        with _as_plain_utf8(self.path, reading.encoding) as plain, _connect(self.path) as database:
+        with (
+            _as_plain_utf8(self.path, reading.encoding) as plain,
+            _connect(self.path, reading) as database,
+        ):
             parameters: dict[str, Any] = {"path": _literal_path(plain)}
             options = "compression='uncompressed', hive_partitioning=false"
             found = database.execute(
@@ -266,23 +269,24 @@ def _read_some(source: io.TextIOWrapper, path: str) -> str:
 
 
 @contextmanager
-def _connect(path: str) -> Iterator[Any]:
+def _connect(path: str, reading: Reading) -> Iterator[Any]:
     """Yield a DuckDB connection, and put its errors in the user's terms."""
     settings = {
         "threads": thread_count(),
         "autoinstall_known_extensions": False,
         "temp_directory": "",
     }
-    with duckdb.connect(config=settings) as database:
-        database.execute("SET enable_progress_bar = false")
-        try:
-            yield database
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
-            raise ValueError(_explain(path, str(error))) from error
-        except RuntimeError as error:
-            if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
-                raise KeyboardInterrupt from None
-            raise
+    if not reading.connections:  # Starting a database takes far longer than reading a small file.
+        reading.connections.append(duckdb.connect(config=settings))
+        reading.connections[0].execute("SET enable_progress_bar = false")
+    try:
+        yield reading.connections[0]
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        raise ValueError(_explain(path, str(error))) from error
+    except RuntimeError as error:
+        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
 
 
 def _explain(path: str, message: str) -> str:

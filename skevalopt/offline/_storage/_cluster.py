@@ -103,61 +103,74 @@ def local_pieces(frame: Any, request: Request) -> list[Piece]:
 
 
 class ClusterShards(Shards):
-    """Shards as Dask tasks. Dask computes again whatever a lost worker held."""
+    """Shards on the workers. Dask computes again whatever a lost worker held.
 
-    def __init__(self, client: Any, parts: Iterable[Any]) -> None:
-        super().__init__(parts)
+    A part is a future and its item for each of the pending `_tasks`. They run as one Dask task.
+    """
+
+    def __init__(self, client: Any, sources: Iterable[Any]) -> None:
+        super().__init__((source, ()) for source in sources)
         self._client = client
+        self._tasks: tuple[Task, ...] = ()
+
+    def transform(self, task: Task, each: Each = None) -> "ClusterShards":
+        shards = super().transform(task, each)
+        shards._tasks = *self._tasks, task
+        return shards
 
     def _applier(self, task: Task) -> Task:
-        shared = _constant(task)
-        name = getattr(getattr(task, "func", task), "__name__", "task").strip("_<>")
-        return lambda part, *item: dask.delayed(operator.call)(
-            shared,
-            part,
-            *map(_constant, item),
-            dask_key_name=f"{name}-{uuid.uuid4().hex}",  # As the dashboard shows it.
-        )
+        return lambda part, *item: (part[0], (*part[1], item))
+
+    def _submit(self) -> list[Any]:
+        functions = (getattr(task, "func", task) for task in self._tasks)
+        name = ".".join(getattr(each, "__name__", "task").strip("_<>") for each in functions)
+        tasks = self._client.submit(partial(_identity, self._tasks), pure=False)  # Sent only once.
+        # Inside a `partial`, Dask does not search the items. The key is what the dashboard shows.
+        return [
+            self._client.submit(
+                partial(_run, items), tasks, source, key=f"{name}-{uuid.uuid4().hex}"
+            )
+            for source, items in self.parts
+        ]
 
     def collect(self, task: Task, each: Each = None) -> Iterator[Any]:
-        return iter(self._client.compute(self.transform(task, each).parts, sync=True))
+        return iter(self._client.gather(self.transform(task, each)._submit()))
 
     def total(self, task: Task, each: Each = None, merge: Task = operator.add) -> Any:
-        terms, join = self.transform(task, each).parts, _constant(merge)
-        while len(terms) > 1:
-            starts = range(0, len(terms), _FAN_IN)
-            terms = [dask.delayed(_merge_all)(join, *terms[i : i + _FAN_IN]) for i in starts]
-        return self._client.compute(terms[0], sync=True)
+        terms = self.transform(task, each)._submit()
+        while len(terms) > _FAN_IN:
+            bunches = (terms[i : i + _FAN_IN] for i in range(0, len(terms), _FAN_IN))
+            terms = [self._client.submit(reduce, merge, bunch, pure=False) for bunch in bunches]
+        return reduce(merge, self._client.gather(terms))
 
-    def persisted(self) -> "ClusterShards":
-        """Return the shards, kept on the workers."""
-        return self._with(self._client.persist(self.parts))
+    def kept(self, futures: Iterable[Any] | None = None) -> "ClusterShards":
+        """Return the shards, or these futures in their place, as the workers keep them."""
+        shards = ClusterShards(self._client, self._submit() if futures is None else futures)
+        shards.capacity = self.capacity
+        return shards
 
     def shuffle(self, n_parts: int) -> tuple["ClusterShards", Array]:
         frames = self.transform(_to_frame)
         (empty,) = frames.select([0]).collect(lambda frame: frame[:0].copy())
         with self._client.as_current():
-            frame = dd.from_delayed(frames.parts, meta=empty, verify_meta=False)
-            parts = frame.set_index("part", divisions=list(range(n_parts + 1))).to_delayed()
-            shuffled = self._with(parts).persisted()
-        sizes = np.array(list(shuffled.collect(len)))
-        return shuffled.select(np.flatnonzero(sizes)).transform(_to_block), sizes
+            frame = dd.from_delayed(frames._submit(), meta=empty, verify_meta=False)
+            shuffled = frame.set_index("part", divisions=list(range(n_parts + 1)))
+            parts = self.kept(self._client.compute(shuffled.to_delayed()))
+        sizes = np.array(list(parts.collect(len)))
+        return parts.select(np.flatnonzero(sizes)).transform(_to_block), sizes
 
     def release(self) -> None:
         self.parts = []
-
-
-def _constant(value: Any) -> Any:
-    """Wrap a value so that Dask sends it once and does not look inside it."""
-    return dask.delayed(partial(_identity, value), pure=False)()
 
 
 def _identity(value: Any) -> Any:
     return value
 
 
-def _merge_all(merge: Task, *terms: Any) -> Any:
-    return reduce(merge, terms)
+def _run(items: tuple[tuple[Any, ...], ...], tasks: tuple[Task, ...], value: Any) -> Any:
+    for task, item in zip(tasks, items, strict=True):
+        value = task(value, *item)
+    return value
 
 
 def _to_frame(rows: Rows) -> Any:
@@ -176,16 +189,21 @@ def load_on_cluster(
     status.begin("Reading rows on the cluster")
     max_rows = request.rows_within(request.memory_limit or _limit_for_a_task(client))
     if is_dask_frame(data):
-        pieces = [dask.delayed(Table)(*partition) for partition in _partitions(data, request)]
+        pieces = client.compute([dask.delayed(Table)(*x) for x in _partitions(data, request)])
     else:
-        pieces = [_constant(piece) for piece in find_pieces(data, max_rows=max_rows)]
+        pieces = [
+            client.submit(partial(_identity, piece), pure=False)
+            for piece in find_pieces(data, max_rows=max_rows)
+        ]
     sources = ClusterShards(client, pieces)
     guess = Guess(request)
     for position in range(0 if kind else len(sources)):
         if guess.rows_left:
             (guess,) = sources.select([position]).collect(partial(_judge, guess, max_rows))
     kind = kind or guess.kind()
-    decoded = sources.transform(partial(_decode_piece, request, kind, max_rows)).persisted()
+    decoded = sources.transform(partial(_decode_piece, request, kind, max_rows)).kept()
+    sources.release()
+    del pieces
     sizes = list(decoded.collect(_count_decoded))
     if not any(sizes):
         raise ValueError(NO_ROWS)

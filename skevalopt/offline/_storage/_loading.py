@@ -42,8 +42,12 @@ def read_batches(
         request.encoding,
         min(_BATCH_ROWS, max_rows // 4),
     )
-    for piece in pieces:
-        yield from (batch for batch in piece.batches(reading) if len(batch.row_numbers))
+    try:
+        for piece in pieces:
+            yield from (batch for batch in piece.batches(reading) if len(batch.row_numbers))
+    finally:
+        for connection in reading.connections:
+            connection.close()
 
 
 def check_shard_count(n_rows: int, shard_rows: int) -> None:

@@ -1,0 +1,74 @@
+"""What the driver is asked for: metrics bound to columns, and the kind of interval."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt._summaries import Rows, Statistic
+
+
+@dataclass(frozen=True)
+class Inference:
+    """How intervals are made. A `level` of None skips them."""
+
+    level: float | None
+    method: str = "auto"
+    alternative: str = "two-sided"
+    n_resamples: int = 2000
+    seed: Any = 0
+    patterns: tuple[Array, Array] | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """The columns that a summary reads. The tables turn codes into what the statistic expects."""
+
+    truth: str
+    predicted: str
+    threshold: float | None = None
+    coding: tuple[Any, ...] = ()  # Equal where the tables are.
+    truth_table: Array | None = field(default=None, compare=False)
+    predicted_table: Array | None = field(default=None, compare=False)
+
+    def view(self, sorts_with_rows: bool, rows: Rows, position: int) -> Rows:
+        truth, predicted = rows.columns[self.truth], rows.columns[self.predicted]
+        if self.threshold is not None:
+            predicted = (predicted >= self.threshold).view(np.uint8)
+        truth, predicted = (
+            _decoded(truth, self.truth_table),
+            _decoded(predicted, self.predicted_table),
+        )
+        view = rows.having({"truth": truth, "predicted": predicted})
+        view.position, view.sorts_with_rows = position, sorts_with_rows
+        return view
+
+
+def _decoded(codes: Array, table: Array | None) -> Array:
+    if table is None:
+        return codes
+    return codes == table.argmax() if table.dtype == bool and len(table) == 2 else table.take(codes)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One model's metric. Its `baseline` is the position of the cell to subtract from it."""
+
+    source: Source
+    statistic: Statistic
+    baseline: int | None = None
+    known: float | None = None  # The estimate, if the metric's function has been called already.
+    is_curve: bool = False  # Its value is then passed on as it is.
+
+    def method(self, inference: Inference) -> str | None:
+        if inference.level is None or self.is_curve:
+            return None
+        return self.statistic.method if inference.method == "auto" else inference.method
+
+    def is_resampled(self, inference: Inference) -> bool:
+        return self.method(inference) not in (None, "analytic")
+
+    def wants_influence(self, inference: Inference) -> bool:
+        """BCa takes its skew from the influence values, if there are any."""
+        return self.statistic.method == "analytic" and self.method(inference) in ("analytic", "bca")
