@@ -43,7 +43,7 @@ OPTIONS = {
 }
 FUNCTIONS = [
     *(f for name in metrics.__all__ if inspect.isfunction(f := getattr(metrics, name))),
-    metrics.row_metric("above", np.greater).function,
+    metrics.row_metric("above", lambda y, p: (y.T > p.T).reshape(-1, len(y))[0]).function,
     *(
         getattr(stats, name)
         for name in ("threshold_for", "delong_test", "mcnemar_test", "binomial_test")

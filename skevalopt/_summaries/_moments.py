@@ -68,6 +68,8 @@ class Moments(Sums):
 
     def terms(self, rows: Rows, frame: Any) -> Terms:
         self._sums(frame, rows, centred := np.empty((2, rows.size)))
+        if rows.weights is not None:  # A row without weight had no say in the scale.
+            centred[:, rows.weights == 0] = 0
         return [None], [None, None, *centred, *centred**2]
 
     def read(self, state: SumState, formula: Any) -> Any:

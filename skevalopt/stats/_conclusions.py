@@ -40,11 +40,11 @@ class Design:
         estimate, n_units = found.estimate, self.sizes.count
         classical = statistic.is_u_statistic or (statistic.is_proportion and not found.is_paired)
         error, df = error_and_df(found.influence, n_units, self.plain & classical)
-        error = np.where(np.isfinite(estimate), without_noise(error, found.noise), np.nan)
-        df = np.where((error == 0) & (df < math.inf), n_units - 1, df)  # Not by the noise's shape.
+        error = np.where(np.isfinite(estimate), error, np.nan)
         result = {"standard_error": error, "df": df, "n_units": n_units}
         if found.is_paired:
             return result | wald(estimate, error, df, self.level, self.alternative)
+        result["standard_error"] = error = without_noise(error, found.noise)
         # The total weight over this is Kish's effective size.
         unit_weight = self.sizes.unit * self.sizes.powers[1] / self.sizes.powers[0]
         support = partial(statistic.summary.support, state, statistic, unit_weight)

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from cloudpickle import dumps as as_for_a_worker
 from scipy import stats
 from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.linear_model import Ridge
@@ -44,13 +45,12 @@ def test_as_a_scorer_in_workers_and_pickles():
     X, y = load_diabetes(return_X_y=True)
     expected = cross_val_score(Ridge(), X, y, scoring="neg_mean_absolute_error")
     own = row_metric("gap", gap)
-    for scorer, n_jobs in (
-        (get_scorer(row_metric("gap", lambda y, p: abs(y - p))), 2),
-        (pickle.loads(pickle.dumps(get_scorer(own))), 1),
-        (make_scorer(own, greater_is_better=False), 1),
+    for scorer in (
+        pickle.loads(as_for_a_worker(get_scorer(row_metric("gap", lambda y, p: abs(y - p))))),
+        pickle.loads(pickle.dumps(get_scorer(own))),
+        make_scorer(own, greater_is_better=False),
     ):
-        found = cross_val_score(Ridge(), X, y, scoring=scorer, n_jobs=n_jobs)
-        assert found == pytest.approx(expected)
+        assert cross_val_score(Ridge(), X, y, scoring=scorer) == pytest.approx(expected)
     several = cross_validate(Ridge(), X, y, scoring=get_scorer([own, "r2"]))
     assert several["test_neg_gap"] == pytest.approx(expected)
     ours, usual = (

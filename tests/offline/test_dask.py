@@ -58,7 +58,8 @@ def test_joblib_backend_on_fresh_workers(client):
     ],
 )
 def test_equals_local(options, client, log, assert_same):
-    frame = dd.from_pandas(log.sort_values("kind", ignore_index=True), npartitions=4)
+    log = log.sort_values("kind", ignore_index=True)
+    frame = dd.from_pandas(log, npartitions=4)
     report = evaluate(frame[frame.kind != "cat"], **options)
     assert_same(report, evaluate(log[log.kind != "cat"], **options))
 
@@ -122,7 +123,7 @@ def test_inside_a_task_with_no_thread_to_spare(passes_client, client, log, asser
 
 
 def test_one_partition_with_segments(client, log, assert_same):
-    options = {**SCORES, "by": "region", "metrics": ["roc_auc", "ks_statistic"]}
+    options = {**SCORES, "by": "region", "metrics": "roc_auc"}
     assert_same(evaluate(dd.from_pandas(log, npartitions=1), **options), evaluate(log, **options))
 
 

@@ -1,13 +1,16 @@
 """Every metric gives the same numbers from its function, from `stats`, and on every engine."""
 
+from functools import partial
+
 import dask.dataframe as dd
 import numpy as np
 import pytest
 
 from skevalopt import evaluate
 from skevalopt.metrics import CATALOG, find_metric, row_metric
-from skevalopt.stats import compare_predictions, confidence_interval
+from skevalopt.stats import Inference, compare_predictions, confidence_interval
 
+BOOTSTRAP = {"n_resamples": 100}
 COST = "cost=[[0, 1, 2, 3], [5, 0, 1, 1], [2, 2, 0, 9], [1, 1, 4, 0]]"
 OPTIONS = {
     "scores": {
@@ -80,8 +83,13 @@ def log(make_log):
     )
 
 
-def report_of(data, task, design, **engine):
-    options = COLUMNS[task] | DESIGNS[design] | engine
+@pytest.fixture(autouse=True)
+def short_bootstraps(monkeypatch):
+    monkeypatch.setattr("skevalopt.offline._plan.Inference", partial(Inference, **BOOTSTRAP))
+
+
+def report_of(data, task, design):
+    options = COLUMNS[task] | DESIGNS[design]
     return evaluate(data, **options, by="region", metrics=metrics_of(task, design))
 
 
@@ -112,7 +120,13 @@ def test_a_report_has_the_numbers_of_the_functions_and_intervals(task, design, l
         assert row["estimate"] == pytest.approx(values[0] - sum(values[1:]), 1e-9, 1e-12), row
         function = compare_predictions if "baseline" in row else confidence_interval
         expected = function(
-            metric, y, *predictions, sample_weight=weights, groups=groups, random_state=0
+            metric,
+            y,
+            *predictions,
+            sample_weight=weights,
+            groups=groups,
+            random_state=0,
+            **BOOTSTRAP,
         )
         for key in row.keys() & {"estimate", "low", "high", "pvalue"}:
             assert row[key] == pytest.approx(getattr(expected, key), 1e-7, 1e-10), (key, row)
@@ -121,10 +135,9 @@ def test_a_report_has_the_numbers_of_the_functions_and_intervals(task, design, l
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize("task", COLUMNS)
 def test_on_disk(task, design, log, assert_same, monkeypatch):
+    expected = report_of(log, task, design)
     monkeypatch.setattr("skevalopt.offline._request.Request.rows_within", lambda *_: 500)
-    report = report_of(log, task, design)
-    monkeypatch.undo()
-    assert_same(report, report_of(log, task, design))
+    assert_same(report_of(log, task, design), expected)
 
 
 @pytest.mark.parametrize("task", COLUMNS)

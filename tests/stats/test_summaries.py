@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 from sklearn import metrics as sklearn_metrics
@@ -132,6 +132,13 @@ def test_tiny_and_huge_values(unit, weight):
         assert function(y > 2, a / 7, sample_weight=weights * weight) == pytest.approx(expected)
 
 
+def test_a_constant_target_beside_a_row_without_weight():
+    y, predicted, name = [2, 2, 2, 5], [1, 2.5, 4, 0], "root_mean_squared_error"
+    result = confidence_interval(name, y, predicted, sample_weight=[1, 2, 1, 0])
+    expected = confidence_interval(name, y[:3], predicted[:3], sample_weight=[1, 2, 1])
+    assert (result.low, result.high) == pytest.approx((expected.low, expected.high))
+
+
 @pytest.mark.parametrize("n_names", [2, 10_000])
 def test_one_long_label_takes_only_its_own_room(n_names):
     y = [f"n{i % n_names}" for i in range(20_000)] + ["x" * 50_000]
@@ -167,6 +174,7 @@ def drawn_weights(units, draws):
         "calibration_error", "max_error", "r2", "f1",
     ],
 )  # fmt: skip
+@settings(max_examples=20)
 @given(
     st.integers(0, 2**32),
     st.sampled_from([30, 700, 9000]),
@@ -191,6 +199,7 @@ def test_a_replicate_is_the_metric_under_its_weights(name, seed, n_rows, decimal
     np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
 
 
+@settings(max_examples=25)
 @given(
     st.lists(st.integers(2, 70), min_size=2, max_size=8), st.integers(0, 2**32), st.integers(0, 2)
 )

@@ -37,12 +37,12 @@ class _File:
     def read(self) -> Rows:
         block = {key: np.empty(self.n_rows, dtype) for key, dtype in self.layout.items()}
         with open(self.path, "rb") as file:
-            start = 0
+            start, columns = 0, [column.data for column in block.values()]
             while start < self.n_rows:
                 stop = start + int.from_bytes(file.read(8))
-                runs = (column[start:stop] for column in block.values())
-                if stop == start or any(file.readinto(run.data) < run.nbytes for run in runs):
-                    raise OSError(f"The temporary file {self.path} was cut short while in use.")
+                for column in columns:
+                    if stop == start or file.readinto(run := column[start:stop]) < run.nbytes:
+                        raise OSError(f"The temporary file {self.path} was cut short while in use.")
                 start = stop
         return Rows(block)
 
@@ -116,7 +116,7 @@ class DiskShards(Shards):
             targets = (parts - first) // width if first or width > 1 else parts
             grouped, bounds = group_rows(columns, targets, n_targets)
             for target in np.flatnonzero(np.diff(bounds)).tolist():
-                span = slice(*bounds[target : target + 2])
+                span = slice(bounds[target], bounds[target + 1])
                 write(target, {key: column[span] for key, column in grouped.items()})
 
         list(self.collect(divide))
