@@ -110,14 +110,18 @@ def look_up(
 cdef inline uint64_t hash_item(const char* item, Py_ssize_t size) noexcept nogil:
     """Items of up to eight bytes have equal hashes only if they are equal."""
     cdef uint64_t state = 0, word
-    cdef Py_ssize_t i
+    cdef uint32_t half
+    cdef Py_ssize_t i, start
     for i in range(size >> 3):
         memcpy(&word, item + 8 * i, 8)
         state = (state ^ word ^ (word >> 32) ^ (state >> 32)) * golden()
     if size & 7 == 0:
         return state
-    word = 0
-    for i in range(size & ~7, size):
+    word, start = 0, size & ~7
+    if size & 4:  # As an odd number of NumPy's four-byte characters leaves.
+        memcpy(&half, item + start, 4)
+        word, start = half, start + 4
+    for i in range(start, size):
         word = word << 8 | <unsigned char>item[i]
     return (state ^ word) * golden()
 

@@ -11,7 +11,7 @@ ctypedef fused word:
     uint64_t
 
 cdef enum:
-    SEARCH_LANES = 8
+    SEARCH_LANES = 256
 
 
 def count_parts(const int32_t[::1] parts, int64_t[::1] counts):

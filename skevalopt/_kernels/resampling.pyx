@@ -20,10 +20,10 @@ LANES = WIDTH
 BLOCKS = N_BLOCKS
 
 cdef struct Streams:
-    uint64_t seed, first_replicate
-    bint leave_out
     uint32_t first[WIDTH]
     uint32_t second[WIDTH]
+    uint64_t seed, first_replicate
+    bint leave_out
 
 
 cdef void open_streams(
@@ -96,25 +96,24 @@ def add_cells(
                     sums[lane] += value * weights[lane]
 
 
-cdef struct Sweep:
-    double tp[WIDTH]
-    double fp[WIDTH]
-    double area[WIDTH]
-
-
 cdef inline void sweep_levels(
-    const Streams* streams, const int64_t* cells, const double* values, const int64_t* units,
-    Py_ssize_t start, Py_ssize_t stop, bint precision, Sweep* s,
+    Streams streams, const int64_t* cells, const double* values, const int64_t* units,
+    Py_ssize_t start, Py_ssize_t stop, bint precision, double* sums, Py_ssize_t step,
 ) noexcept nogil:
+    """`sums` brings each lane's tp, fp and area, `step` apart, and takes them at the end."""
+    cdef double tp[WIDTH]
+    cdef double fp[WIDTH]
+    cdef double area[WIDTH]
     cdef int32_t weights[WIDTH]
     cdef double level[2][WIDTH]
     cdef double value, positive, negative
     cdef Py_ssize_t i, lane, label
     cdef bint closes, is_open = False
     for lane in range(WIDTH):
+        tp[lane], fp[lane], area[lane] = sums[lane], sums[step + lane], sums[2 * step + lane]
         level[0][lane] = level[1][lane] = 0
     for i in range(start, stop):
-        draw_weights(streams, units[i], WIDTH, weights)
+        draw_weights(&streams, units[i], WIDTH, weights)
         value = values[i] if values else 1.0
         label = cells[i] & 1
         closes = i + 1 == stop or cells[i + 1] >> 1 != cells[i] >> 1
@@ -122,11 +121,11 @@ cdef inline void sweep_levels(
             for lane in range(WIDTH):
                 negative = value * weights[lane]
                 if not precision:
-                    s.area[lane] += roc_term(0, negative, s.tp[lane])
-                s.fp[lane] += negative
+                    area[lane] += roc_term(0, negative, tp[lane])
+                fp[lane] += negative
         elif closes and not is_open and not precision:
             for lane in range(WIDTH):
-                s.tp[lane] += value * weights[lane]
+                tp[lane] += value * weights[lane]
         else:
             for lane in range(WIDTH):
                 level[label][lane] += value * weights[lane]
@@ -136,12 +135,14 @@ cdef inline void sweep_levels(
             for lane in range(WIDTH):
                 negative, positive = level[0][lane], level[1][lane]
                 if precision:
-                    s.area[lane] += precision_term(positive, negative, s.tp[lane], s.fp[lane])
+                    area[lane] += precision_term(positive, negative, tp[lane], fp[lane])
                 else:
-                    s.area[lane] += roc_term(positive, negative, s.tp[lane])
-                s.tp[lane] += positive
-                s.fp[lane] += negative
+                    area[lane] += roc_term(positive, negative, tp[lane])
+                tp[lane] += positive
+                fp[lane] += negative
                 level[0][lane] = level[1][lane] = 0
+    for lane in range(WIDTH):
+        sums[lane], sums[step + lane], sums[2 * step + lane] = tp[lane], fp[lane], area[lane]
 
 
 def sweep_blocks(
@@ -156,8 +157,7 @@ def sweep_blocks(
     `precision`, else under the ROC curve.
     """
     cdef Streams streams
-    cdef Sweep sweep
-    cdef Py_ssize_t n = cells.shape[0], n_blocks = count_scopes(bounds, n), block, lane, at = 0
+    cdef Py_ssize_t n = cells.shape[0], n_blocks = count_scopes(bounds, n), block, part, at = 0
     require(0 < n == units.shape[0] and (values is None or values.shape[0] == n))
     require(out.shape[0] == 3 and out.shape[1] == n_blocks + 1 and out.shape[2] % WIDTH == 0)
     cdef const double* weights = NULL
@@ -166,17 +166,13 @@ def sweep_blocks(
     with nogil:
         while at < out.shape[2]:
             open_streams(&streams, seed, first + at, leave_out, WIDTH)
-            for lane in range(WIDTH):
-                sweep.tp[lane], sweep.fp[lane] = out[0, 0, at + lane], out[1, 0, at + lane]
-                sweep.area[lane] = out[2, 0, at + lane]
             for block in range(1, n_blocks + 1):
+                for part in range(3):
+                    memcpy(&out[part, block, at], &out[part, block - 1, at], WIDTH * sizeof(double))
                 sweep_levels(
-                    &streams, &cells[0], weights, &units[0], bounds[block - 1], bounds[block],
-                    precision, &sweep,
+                    streams, &cells[0], weights, &units[0], bounds[block - 1], bounds[block],
+                    precision, &out[0, block, at], out.shape[1] * out.shape[2],
                 )
-                memcpy(&out[0, block, at], sweep.tp, sizeof(sweep.tp))
-                memcpy(&out[1, block, at], sweep.fp, sizeof(sweep.fp))
-                memcpy(&out[2, block, at], sweep.area, sizeof(sweep.area))
             at += WIDTH
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,14 +28,15 @@ class Bins(Sums):
     def shape(self) -> tuple[int, int]:
         return self.n_bins, 3
 
-    @property
+    @cached_property
     def _shares(self) -> Floats:
         return np.append(np.linspace(0, 1, self.n_bins + 1)[1:-1], np.inf)
 
     def terms(self, rows: Rows, frame: None) -> Terms:
         proba = as_doubles(rows.predicted)
         if (bins := rows.columns.get("bin")) is None:
-            partitioning.count_below(proba, self._shares, bins := np.empty(rows.size, np.int32))
+            bins = np.empty(rows.size, np.int32)
+            partitioning.count_below(proba, self._shares, bins)
         return [bins], [None, (rows.truth == self.positive).astype(float), proba]
 
     def read(self, state: SumState, formula: Any) -> Any:
