@@ -9,9 +9,8 @@ class Loss(IntEnum):
     SQUARED = 0
     ABSOLUTE = 1
     RELATIVE = 2
-    LARGEST = 3
-    LOGARITHMIC = 4
-    TOP_K = 5
+    LOGARITHMIC = 3
+    TOP_K = 4
 
 def error_sums(
     loss: Loss,

@@ -18,7 +18,6 @@ cpdef enum Loss:
     SQUARED
     ABSOLUTE
     RELATIVE
-    LARGEST
     LOGARITHMIC
     TOP_K
 
@@ -77,7 +76,7 @@ def error_sums(
 ):
     """Return each output's weighted loss, then the total weight. `out` gets the last output's.
 
-    Input that is not finite gives a sum that is not finite. LARGEST gives the maximum instead.
+    Input that is not finite gives a sum that is not finite.
     """
     cdef Column true = column_of(y_true, start, stop), predicted = column_of(y_pred, start, stop)
     cdef Column weight_column = column_of(weights, start, stop)
@@ -91,7 +90,6 @@ def error_sums(
     cdef const double* w
     cdef const double* y
     cdef const double* p
-    cdef uint64_t largest
     with nogil:
         while at < true.size:
             n = block_at(at, true.size)
@@ -109,13 +107,7 @@ def error_sums(
                 else:
                     for i in range(n):
                         losses[i] = fabs(y[i] - p[i])
-                if loss == LARGEST:
-                    largest = bits_of(sums[j])  # As bits, NaN is the largest of all.
-                    for i in range(n):
-                        largest = max(largest, bits_of(losses[i]))
-                    sums[j] = double_of(largest)
-                else:
-                    sums[j] += block_sum(losses, w, n)
+                sums[j] += block_sum(losses, w, n)
             if written:
                 memcpy(written + at, losses, n * sizeof(double))
             at += n

@@ -16,31 +16,22 @@ from skevalopt._summaries._sweep_formulas import Area
 
 @dataclass(frozen=True)
 class ClassSweeps(Summary):
-    """For one scope in memory, whose truth holds each row's column among the predictions."""
+    """For one scope in memory, whose truth holds each row's column among the predictions.
+
+    The estimate is left to the metric's function, so the state is only each class's weight.
+    """
 
     pairwise: bool
     weighted: bool
 
-    def of(self, shards: Shards, formulas: Sequence[Area]) -> Any:
-        """Return the classes' weights, and each formula's mean. The sorts are not kept."""
-        (rows,), sums = shards.parts, np.zeros(1 + len(formulas))
-        for sweep, own, _ in self._sweeps(rows):
-            order = own.ranking(sweep.positive)
-            if share := self._share(order.positive, order.negative):
-                sums += share * np.array([1, *(formula.of(order) for formula in formulas)])
-        return np.bincount(rows.truth, rows.weights), dict(
-            zip(formulas, sums[1:] / sums[0], strict=True)
-        )
-
-    def read(self, state: Any, formula: Area) -> float:
-        return state[1][formula]
+    def of(self, shards: Shards, formulas: Sequence[Area]) -> Floats:
+        return shards.total(lambda rows: np.bincount(rows.truth, rows.weights))
 
     def _sweeps(self, rows: Rows) -> Iterator[tuple[Sweep, Rows, Any]]:
         """Yield each sweep, its rows, and which of all the rows those are."""
         present = np.flatnonzero(np.bincount(rows.truth)).tolist()
         for own in present:
             column = rows.having({"predicted": np.ascontiguousarray(rows.predicted[:, own])})
-            column.sorts_with_rows = False
             for other in [j for j in present if j != own] if self.pairwise else [None]:
                 picked = slice(None) if other is None else np.isin(rows.truth, (own, other))
                 yield Sweep(own), column if other is None else column.take(picked), picked
@@ -48,25 +39,28 @@ class ClassSweeps(Summary):
     def _share(self, positive: Any, negative: Any) -> Any:
         return positive + self.pairwise * negative if self.weighted else 1.0
 
-    def slope(self, state: Any, formula: Area, classical: Any) -> tuple[Area, float]:
-        return formula, self.read(state, formula)
+    def slope(self, state: Floats, formula: Area, classical: Any) -> Area:
+        return formula
 
-    def influence(self, rows: Rows, slope: tuple[Area, float]) -> Floats:
-        (formula, mean), out, total = slope, np.zeros(rows.size), 0.0
+    def influence(self, rows: Rows, slope: Area) -> Floats:
+        (out, in_shares), sums = np.zeros((2, rows.size)), np.zeros(2)
         for sweep, own, picked in self._sweeps(rows):
             own.sorts_with_rows = True
-            state = sweep.of(MemoryShard(own), [formula])
-            share, area = self._share(*state.totals), sweep.read(state, formula)
-            if share and area == area:
-                out[picked] += share * sweep.influence(own, sweep.slope(state, formula, np.False_))
-                if self.weighted:  # A row also adds to its area's share.
-                    counted = (own.truth == sweep.positive) | self.pairwise
-                    out[picked] += counted * own.columns.get("weight", 1) * (area - mean)
-            total += share
-        return out / total
+            state = sweep.of(MemoryShard(own), [slope])
+            if not (share := self._share(*state.totals)):
+                continue
+            sums += share, share * (area := sweep.read(state, slope))
+            out[picked] += share * sweep.influence(own, sweep.slope(state, slope, False))
+            if self.weighted:  # A row also adds to its area's share.
+                counted = ((own.truth == sweep.positive) | self.pairwise) * own.columns.get(
+                    "weight", 1
+                )
+                out[picked] += counted * area
+                in_shares[picked] += counted
+        return (out - in_shares * sums[1] / sums[0]) / sums[0]
 
     def support(self, state: Any, statistic: Statistic, unit_weight: Floats) -> Floats:
-        return state[0][state[0] > 0].min() / unit_weight
+        return state[state > 0].min() / unit_weight
 
     def replicates(self, shards: Shards, state: Any, formula: Area, draws: Draws) -> Floats:
         (rows,), sums, total = shards.parts, np.zeros(draws.count), 0

@@ -160,21 +160,33 @@ class RowLoss(Sums):
 
 @dataclass(frozen=True)
 class LargestLoss(Summary):
-    """The largest of one number a row, among the rows that have weight."""
+    """The largest of one loss of 0 or more a row, among the rows that have weight."""
 
     loss: RowFunction
     # A replicate misses all of this many units with a chance of 1e-28.
     _CANDIDATES = 64
 
     def of(self, shards: Shards, formulas: Sequence[Any] = ()) -> Floats:
-        return shards.total(lambda x: x.reduce(np.maximum, self._losses(x)), merge=np.maximum)
+        def of_chunk(rows: Rows) -> Floats:
+            return rows.reduce(np.maximum, self._losses(rows))
+
+        def of_shard(rows: Rows) -> Floats:
+            largest = np.max(rows.map_chunks(of_chunk), axis=0)
+            return (
+                largest
+                if np.isfinite(largest).all()
+                else refuse_overflow(rows.truth, rows.predicted)
+            )
+
+        return shards.total(of_shard, merge=np.maximum)
 
     def read(self, state: Floats, formula: None) -> Floats:
         return state
 
     def _losses(self, rows: Rows) -> Floats:
         losses = self.loss(rows.truth, rows.predicted)
-        return losses if rows.weights is None else np.where(rows.weights > 0, losses, -np.inf)
+        with np.errstate(invalid="ignore"):  # NaN and infinity still show without weight.
+            return losses if rows.weights is None else losses * (rows.weights > 0)
 
     def replicates(self, shards: Shards, state: Floats, formula: None, draws: Draws) -> Floats:
         return shards.total(partial(self._drawn, draws), merge=np.maximum)

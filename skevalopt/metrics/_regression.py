@@ -47,8 +47,8 @@ def value_pairs(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, Ar
     return true, predicted, as_relative_weights(sample_weight, len(true))
 
 
-def error_sums(loss: Loss, y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, float]:
-    """Return each output's weighted loss and the total weight."""
+def _mean_errors(loss: Loss, y_true: Any, y_pred: Any, sample_weight: Any) -> Array:
+    """Return each output's weighted mean loss."""
     true, predicted, weights = value_pairs(y_true, y_pred, sample_weight)
     parts = map_chunks(
         lambda a, b: losses.error_sums(loss, true, predicted, weights, None, a, b),
@@ -56,10 +56,10 @@ def error_sums(loss: Loss, y_true: Any, y_pred: Any, sample_weight: Any) -> tupl
         CHUNK_ROWS // true.shape[1] + 512,
     )
     with np.errstate(invalid="ignore", over="ignore"):
-        sums = reduce(np.maximum if loss == Loss.LARGEST else np.add, parts)
+        sums = reduce(np.add, parts)
     if not np.isfinite(sums).all():
         refuse_overflow(true, predicted)
-    return sums[:-1], sums[-1]
+    return sums[:-1] / sums[-1]
 
 
 def _row_errors(loss: Loss, true: Array, predicted: Array) -> Array:
@@ -107,11 +107,6 @@ def _over_outputs(values: Array, multioutput: Any, options: Any = _AVERAGES) -> 
             f"not all zero; got {shares.tolist()} for {len(values)} output(s)."
         )
     return float(np.average(values, weights=shares))
-
-
-def _mean_errors(loss: Loss, y_true: Any, y_pred: Any, sample_weight: Any) -> Array:
-    totals, weight = error_sums(loss, y_true, y_pred, sample_weight)
-    return totals / weight
 
 
 @documented()
@@ -175,13 +170,9 @@ def max_error(
     y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
 ) -> float:
     """Return the largest absolute error of one output. Rows of zero weight are left out."""
-    true, predicted, weights = value_pairs(y_true, y_pred, sample_weight)
-    if true.shape[1] > 1:
+    if (bound := bind_max_error(y_true, y_pred)) is None:
         raise ValueError("y_true has several outputs; call max_error on one column at a time.")
-    largest = error_sums(Loss.LARGEST, true, predicted, None)[0]
-    if weights is not None and not weights.all():
-        largest = error_sums(Loss.LARGEST, true[weights > 0], predicted[weights > 0], None)[0]
-    return float(largest[0])
+    return float(bound.value(sample_weight)[0])
 
 
 def _moments(y_true: Any, y_pred: Any, sample_weight: Any) -> MomentSums:

@@ -1,5 +1,6 @@
 """Which metrics each model gets, settled once the whole log has been surveyed."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +15,7 @@ from skevalopt.offline._read import Survey
 from skevalopt.offline._request import Kind, Request
 from skevalopt.stats import Cell, Inference, Source
 
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")  # Not 007, which is another class than 7.
 _DEFAULTS = {
     "scores": ("roc_auc", "average_precision"),
     "probabilities": ("roc_auc", "average_precision", "log_loss", "brier_score", "f1"),
@@ -106,7 +108,7 @@ def _class_values(
     words = {text.casefold() for text in spelt.values()}
     if words <= {"true", "false"} and {*keys} <= {"0", "1"}:
         return {key: key == "1" for key in keys}
-    if not words <= {"yes", "no"} and all(key.removeprefix("-").isdecimal() for key in keys):
+    if not words <= {"yes", "no"} and all(map(_INTEGER.fullmatch, keys)):
         return {key: int(key) for key in keys}
     spelt = {"0": "no", "1": "yes"} | spelt if words <= {"yes", "no"} else spelt
     return {key: spelt.get(key, key) for key in keys}

@@ -142,3 +142,8 @@ def test_every_metric_survives_segments_of_a_row_or_two(more, make_log):
                 r["low"] <= r["estimate"] <= r["high"] for r in rows if r["metric"] in closed
             )
             assert all(row["low"] <= row["high"] for row in rows)
+
+
+def test_numbers_that_are_written_apart_stay_apart():
+    log = {"y": ["007", "7", "7", "8"], "p": ["7", "007", "7", "8"]}
+    assert evaluate(log, label="y", predictions="p").to_dicts()[0]["estimate"] == 0.5

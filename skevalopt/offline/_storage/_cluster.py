@@ -69,12 +69,9 @@ def working_client(client: Any, data: Any) -> Iterator[Any]:
     """Yield the given client or, for a Dask DataFrame, the current one; else None."""
     is_in_task = False
     if "distributed" in sys.modules and (client is not None or is_dask_frame(data)):
-        with suppress(ValueError):
+        with suppress(ValueError):  # Each raises it where there is none.
             client = distributed.get_client() if client is None else client
-        state = distributed.worker.thread_state
-        is_in_task = (
-            client is not None and hasattr(state, "execution_state") and hasattr(state, "key")
-        )
+            is_in_task = distributed.get_worker() is not None
     # A task that waits for other tasks must hand its thread back to the worker meanwhile.
     with distributed.worker_client() if is_in_task else nullcontext():
         yield client
