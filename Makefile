@@ -7,7 +7,7 @@ PIP := $(PY) -m pip install --quiet
 PYTEST := $(PY) -P -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 SOURCES := meson.build meson.options $(shell find skevalopt -type f ! -name '*.pyc')
 KERNEL_TESTS := tests/metrics tests/optim tests/linear_model tests/stats/test_intervals.py \
-	tests/offline/test_partitioning.py tests/test_robustness.py
+	tests/stats/test_summaries.py tests/offline/test_partitioning.py tests/test_robustness.py
 
 .PHONY: demo test lint bench docs levels sanitize wheel oldest fuzz clean
 .PRECIOUS: .venv/%.group

@@ -104,10 +104,9 @@ class PerGroup(RowLoss):
 def group_mean(bound: Statistic, groups: Any, sample_weight: Any) -> tuple[float, int, int]:
     """Return the value of a `PerGroup` statistic, the number of groups left out, and of all."""
     summary: Any = bound.summary
-    groups, rows = (
-        as_groups(groups, len(bound.truth)),
-        with_unit_weights(MemoryShard(bound.rows(sample_weight)))[0].parts[0],
-    )
+    groups = as_groups(groups, len(bound.truth))
+    (rows,) = with_unit_weights(MemoryShard(bound.rows(sample_weight)))[0].parts
+    # The sort reads float64, so only integers that it holds exactly can serve as they are.
     if groups.dtype.kind not in "iu" or max(int(groups.max()), -int(groups.min())) > 2**53:
         groups = number_rows(groups, "groups")[0]
     table = summary.table(rows, groups, ["predicted"])

@@ -9,13 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skevalopt._base.arrays import (
-    Array,
-    as_doubles,
-    as_numbers,
-    check_finite,
-    check_length,
-)
+from skevalopt._base.arrays import Array, as_doubles, as_numbers, check_finite, check_length
 from skevalopt._base.checks import InvalidOptionError, check_flag, check_number, check_option
 from skevalopt._base.labels import as_labels, check_same_kind, present_codes
 from skevalopt._summaries import RowLoss, Statistic
@@ -51,7 +45,7 @@ class _RowMean:
         values = self._call(true, predicted)
         alone = self._call(true[:_ROWS_TRIED_ALONE], predicted[:_ROWS_TRIED_ALONE])
         # Otherwise the result would depend on how the rows happen to be cut into blocks.
-        if not np.allclose(alone, values[:_ROWS_TRIED_ALONE], rtol=1e-9, atol=0):
+        if abs(alone - values[:_ROWS_TRIED_ALONE]).max() > 1e-9 * abs(values[:1000]).max():
             raise ValueError(
                 f"The function of {self.name!r} gives a row another value among other rows. It "
                 "must look at one row at a time, without a mean, a sort or random numbers."
@@ -136,7 +130,8 @@ def row_metric(
         Takes NumPy arrays ``(y_true, y_pred)`` and returns one finite number a row. It is called on
         blocks of rows, on several threads, so a row's number must not depend on the other rows.
     prediction : {"value", "label", "score", "probability"}
-        What ``y_pred`` holds. For all but "value", ``y_true`` holds class labels.
+        What ``y_pred`` holds. For all but "value", ``y_true`` holds class labels. Of two classes, a
+        scorer passes the score or probability of the greater one.
     greater_is_better : bool
         Whether a higher mean is better. By default the metric is a loss.
     bounds : pair of floats

@@ -50,7 +50,9 @@ class _Calls(Summary):
     def replicates(self, shards: Shards, state: None, formula: None, draws: Draws) -> Floats:
         (rows,), members = shards.parts, None
         if "cluster" in rows.columns:
-            members = csr_array((np.ones(rows.size, bool), (rows.clusters()[0], range(rows.size))))
+            members = csr_array(
+                (np.ones(rows.size, bool), (rows.clusters()[0], np.arange(rows.size)))
+            )
         n_units = rows.size if members is None else members.shape[0]
         samples = (
             stream(draws.seed, i).integers(n_units, size=n_units) for i in range(draws.count)
@@ -136,17 +138,12 @@ def measure_arrays(
     """
     rows = _sample(y_true, sample_weight, groups)
     if is_function := callable(given) and not isinstance(given, Metric):
-        name, weights = (
-            f"{getattr(given, '__name__', 'metric')}()",
-            as_weights(sample_weight, rows.size),
-        )
-        function = partial(_call, given, options)
-        metric = Metric(name, function, "value", lambda *_: None)
+        name, function = getattr(given, "__name__", "metric"), partial(_call, given, options)
+        metric = Metric(f"{name}()", function, "value", lambda *_: None)
+        weights = as_weights(sample_weight, rows.size)
         # It must see the same types here as in resamples: pandas would align.
-        y_true, predictions = (
-            _as_rows(y_true),
-            {k: _as_rows(y) for k, y in predictions.items()},
-        )
+        y_true = _as_rows(y_true)
+        predictions = {name: _as_rows(y_pred) for name, y_pred in predictions.items()}
     else:
         metric = find_metric(given, "metric").with_options(options)
         (rows,) = with_unit_weights(MemoryShard(rows))[0].parts
