@@ -1,11 +1,13 @@
 """Numbering the rows of a column of any kind by their distinct values."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from skevalopt._base.arrays import Array, as_array, as_vector, check_length, raise_missing
 from skevalopt._base.reuse import reusable
+from skevalopt._base.threads import map_chunks
 from skevalopt._kernels import encoding
 
 
@@ -70,9 +72,11 @@ def factorize(column: Array, name: str) -> tuple[Array, Array]:
 def number_rows(column: Array, name: str) -> tuple[Array, Array]:
     """Like `factorize`, with the first row of each distinct value in its place."""
     if column.dtype.kind in "iu" and len(column):
-        low, high = int(column.min()), int(column.max())
-        if high - low < min(2 * len(column), 2**31 - 1) and high < 2**63:
-            return encoding.factorize_span(column, low, high - low + 1)
+        lows, highs, _ = zip(
+            *map_chunks(partial(encoding.survey, column), len(column)), strict=True
+        )
+        if (span := max(highs) - min(lows) + 1) < min(2 * len(column), 2**31):
+            return encoding.factorize_span(column, min(lows), span)
     if column.dtype.kind == "f":
         column = np.add(column, 0.0, dtype=np.float64)  # -0.0 and 0.0 get the same bytes.
     if not column.dtype.hasobject:
