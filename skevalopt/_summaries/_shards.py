@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from skevalopt._base.arrays import Array, unit_scale
+from skevalopt._base.arrays import Array
 from skevalopt._summaries._rows import Rows
 
 Task = Callable[..., Any]
@@ -99,17 +99,17 @@ def with_unit_weights(shards: Shards) -> tuple[Shards, Array, Array]:
         return shards, np.ones(n_scopes, bool), np.ones(n_scopes, bool)
     negated_lowest, highest = shards.total(_weight_range, merge=np.maximum)
     equal = -negated_lowest == highest
-    return shards.transform(partial(_rescale, unit_scale(highest), equal)), equal, highest > 0
+    return shards.transform(partial(_rescale, -np.frexp(highest)[1], equal)), equal, highest > 0
 
 
 def _weight_range(rows: Rows) -> Array:
     return np.array([-rows.reduce(np.minimum, rows.weights), rows.reduce(np.maximum, rows.weights)])
 
 
-def _rescale(scale: Array, equal: Array, rows: Rows) -> Rows:
+def _rescale(exponents: Array, equal: Array, rows: Rows) -> Rows:
     if equal.all():
         return rows.having({"weight": None})
-    weights = rows.weights if (scale == 1).all() else rows.weights * rows.per_row(scale)
+    weights = np.ldexp(rows.weights, rows.per_row(exponents)) if exponents.any() else rows.weights
     return rows.having(
         {"weight": np.where(rows.per_row(equal), 1, weights) if equal.any() else weights}
     )
