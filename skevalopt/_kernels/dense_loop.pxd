@@ -6,7 +6,7 @@ from skevalopt._kernels.lanes cimport add_scaled, dot, rescale
 from skevalopt._kernels.margins cimport row_loss
 from skevalopt._kernels.rows cimport read_row
 from skevalopt._kernels.rules cimport (
-    Block, Gains, Ridge, begin_step, decay_weights, rule_tag, step_block, step_penalised,
+    Block, Gains, Ridge, begin_step, decay_weights, rule_tag, step_penalised,
 )
 from skevalopt._kernels.simd cimport prefetch
 from skevalopt._kernels.training cimport (
@@ -46,24 +46,18 @@ cdef inline const char* later_row(
     return later
 
 
-cdef inline void dense_outputs(Training* job, Dense* work, Py_ssize_t position) noexcept nogil:
-    cdef Py_ssize_t k
-    job.outputs[0] = rescale(
-        work.row, read_row(&job.rows, job.order[position], job.width, work.raw_row),
-        job.scale, job.shift, job.state, job.width, later_row(job, work, position),
-        job.rows.value_size,
-    )
-    for k in range(1, job.n_outputs):
-        job.outputs[k] = dot(work.row, job.state + k * job.width, job.width)
-
-
 cdef inline double dense_gradient(
     Training* job, Dense* work, Py_ssize_t position, bint alone
 ) noexcept nogil:
     """Add one row to the batch's gradient and return its loss."""
     cdef Py_ssize_t k, row = job.order[position]
     cdef double weight = weight_of(job, row)
-    dense_outputs(job, work, position)
+    job.outputs[0] = rescale(
+        work.row, read_row(&job.rows, row, job.width, work.raw_row), job.scale, job.shift,
+        job.state, job.width, later_row(job, work, position), job.rows.value_size,
+    )
+    for k in range(1, job.n_outputs):
+        job.outputs[k] = dot(work.row, job.state + k * job.width, job.width)
     cdef double loss = weight * loss_of(job, row)
     for k in range(job.n_outputs):
         job.outputs[k] *= weight
@@ -98,7 +92,7 @@ cdef inline void step_rotated(
     add_rotated(job, work, work.rotated, work.change)
     memset(work.change, 0, job.width * sizeof(double))
     block.params, block.gradient, block.factor, block.ridge = work.change, work.rotated, 1, NULL
-    step_block(&job.rule, gains, &block)
+    job.step_block(NULL, &job.rule, gains, &block)
     add_rotated(job, work, params, work.change)
 
 
@@ -133,7 +127,7 @@ cdef inline void dense_step(
         if job.rule.weight_decay:
             decay_block(job, work, &block)
         if work.basis == NULL:
-            step_block(&job.rule, gains, &block)
+            job.step_block(NULL, &job.rule, gains, &block)
         else:
             step_rotated(job, work, gains, block)
     if batch_size > 1:

@@ -1,14 +1,13 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
-
-LOSSES: dict[str, int]
 
 def aligned_zeros(*shape: int) -> NDArray[Any]: ...
 def shorten(scale: NDArray[Any]) -> None: ...
 
 class Descent:
+    elapsed: float
     def __init__(
         self,
         X: Any,
@@ -18,13 +17,14 @@ class Descent:
         loss: Mapping[str, float],
         l2: float,
         l1: float,
-        rule_kind: int,
+        rule_name: str,
         scale: NDArray[Any],
         shift: NDArray[Any],
         state: NDArray[Any],
         averaging: bool,
         basis: NDArray[Any] | None,
         active: NDArray[Any] | None,
+        sum_batch: Callable[[NDArray[Any]], tuple[float, NDArray[Any]]] | None,
     ) -> None: ...
     def run(
         self,
@@ -38,5 +38,4 @@ class Descent:
         seed: int | None,
         ceiling: float,
     ) -> tuple[NDArray[Any], dict[str, float], dict[str, int]]: ...
-    def objective(self) -> float: ...
-    def null_objective(self) -> float: ...
+    def pay(self, rule: Mapping[str, float], owed: NDArray[Any]) -> None: ...

@@ -8,42 +8,19 @@ from libc.math cimport fabs
 from libc.stdint cimport INT32_MAX, int64_t, uint64_t
 from libc.string cimport memset
 
-from skevalopt._kernels.dense_loop cimport (
-    Dense, dense_gradient, dense_outputs, dense_step, dense_steps,
-)
+from skevalopt._kernels.dense_loop cimport Dense, dense_gradient, dense_step, dense_steps
 from skevalopt._kernels.hashing cimport next_random
 from skevalopt._kernels.lanes cimport flush_subnormals, restore_subnormals
 from skevalopt._kernels.lazy_loop cimport (
-    HEADER, General, Lazy, Plain, lazy_gradient, lazy_step, load_records, sparse_outputs,
-    start_clock, store_records,
+    HEADER, General, Lazy, Plain, catch_up, lazy_gradient, lazy_step, load_records, start_clock,
+    store_records,
 )
 from skevalopt._kernels.lazy_rows cimport PLANES, lazy_steps
-from skevalopt._kernels.margins cimport (
-    EPSILON_INSENSITIVE, HINGE, HUBER, LOG_LOSS, MODIFIED_HUBER, QUANTILE,
-    SQUARED_EPSILON_INSENSITIVE, SQUARED_ERROR, SQUARED_HINGE, Loss, row_loss,
-)
+from skevalopt._kernels.margins cimport Loss
 from skevalopt._kernels.rows cimport address_of, rows_of
-from skevalopt._kernels.rules cimport (
-    ADADELTA, ADAGRAD, ADAM, MOMENTUM, NESTEROV, RMSPROP, SGD,
-    Adadelta, Adagrad, Adam, Amsgrad, Momentum, Nesterov, Rmsprop, Rule, Sgd,
-    adapts, count_slots, rule_tag,
-)
+from skevalopt._kernels.rules cimport BlockStep, Rule, adapts, rule_tag, slots_of, step_block
 from skevalopt._kernels.simd cimport prefetch
-from skevalopt._kernels.training cimport (
-    Counts, Schedule, Training, loss_of, prefetch_ahead, rate_at, weight_of,
-)
-
-LOSSES = {
-    "squared_error": SQUARED_ERROR,
-    "huber": HUBER,
-    "epsilon_insensitive": EPSILON_INSENSITIVE,
-    "squared_epsilon_insensitive": SQUARED_EPSILON_INSENSITIVE,
-    "quantile": QUANTILE,
-    "log_loss": LOG_LOSS,
-    "hinge": HINGE,
-    "squared_hinge": SQUARED_HINGE,
-    "modified_huber": MODIFIED_HUBER,
-}
+from skevalopt._kernels.training cimport Counts, Schedule, Training, rate_at
 
 cdef enum:
     HUGE_PAGE = 1 << 21
@@ -80,7 +57,7 @@ cdef void shuffle(int64_t* order, Py_ssize_t n, uint64_t seed) noexcept nogil:
             order[n], order[draws[i]] = order[draws[i]], order[n]
 
 
-cdef struct Span:
+cdef struct Span:  # of positions in the order, each of which gets a step of its own
     Training* job
     Dense* dense
     Lazy* lazy
@@ -88,42 +65,76 @@ cdef struct Span:
     Py_ssize_t start, stop
 
 
-cdef double steps_of_rule(rule_tag* tag, Span span) noexcept nogil:
+cdef double single_steps(rule_tag* tag, Span span) noexcept nogil:
     if span.lazy.records == NULL:
         return dense_steps(tag, span.job, span.dense[0], span.schedule, span.start, span.stop)
     return lazy_steps(tag, span.job, span.lazy, span.schedule, span.start, span.stop)
 
 
+cdef void lazy_batch_step(
+    rule_tag* tag, bint is_plain, Training* job, Lazy* work, Py_ssize_t batch_size, double rate,
+    bint averaging,
+) noexcept nogil:
+    if is_plain:
+        lazy_step(tag, <Plain*>NULL, job, work, batch_size, rate, averaging)
+    else:
+        lazy_step(tag, <General*>NULL, job, work, batch_size, rate, averaging)
+
+
+# The two above for one rule, whose tag is never read.
+ctypedef double (*SingleSteps)(void*, Span) noexcept nogil
+ctypedef void (*LazyStep)(void*, bint, Training*, Lazy*, Py_ssize_t, double, bint) noexcept nogil
+
+
+def _compile(Descent descent, rule_tag[::1] unused):
+    """Cython makes one of these for each rule, and finds it by the struct's name."""
+    cdef rule_tag* tag = NULL
+    descent.job.n_planes, descent.job.adapts = 1 + slots_of(tag), adapts(tag)
+    descent.job.step_block = <BlockStep>step_block[rule_tag]
+    descent.single_steps = <SingleSteps>single_steps[rule_tag]
+    descent.lazy_step = <LazyStep>lazy_batch_step[rule_tag]
+
+
 @cython.final
 cdef class Descent:
-    """One problem and the working memory to descend on it. `state` and `order` change in place."""
+    """One problem and the working memory to descend on it. `state` and `order` change in place.
+
+    With `active` columns, the steps are lazy. With `sum_batch`, that function reads each batch: it
+    takes the batch's rows and returns the sums of their losses and of their gradients.
+    """
 
     cdef Training job
     cdef Dense dense
     cdef Lazy lazy
+    cdef SingleSteps single_steps
+    cdef LazyStep lazy_step
     cdef bint is_lazy, is_plain
+    cdef object sum_batch, order, gradient
     cdef list arrays  # owns what the structs point at
     cdef Py_ssize_t work_a_row, work_done
     cdef unsigned int float_mode
 
     def __cinit__(
-        self, X, targets, weights, order, Loss loss, double l2, double l1, int rule_kind,
-        scale, shift, state, bint averaging, basis, active,
+        self, X, targets, weights, order, Loss loss, double l2, double l1, str rule_name,
+        scale, shift, state, bint averaging, basis, active, sum_batch,
     ):
         cdef Training* job = &self.job
         self.arrays = [X]
         self.is_lazy = active is not None
         job.rows = rows_of(X)
-        job.loss, job.l2, job.l1, job.rule.kind = loss, l2, l1, rule_kind
+        self.sum_batch, self.order = sum_batch, order
+        _compile[rule_name](self, None)
+        job.loss, job.l2, job.l1 = loss, l2, l1
         job.n_order, job.n_outputs = len(order), state.shape[1]
         job.width = job.rows.n_columns // 8 * 8 + 8
-        job.n_planes = 1 + count_slots(rule_kind)
         job.l1_plane = job.n_planes if l1 else 0
         job.n_planes += 2 * (l1 != 0)
         job.sum_plane = job.n_planes if averaging else 0
-        job.n_planes += averaging + (self.is_lazy and adapts(rule_kind))
+        job.n_planes += averaging + (self.is_lazy and job.adapts)
         if not (job.n_order and job.n_outputs) or (l1 and basis is not None):
             raise ValueError("A descent needs rows and outputs, and no basis with L1.")
+        if job.rows.strided or (self.is_lazy and sum_batch is not None):
+            raise ValueError("A descent needs rows in C order, and no `sum_batch` if it is lazy.")
 
         job.state = self.floats(state, (job.n_planes, job.n_outputs, job.width))
         job.targets = self.floats(targets, (job.rows.n_rows,))
@@ -157,14 +168,15 @@ cdef class Descent:
     cdef prepare_dense(self, scale, basis):
         cdef Dense* work = &self.dense
         cdef Py_ssize_t j, width = self.job.width
-        work.ridge = self.scratch((7 + self.job.n_outputs) * width)
+        work.ridge = self.scratch(7 * width)
         work.lasso = work.ridge + width
         work.raw_row = work.lasso + width
         work.row = work.raw_row + width
         work.rotated = work.row + width
         work.change = work.rotated + width
         work.undecayed = work.change + width
-        work.gradient = work.undecayed + width
+        self.gradient = aligned_zeros(self.job.n_outputs, width)
+        work.gradient = self.floats(self.gradient, (self.job.n_outputs, width))
         for j in range(width):
             work.ridge[j] = self.job.l2 * self.job.scale[j] * self.job.scale[j]
             work.lasso[j] = self.job.l1 * self.job.scale[j]
@@ -222,6 +234,13 @@ cdef class Descent:
     cdef double batch_loss(self, Py_ssize_t start, Py_ssize_t stop) except? -1 nogil:
         cdef Py_ssize_t position
         cdef double loss = 0
+        if self.sum_batch is not None and stop - start > 1:
+            restore_subnormals(self.float_mode)
+            with gil:
+                loss, gradient = self.sum_batch(self.order[start:stop])
+                self.gradient[:, :gradient.shape[1]] = gradient
+            flush_subnormals()
+            return loss
         for position in range(start, stop):
             if not self.is_lazy:
                 loss += dense_gradient(&self.job, &self.dense, position, stop - start == 1)
@@ -231,27 +250,6 @@ cdef class Descent:
                 loss += lazy_gradient(<General*>NULL, &self.job, &self.lazy, position)
             self.count_work(self.work_a_row)
         return loss
-
-    cdef double stochastic_steps(
-        self, const Schedule* schedule, Py_ssize_t start, Py_ssize_t stop
-    ) noexcept nogil:
-        cdef int kind = self.job.rule.kind
-        cdef Span span = Span(&self.job, &self.dense, &self.lazy, schedule[0], start, stop)
-        if kind == SGD:
-            return steps_of_rule(<Sgd*>NULL, span)
-        if kind == MOMENTUM:
-            return steps_of_rule(<Momentum*>NULL, span)
-        if kind == NESTEROV:
-            return steps_of_rule(<Nesterov*>NULL, span)
-        if kind == ADAGRAD:
-            return steps_of_rule(<Adagrad*>NULL, span)
-        if kind == ADADELTA:
-            return steps_of_rule(<Adadelta*>NULL, span)
-        if kind == RMSPROP:
-            return steps_of_rule(<Rmsprop*>NULL, span)
-        if kind == ADAM:
-            return steps_of_rule(<Adam*>NULL, span)
-        return steps_of_rule(<Amsgrad*>NULL, span)
 
     cdef double epoch(
         self, const Schedule* schedule, Py_ssize_t batch_size, Py_ssize_t n_longer,
@@ -267,7 +265,9 @@ cdef class Descent:
             start_clock(&self.lazy, rate_at(schedule, job.counts.steps), job.n_order // batch_size)
         while stochastic and start < job.n_order:
             size = min(1 + WORK_BETWEEN_SIGNALS // self.work_a_row, job.n_order - start)
-            loss += self.stochastic_steps(schedule, start, start + size)
+            loss += self.single_steps(
+                NULL, Span(job, &self.dense, &self.lazy, schedule[0], start, start + size)
+            )
             start += size
             self.count_work(size * self.work_a_row)
         while start < job.n_order:
@@ -280,12 +280,10 @@ cdef class Descent:
             job.counts.rows += size
             averaging = job.sum_plane and job.counts.rows >= average_from
             job.counts.averaged += averaging
-            if not self.is_lazy:
-                dense_step(job, &self.dense, size, rate, averaging)
-            elif self.is_plain:
-                lazy_step(<Plain*>NULL, job, &self.lazy, size, rate, averaging)
+            if self.is_lazy:
+                self.lazy_step(NULL, self.is_plain, job, &self.lazy, size, rate, averaging)
             else:
-                lazy_step(<General*>NULL, job, &self.lazy, size, rate, averaging)
+                dense_step(job, &self.dense, size, rate, averaging)
         self.finish_epoch()
         return loss / job.n_order
 
@@ -312,8 +310,8 @@ cdef class Descent:
         Return the objective of each epoch, and the rule and the counts as they now stand.
         """
         cdef Training* job = &self.job
-        if rule.kind != job.rule.kind or not 1 <= batch_size <= job.n_order:
-            raise ValueError("The rule or the batch size does not match this descent.")
+        if not 1 <= batch_size <= job.n_order:
+            raise ValueError("The batch size does not match this descent.")
         job.rule, job.counts = rule, counts
         self.is_plain = job.n_outputs == 1 and not (job.l1 or job.sum_plane or rule.weight_decay)
         cdef Py_ssize_t n_batches = (job.n_order - 1) // batch_size + 1, n_longer = 0, done = 0
@@ -342,38 +340,21 @@ cdef class Descent:
             restore_subnormals(self.float_mode)
         return curve[:done], job.rule, job.counts
 
-    def objective(self):
-        """Return the objective of the current parameters, from a pass that changes nothing."""
+    def pay(self, Rule rule, const double[::1] owed):
+        """Apply to each active column the penalty of the time that it is `owed` from earlier."""
         cdef Training* job = &self.job
-        cdef Py_ssize_t position, row
-        cdef double loss = 0
+        cdef Lazy* work = &self.lazy
+        cdef Py_ssize_t i
+        if not self.is_lazy or owed.shape[0] != work.n_active:
+            raise ValueError("owed does not match the active columns.")
+        job.rule, work.tick = rule, 0
         with nogil:
-            self.float_mode = flush_subnormals()
-            for position in range(job.n_order):
-                row = job.order[position]
-                if self.is_lazy:
-                    prefetch_ahead(job, position)
-                    sparse_outputs(job, &self.lazy, row)
-                else:
-                    dense_outputs(job, &self.dense, position)
-                loss += weight_of(job, row) * loss_of(job, row)
-                self.count_work(self.work_a_row)
-            restore_subnormals(self.float_mode)
-        return loss / job.n_order + self.penalty()
+            load_records(job, work)
+            for i in range(work.n_active):
+                catch_up(job, work, work.records + work.active[i] * work.record_size, owed[i])
+            store_records(job, work, False)
 
-    def null_objective(self):
-        """Return the objective of all-zero parameters, over all rows, without reading X."""
-        cdef Training* job = &self.job
-        cdef Py_ssize_t row
-        cdef double slope, loss = 0
-        with nogil:
-            if job.loss.kind < LOG_LOSS:
-                for row in range(job.rows.n_rows):
-                    slope = 0
-                    loss += weight_of(job, row) * row_loss(&job.loss, &slope, 1, job.targets[row])
-            else:  # Every class has the same loss there.
-                for row in range(job.rows.n_rows):
-                    loss += weight_of(job, row)
-                memset(job.outputs, 0, job.n_outputs * sizeof(double))
-                loss *= loss_of(job, 0)
-        return loss / job.rows.n_rows
+    @property
+    def elapsed(self):
+        """The time that the last lazy epoch took, which is about the sum of its step sizes."""
+        return self.lazy.clock

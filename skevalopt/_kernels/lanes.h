@@ -99,6 +99,49 @@ static inline double lanes_rescale(double* out, const double* x, const double* s
     return lanes_total(totals[0]);
 }
 
+/* Adds eight columns of n rows to `total`, each row times its weight. */
+static inline void lanes_add_weighted_rows(double* total, const double* weights, const double* rows,
+                                           ptrdiff_t stride, ptrdiff_t n) {
+    lanes even[8 / LANES], odd[8 / LANES];
+    memset(even, 0, sizeof even);
+    memset(odd, 0, sizeof odd);
+    for (ptrdiff_t i = 0; i < n; i += 2) {
+        for (int part = 0; part < 8 / LANES; part++) {
+            const double* row = rows + i * stride + part * LANES;
+            even[part] += weights[i] * LANES_AT(row);
+            if (i + 1 < n) odd[part] += weights[i + 1] * LANES_AT(row + stride);
+        }
+    }
+    for (int part = 0; part < 8 / LANES; part++)
+        LANES_AT(total + part * LANES) += even[part] + odd[part];
+}
+
+/* Adds a * b to `total`, for a of `height` by `depth` and b of `depth` by n. A tile of eight
+   vectors stays in registers, so that each number loaded is used several times. `height` is a
+   multiple of 8, like n. Rows of `total` may overlap where b is zero. */
+static inline void lanes_add_product(double* total, ptrdiff_t total_stride, const double* a,
+                                     ptrdiff_t a_row_stride, ptrdiff_t a_depth_stride,
+                                     const double* b, ptrdiff_t b_stride, ptrdiff_t height,
+                                     ptrdiff_t depth, ptrdiff_t n) {
+    enum { PARTS = 8 / LANES, TILE = LANES };
+    for (ptrdiff_t top = 0; top < height; top += TILE) {
+        for (ptrdiff_t left = 0; left < n; left += 8) {
+            lanes sums[TILE][PARTS];
+            memset(sums, 0, sizeof sums);
+            for (ptrdiff_t k = 0; k < depth; k++) {
+                const double* factors = a + top * a_row_stride + k * a_depth_stride;
+                for (int i = 0; i < TILE; i++)
+                    for (int part = 0; part < PARTS; part++)
+                        sums[i][part] += factors[i * a_row_stride]
+                                       * LANES_AT(b + k * b_stride + left + part * LANES);
+            }
+            for (int i = 0; i < TILE; i++)
+                for (int part = 0; part < PARTS; part++)
+                    LANES_AT(total + (top + i) * total_stride + left + part * LANES) += sums[i][part];
+        }
+    }
+}
+
 /* Decaying averages end among the subnormal numbers, which x86 handles many times slower. */
 #if defined(__SSE2__) || defined(_M_X64)
 #include <xmmintrin.h>

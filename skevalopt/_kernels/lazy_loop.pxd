@@ -5,11 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 
 from skevalopt._kernels.columns cimport bits_of, double_of
 from skevalopt._kernels.rows cimport Rows, column_at, row_start, value_at
-from skevalopt._kernels.rules cimport (
-    ADADELTA, ADAGRAD, ADAM, MOMENTUM, NESTEROV, RMSPROP, SGD,
-    Adadelta, Adagrad, Adam, Amsgrad, Gains, Momentum, Nesterov, Rmsprop, Rule, Sgd,
-    adapts, begin_step, rule_step, rule_tag, shrink,
-)
+from skevalopt._kernels.rules cimport Gains, Rule, adapts, begin_step, rule_step, rule_tag, shrink
 from skevalopt._kernels.simd cimport prefetch
 from skevalopt._kernels.training cimport Training, loss_of, prefetch_ahead, row_ahead, weight_of
 
@@ -67,7 +63,7 @@ cdef inline double with_visit(double header, int32_t visit) noexcept nogil:
 
 
 cdef inline double response_of(const Training* job, const double* cell) noexcept nogil:
-    return cell[job.n_planes - 1] if adapts(job.rule.kind) else 1 / (1 - job.rule.momentum)
+    return cell[job.n_planes - 1] if job.adapts else 1 / (1 - job.rule.momentum)
 
 
 cdef inline double decayed(double value, double exponent) noexcept nogil:
@@ -93,9 +89,12 @@ cdef inline void advance_clock(Lazy* work, double rate) noexcept nogil:
     work.tick = <int32_t>ticks if ticks < TICKS else TICKS
 
 
-cdef inline void catch_up(const Training* job, const Lazy* work, double* record) noexcept nogil:
+cdef inline void catch_up(
+    const Training* job, const Lazy* work, double* record, double owed
+) noexcept nogil:
+    """Apply the penalty of the time since a column's last visit, and of the time `owed` before."""
     cdef Py_ssize_t k
-    cdef double missed = (work.tick - visit_of(record[0])) * work.tick_size
+    cdef double missed = owed + (work.tick - visit_of(record[0])) * work.tick_size
     cdef double before, response, missed_steps = 0, scale = scale_of(record[0])
     cdef double decay = job.rule.weight_decay if scale else 0
     cdef double* cell
@@ -130,11 +129,11 @@ cdef inline double read_entry(
         place = -1 - visited
     else:
         if model_tag is General:
-            catch_up(job, work, record)
+            catch_up(job, work, record, 0)
             for k in range(job.n_outputs):
                 work.gradient[place * job.n_outputs + k] = 0
         else:
-            if adapts(job.rule.kind):
+            if job.adapts:
                 decay *= record[work.record_size - 1]
             record[HEADER] = decayed(record[HEADER], (work.tick - visited) * decay * scale * scale)
             work.gradient[place] = 0
@@ -162,7 +161,7 @@ cdef inline double lazy_gradient(
     cdef double slope, value, first = 0, weight = weight_of(job, row)
     cdef double decay = work.tick_size * job.l2
     cdef double* record
-    if not adapts(job.rule.kind):
+    if not job.adapts:
         decay *= response_of(job, NULL)
     for k in range(n_outputs):
         job.outputs[k] = 0
@@ -189,14 +188,17 @@ cdef inline double lazy_gradient(
     return loss
 
 
-cdef inline void step_records(
-    rule_tag* tag, model_tag* model, const Training* job, Lazy work, Gains gains, double factor,
+cdef inline void lazy_step(
+    rule_tag* tag, model_tag* model, Training* job, Lazy* shared, Py_ssize_t batch_size,
     double rate, bint averaging,
 ) noexcept nogil:
+    advance_clock(shared, rate)
+    cdef Lazy work = shared[0]
+    cdef Gains gains = begin_step(&job.rule)
     cdef Rule rule = job.rule
     cdef Py_ssize_t place, k, n_planes = job.n_planes
     cdef Py_ssize_t n_outputs = job.n_outputs if model_tag is General else 1
-    cdef double g, scale, value, response, l2 = job.l2
+    cdef double g, scale, value, response, l2 = job.l2, factor = 1.0 / batch_size
     cdef double* record
     cdef double* cell
     for place in range(work.n_batch):
@@ -209,9 +211,7 @@ cdef inline void step_records(
             g = factor * work.gradient[place * n_outputs + k] + l2 * scale * scale * value
             if model_tag is General:
                 value *= 1 - rate * rule.weight_decay * (scale != 0)
-            value -= rate * rule_step(
-                tag, &rule, gains, g, cell + 1, cell + 2, cell + 3, &response, False
-            )
+            value -= rate * rule_step(<rule_tag*>(cell + 1), &rule, gains, g, &response, False)
             if model_tag is General:
                 if job.l1_plane:
                     value = shrink(
@@ -222,34 +222,9 @@ cdef inline void step_records(
                     cell[job.sum_plane] += value
                     record[work.record_size - 1] = job.counts.averaged
             cell[0] = value
-            if not (rule_tag is Sgd or rule_tag is Momentum or rule_tag is Nesterov):
+            if adapts(tag):
                 cell[n_planes - 1] = response
-
-
-cdef inline void lazy_step(
-    model_tag* model, Training* job, Lazy* work, Py_ssize_t batch_size, double rate, bint averaging
-) noexcept nogil:
-    cdef Gains gains = begin_step(&job.rule)
-    cdef double factor = 1.0 / batch_size
-    cdef int kind = job.rule.kind
-    advance_clock(work, rate)
-    if kind == SGD:
-        step_records(<Sgd*>NULL, model, job, work[0], gains, factor, rate, averaging)
-    elif kind == MOMENTUM:
-        step_records(<Momentum*>NULL, model, job, work[0], gains, factor, rate, averaging)
-    elif kind == NESTEROV:
-        step_records(<Nesterov*>NULL, model, job, work[0], gains, factor, rate, averaging)
-    elif kind == ADAGRAD:
-        step_records(<Adagrad*>NULL, model, job, work[0], gains, factor, rate, averaging)
-    elif kind == ADADELTA:
-        step_records(<Adadelta*>NULL, model, job, work[0], gains, factor, rate, averaging)
-    elif kind == RMSPROP:
-        step_records(<Rmsprop*>NULL, model, job, work[0], gains, factor, rate, averaging)
-    elif kind == ADAM:
-        step_records(<Adam*>NULL, model, job, work[0], gains, factor, rate, averaging)
-    else:
-        step_records(<Amsgrad*>NULL, model, job, work[0], gains, factor, rate, averaging)
-    work.n_batch = 0
+    shared.n_batch = 0
 
 
 cdef inline void load_records(const Training* job, Lazy* work) noexcept nogil:
@@ -277,7 +252,7 @@ cdef inline void store_records(Training* job, Lazy* work, bint reset_l1) noexcep
     for i in range(work.n_active):
         j = work.active[i]
         record = work.records + j * work.record_size
-        catch_up(job, work, record)
+        catch_up(job, work, record, 0)
         record[0] = with_visit(record[0], 0)
         for k in range(job.n_outputs):
             cell = record + HEADER + k * job.n_planes
@@ -285,19 +260,3 @@ cdef inline void store_records(Training* job, Lazy* work, bint reset_l1) noexcep
                 cell[job.l1_plane] = cell[job.l1_plane + 1] = 0
             for plane in range(job.n_planes):
                 job.state[(plane * job.n_outputs + k) * job.width + j] = cell[plane]
-
-
-cdef inline void sparse_outputs(Training* job, const Lazy* work, Py_ssize_t row) noexcept nogil:
-    """Compute the outputs of a row from the planes, changing no parameter."""
-    cdef Py_ssize_t entry, j, k
-    cdef double total
-    cdef const double* params
-    for k in range(job.n_outputs):
-        params = job.state + k * job.width
-        total = 0
-        for entry in range(row_start(&job.rows, row), row_start(&job.rows, row + 1)):
-            j = column_at(&job.rows, entry)
-            total += value_at(&job.rows, entry) * job.scale[j] * params[j]
-        for entry in range(work.n_shifted):
-            total += job.shift[work.shifted[entry]] * params[work.shifted[entry]]
-        job.outputs[k] = total

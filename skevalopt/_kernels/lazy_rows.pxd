@@ -11,8 +11,7 @@ from skevalopt._kernels.lazy_loop cimport (
 from skevalopt._kernels.margins cimport row_loss
 from skevalopt._kernels.rows cimport Rows, column_at, index_at, row_start, value_at
 from skevalopt._kernels.rules cimport (
-    Adagrad, Amsgrad, Gains, Momentum, Nesterov, Rmsprop, Rule, Sgd, begin_step,
-    rule_step, rule_tag,
+    Gains, Rule, adapts, begin_step, rule_step, rule_tag, slots_of,
 )
 from skevalopt._kernels.simd cimport prefetch
 from skevalopt._kernels.training cimport (
@@ -29,14 +28,7 @@ cdef enum:
 
 cdef inline Py_ssize_t planes_of(rule_tag* tag) noexcept nogil:
     """Return Training.n_planes as a constant: the parameter, the slots and any response."""
-    if rule_tag is Sgd:
-        return 1
-    elif rule_tag is Momentum or rule_tag is Nesterov:
-        return 2
-    elif rule_tag is Adagrad or rule_tag is Rmsprop:
-        return 3
-    else:
-        return 5 if rule_tag is Amsgrad else 4
+    return 1 + slots_of(tag) + adapts(tag)
 
 
 cdef inline void copy_record(
@@ -117,7 +109,7 @@ cdef inline void catch_up_staged(
         values[j] *= scale
         ridges[j] = l2 * scale * scale
         exponent = (tick - visit_of(headers[j])) * decay * ridges[j]
-        params[j] = decayed(params[j], exponent * responses[j] if planes_of(tag) > 2 else exponent)
+        params[j] = decayed(params[j], exponent * responses[j] if adapts(tag) else exponent)
 
 
 cdef inline void step_staged(
@@ -126,23 +118,25 @@ cdef inline void step_staged(
     unaliased third, unaliased responses,
 ) noexcept nogil:
     cdef Py_ssize_t j
-    cdef double g, response, a = 0, b = 0, c = 0
+    cdef double g, response
+    cdef rule_tag state
+    cdef double* slots = <double*>&state
     for j in range(n):
         g = slope * values[j] + ridges[j] * params[j]
-        if planes_of(tag) > 1:
-            a = first[j]
-        if planes_of(tag) > 3:
-            b = second[j]
-        if planes_of(tag) > 4:
-            c = third[j]
-        params[j] -= rate * rule_step(tag, &rule, gains, g, &a, &b, &c, &response, True)
-        if planes_of(tag) > 1:
-            first[j] = a
-        if planes_of(tag) > 3:
-            second[j] = b
-        if planes_of(tag) > 4:
-            third[j] = c
-        if planes_of(tag) > 2:
+        if slots_of(tag) > 0:
+            slots[0] = first[j]
+        if slots_of(tag) > 1:
+            slots[1] = second[j]
+        if slots_of(tag) > 2:
+            slots[2] = third[j]
+        params[j] -= rate * rule_step(&state, &rule, gains, g, &response, True)
+        if slots_of(tag) > 0:
+            first[j] = slots[0]
+        if slots_of(tag) > 1:
+            second[j] = slots[1]
+        if slots_of(tag) > 2:
+            third[j] = slots[2]
+        if adapts(tag):
             responses[j] = response
 
 
@@ -161,7 +155,7 @@ cdef inline double lazy_steps(
     cdef double* responses = params + (planes_of(tag) - 1) * stride
     cdef double* record
     cdef double output, weight, rate, loss = 0
-    cdef double decay = work.tick_size * (1 if planes_of(tag) > 2 else response_of(&job, NULL))
+    cdef double decay = work.tick_size * (1 if adapts(tag) else response_of(&job, NULL))
     for position in range(start, stop):
         row, following = job.order[position], row_ahead(&job, position, 2)
         prefetch_records(tag, job.rows, work, following, 0)

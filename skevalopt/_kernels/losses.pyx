@@ -2,13 +2,14 @@
 
 cimport numpy as cnp
 from libc.math cimport fabs
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from skevalopt._kernels.columns cimport (
-    BLOCK, Column, bits_of, block_at, block_sum, column_of, count_scopes, double_of,
-    read_doubles, read_integers, read_weights, require,
+    BLOCK, Column, block_at, block_sum, column_of, count_scopes, read_doubles, read_integers,
+    read_weights, require,
 )
+from skevalopt._kernels.elementary cimport logarithm
 
 import numpy as np
 
@@ -20,18 +21,6 @@ cpdef enum Loss:
     RELATIVE
     LOGARITHMIC
     TOP_K
-
-
-cdef inline double logarithm(double x) noexcept nogil:
-    """Return the log of a positive, normal number. Unlike the C library's, it vectorises."""
-    # x = 2^exponent * mantissa, with the mantissa from sqrt(1/2) to sqrt(2).
-    cdef uint64_t shifted = bits_of(x) + 0x00095F619980C433ULL
-    cdef double exponent = double_of(0x4330000000000000ULL | (shifted >> 52)) - 4503599627371519.0
-    cdef double mantissa = double_of((shifted & 0x000FFFFFFFFFFFFFULL) + 0x3FE6A09E667F3BCDULL)
-    cdef double ratio = (mantissa - 1) / (mantissa + 1), z = ratio * ratio
-    cdef double series = 1 / 11.0 + z * (1 / 13.0 + z * (1 / 15.0 + z * (1 / 17.0 + z / 19.0)))
-    series = 1 / 3.0 + z * (1 / 5.0 + z * (1 / 7.0 + z * (1 / 9.0 + z * series)))
-    return exponent * 0.6931471805599453 + 2 * (ratio + ratio * z * series)
 
 
 cdef inline void log_losses(double* values, Py_ssize_t n, double eps) noexcept nogil:

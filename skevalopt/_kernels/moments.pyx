@@ -6,8 +6,13 @@ from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
 from skevalopt._kernels.lanes cimport unaliased
-from skevalopt._kernels.rows cimport Rows, column_at, read_row, row_start, rows_of, value_at
+from skevalopt._kernels.rows cimport (
+    Rows, column_at, gather_rows, read_row, row_start, rows_of, value_at,
+)
 from skevalopt._kernels.simd cimport prefetch
+
+cdef enum:
+    GATHERED = 32  # rows of a strided matrix that are read together
 
 
 cdef inline void add_value(
@@ -38,19 +43,34 @@ def dense_sums(X, const double[::1] weights, origin, Py_ssize_t start, Py_ssize_
     """Return the weighted sum, sum of squares and largest size of X[start:stop] - origin."""
     cdef Rows rows = rows_of(X)
     check_span(&rows, weights, start, stop)
-    cdef Py_ssize_t row, width = (rows.n_columns + 7) // 8 * 8
+    cdef Py_ssize_t i, count, width = (rows.n_columns + 7) // 8 * 8
     cdef bint weighted = weights is not None
-    padded = np.zeros(5 * width + 8)
-    table = padded[-padded.ctypes.data % 64 // 8:][:5 * width].reshape(5, width)
+    cdef int64_t numbers[GATHERED]
+    cdef const double* x
+    height = 4 + (max(1, min(GATHERED, stop - start)) if rows.strided else 1)
+    padded = np.zeros(height * width + 8)
+    table = padded[-padded.ctypes.data % 64 // 8:][:height * width].reshape(height, width)
     table[3, :rows.n_columns] = origin
     cdef double[:, ::1] sums = table
+    cdef double* block = &sums[4, 0]
     with nogil:
-        for row in range(start, stop):
-            add_row(
-                read_row(&rows, row, width, &sums[4, 0]), weights[row] if weighted else 1, width,
-                &sums[3, 0], &sums[0, 0], &sums[1, 0], &sums[2, 0],
-            )
-    return table[:3, :rows.n_columns]
+        while start < stop:
+            count = min(<Py_ssize_t>GATHERED, stop - start)
+            if rows.strided:
+                for i in range(count):
+                    numbers[i] = start + i
+                gather_rows(&rows, numbers, count, width, block)
+            for i in range(count):
+                if rows.strided:
+                    x = block + i * width
+                else:
+                    x = read_row(&rows, start + i, width, block)
+                add_row(
+                    x, weights[start + i] if weighted else 1, width,
+                    &sums[3, 0], &sums[0, 0], &sums[1, 0], &sums[2, 0],
+                )
+            start += count
+    return table[:3, :rows.n_columns].copy()
 
 
 def add_sparse_sums(

@@ -1,7 +1,9 @@
-# Reading the rows of a C-ordered or CSR matrix of float32 or float64, without copying it.
+# Reading the rows of an array or a CSR matrix of float32 or float64, without copying it.
 
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
+
+from skevalopt._kernels.simd cimport prefetch
 
 
 cdef struct Rows:
@@ -9,6 +11,9 @@ cdef struct Rows:
     Py_ssize_t n_columns
     const char* values
     Py_ssize_t value_size
+    bint strided  # a dense matrix that is not in C order, which only `gather_rows` reads
+    Py_ssize_t row_stride  # in bytes
+    Py_ssize_t column_stride
     const char* indices  # CSR only
     const char* indptr  # NULL for a dense matrix
     Py_ssize_t index_size
@@ -28,9 +33,11 @@ cdef inline Rows rows_of(X) except *:
     rows.n_rows, rows.n_columns = X.shape
     rows.value_size = X.dtype.itemsize
     rows.indices = rows.indptr = NULL
-    rows.index_size = 0
+    rows.index_size = rows.strided = rows.row_stride = rows.column_stride = 0
     if not hasattr(X, "indptr"):
-        rows.values = address_of(X)
+        rows.strided = not X.flags.c_contiguous
+        rows.row_stride, rows.column_stride = X.strides
+        rows.values = address_of(X[:1, :1] if rows.strided and X.flags.aligned else X)
         return rows
     rows.index_size = X.indices.itemsize
     if X.indices.dtype != X.indptr.dtype or rows.index_size < 4:
@@ -84,3 +91,21 @@ cdef inline const double* read_row(
     else:
         memcpy(buffer, <const double*>rows.values + first, size * sizeof(double))
     return buffer
+
+
+cdef inline void gather_rows(
+    const Rows* rows, const int64_t* numbers, Py_ssize_t count, Py_ssize_t width, double* block
+) noexcept nogil:
+    """Copy rows of a strided matrix into a block, column by column, as a DataFrame stores them."""
+    cdef Py_ssize_t i, j, stride = rows.row_stride
+    cdef const char* column
+    for j in range(rows.n_columns):
+        column = rows.values + j * rows.column_stride
+        for i in range(0, count, 8):  # The next block, if the rows come in order.
+            prefetch(column + min(numbers[i] + count, rows.n_rows - 1) * stride)
+        if rows.value_size == 4:
+            for i in range(count):
+                block[i * width + j] = (<const float*>(column + numbers[i] * stride))[0]
+        else:
+            for i in range(count):
+                block[i * width + j] = (<const double*>(column + numbers[i] * stride))[0]

@@ -1,16 +1,17 @@
 # The one definition of each update rule, for the dense loop, the lazy loop and the lone step.
+#
+# A rule is a struct of what it remembers about one parameter, listed in `rule_tag`, and a branch of
+# `rule_step`. A function that takes a `rule_tag*` is compiled once for each rule, and Python picks
+# one by the struct's name, so nothing else in the kernels lists the rules. The loops carry up to
+# three numbers of state.
 
 from libc.math cimport sqrt
 
 from skevalopt._kernels.lanes cimport root, unaliased
 
 
-cdef enum:
-    SGD, MOMENTUM, NESTEROV, ADAGRAD, ADADELTA, RMSPROP, ADAM, AMSGRAD
-
-
 cdef struct Rule:
-    int kind
+    bint corrects_bias  # of averages that begin at zero
     double momentum  # decay of the average gradient
     double rho  # decay of the average squared gradient
     double eps
@@ -25,58 +26,62 @@ cdef struct Gains:  # the same for every coordinate of a step
     double second
 
 
-# Tags: a function that takes a `rule_tag*` is compiled once for each rule.
 cdef struct Sgd:
-    char tag
+    char nothing
 cdef struct Momentum:
-    char tag
+    double average
 cdef struct Nesterov:
-    char tag
+    double average
 cdef struct Adagrad:
-    char tag
+    double square
 cdef struct Adadelta:
-    char tag
+    double square
+    double step_square
 cdef struct Rmsprop:
-    char tag
+    double square
 cdef struct Adam:
-    char tag
+    double average
+    double square
 cdef struct Amsgrad:
-    char tag
+    double average
+    double square
+    double top_square
 
-ctypedef fused rule_tag:
-    Sgd
-    Momentum
-    Nesterov
+ctypedef fused adaptive_tag:  # Each parameter has a step size of its own.
     Adagrad
     Adadelta
     Rmsprop
     Adam
     Amsgrad
 
+ctypedef fused rule_tag:
+    Sgd
+    Momentum
+    Nesterov
+    adaptive_tag
 
-cdef inline Py_ssize_t count_slots(int kind) noexcept nogil:
+
+cdef inline Py_ssize_t slots_of(rule_tag* tag) noexcept nogil:
     """Return how many numbers a rule keeps for each parameter."""
-    if kind == SGD:
-        return 0
-    if kind == AMSGRAD:
-        return 3
-    return 2 if kind == ADADELTA or kind == ADAM else 1
+    return sizeof(tag[0]) // sizeof(double)
 
 
-cdef inline bint adapts(int kind) noexcept nogil:
-    """Say whether each parameter has a step size of its own."""
-    return kind >= ADAGRAD
+cdef inline bint adapts(rule_tag* tag) noexcept nogil:
+    if rule_tag in adaptive_tag:
+        return True
+    else:
+        return False
 
 
 cdef inline Gains begin_step(Rule* rule) noexcept nogil:
     cdef Gains gains
     gains.first = gains.second = 1
-    if rule.kind == ADAM or rule.kind == AMSGRAD:
+    if rule.corrects_bias:
         rule.momentum_power *= rule.momentum
         rule.rho_power *= rule.rho
         gains.first = 1 / (1 - rule.momentum_power)
         gains.second = 1 / sqrt(1 - rule.rho_power)
-    elif rule.kind == MOMENTUM or rule.kind == NESTEROV:
+    elif rule.momentum:
         gains.first = 1 / (1 - rule.momentum)
     return gains
 
@@ -86,51 +91,41 @@ cdef inline double root_of(double square, bint in_lanes) noexcept nogil:
 
 
 cdef inline double rule_step(
-    rule_tag* tag, const Rule* rule, Gains gains, double g, double* a, double* b, double* c,
-    double* response, bint in_lanes,
+    rule_tag* state, const Rule* rule, Gains gains, double g, double* response, bint in_lanes
 ) noexcept nogil:
-    """Update the slots a, b and c of one coordinate and return its step.
+    """Update the state of one parameter and return its step.
 
     `response` is set to the step that a lasting gradient of 1 would cause. A penalty applied
     outside the rule is multiplied by it, which keeps the optimum where it is.
     """
-    cdef double average, square, step
+    cdef double square, step
     if rule_tag is Sgd:
         response[0] = 1
         return g
     elif rule_tag is Momentum or rule_tag is Nesterov:
-        average = rule.momentum * a[0] + g
-        a[0] = average
+        state.average = rule.momentum * state.average + g
         response[0] = gains.first
-        if rule_tag is Nesterov:
-            return g + rule.momentum * average
-        else:
-            return average
+        return g + rule.momentum * state.average if rule_tag is Nesterov else state.average
     elif rule_tag is Adagrad or rule_tag is Rmsprop:
         if rule_tag is Adagrad:
-            square = a[0] + g * g
+            state.square += g * g
         else:
-            square = rule.rho * a[0] + (1 - rule.rho) * g * g
-        a[0] = square
-        response[0] = 1 / (root_of(square, in_lanes) + rule.eps)
+            state.square = rule.rho * state.square + (1 - rule.rho) * g * g
+        response[0] = 1 / (root_of(state.square, in_lanes) + rule.eps)
         return g * response[0]
     elif rule_tag is Adadelta:
-        square = rule.rho * a[0] + (1 - rule.rho) * g * g
-        a[0] = square
-        response[0] = root_of((b[0] + rule.eps) / (square + rule.eps), in_lanes)
+        state.square = rule.rho * state.square + (1 - rule.rho) * g * g
+        response[0] = root_of((state.step_square + rule.eps) / (state.square + rule.eps), in_lanes)
         step = g * response[0]
-        b[0] = rule.rho * b[0] + (1 - rule.rho) * step * step
+        state.step_square = rule.rho * state.step_square + (1 - rule.rho) * step * step
         return step
-    else:
-        average = rule.momentum * a[0] + (1 - rule.momentum) * g
-        square = rule.rho * b[0] + (1 - rule.rho) * g * g
-        a[0] = average
-        b[0] = square
+    elif rule_tag is Adam or rule_tag is Amsgrad:
+        state.average = rule.momentum * state.average + (1 - rule.momentum) * g
+        state.square = square = rule.rho * state.square + (1 - rule.rho) * g * g
         if rule_tag is Amsgrad:
-            square = max(square, c[0])
-            c[0] = square
+            state.top_square = square = max(square, state.top_square)
         response[0] = 1 / (root_of(square, in_lanes) * gains.second + rule.eps)
-        return gains.first * average * response[0]
+        return gains.first * state.average * response[0]
 
 
 cdef inline double shrink(
@@ -185,24 +180,26 @@ cdef inline void step_arrays(
     # Every array is read and written here, not in the helpers: only here does the compiler know
     # that they do not overlap, which it needs to vectorise.
     cdef Py_ssize_t j
-    cdef double g, value, response, kept, limit, a = 0, b = 0, c = 0
+    cdef double g, value, response, kept, limit
+    cdef rule_tag state
+    cdef double* slots = <double*>&state
     for j in range(block.size):
         value, g = params[j], block.factor * gradient[j]
         if penalty_tag is not Free:
             g += ridge[j] * value
-        if rule_tag is not Sgd:
-            a = first[j]
-        if rule_tag is Adadelta or rule_tag is Adam or rule_tag is Amsgrad:
-            b = second[j]
-        if rule_tag is Amsgrad:
-            c = third[j]
-        value -= block.rate * rule_step(tag, &rule, gains, g, &a, &b, &c, &response, True)
-        if rule_tag is not Sgd:
-            first[j] = a
-        if rule_tag is Adadelta or rule_tag is Adam or rule_tag is Amsgrad:
-            second[j] = b
-        if rule_tag is Amsgrad:
-            third[j] = c
+        if slots_of(tag) > 0:
+            slots[0] = first[j]
+        if slots_of(tag) > 1:
+            slots[1] = second[j]
+        if slots_of(tag) > 2:
+            slots[2] = third[j]
+        value -= block.rate * rule_step(&state, &rule, gains, g, &response, True)
+        if slots_of(tag) > 0:
+            first[j] = slots[0]
+        if slots_of(tag) > 1:
+            second[j] = slots[1]
+        if slots_of(tag) > 2:
+            third[j] = slots[2]
         if penalty_tag is Lasso:
             kept, limit = withheld[j], threshold[j]
             value = shrink(&rule, value, lasso[j] * response, block.rate, &kept, &limit)
@@ -213,7 +210,7 @@ cdef inline void step_arrays(
 cdef inline void step_penalised(
     rule_tag* tag, penalty_tag* penalty, const Rule* rule, Gains gains, const Block* block
 ) noexcept nogil:
-    cdef Py_ssize_t n_slots = count_slots(rule.kind), stride = block.slot_stride
+    cdef Py_ssize_t n_slots = slots_of(tag), stride = block.slot_stride
     cdef double* slots = block.slots
     step_arrays(
         tag, penalty, rule[0], gains, block[0],
@@ -226,7 +223,7 @@ cdef inline void step_penalised(
     )
 
 
-cdef inline void step_tagged(
+cdef inline void step_block(
     rule_tag* tag, const Rule* rule, Gains gains, const Block* block
 ) noexcept nogil:
     if block.ridge == NULL:
@@ -237,23 +234,8 @@ cdef inline void step_tagged(
         step_penalised(tag, <Lasso*>NULL, rule, gains, block)
 
 
-cdef inline void step_block(const Rule* rule, Gains gains, const Block* block) noexcept nogil:
-    if rule.kind == SGD:
-        step_tagged(<Sgd*>NULL, rule, gains, block)
-    elif rule.kind == MOMENTUM:
-        step_tagged(<Momentum*>NULL, rule, gains, block)
-    elif rule.kind == NESTEROV:
-        step_tagged(<Nesterov*>NULL, rule, gains, block)
-    elif rule.kind == ADAGRAD:
-        step_tagged(<Adagrad*>NULL, rule, gains, block)
-    elif rule.kind == ADADELTA:
-        step_tagged(<Adadelta*>NULL, rule, gains, block)
-    elif rule.kind == RMSPROP:
-        step_tagged(<Rmsprop*>NULL, rule, gains, block)
-    elif rule.kind == ADAM:
-        step_tagged(<Adam*>NULL, rule, gains, block)
-    else:
-        step_tagged(<Amsgrad*>NULL, rule, gains, block)
+# `step_block` of one rule, whose tag is never read.
+ctypedef void (*BlockStep)(void*, const Rule*, Gains, const Block*) noexcept nogil
 
 
 cdef inline void decay_weights(

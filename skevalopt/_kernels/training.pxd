@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 from skevalopt._kernels.margins cimport Loss, row_loss
 from skevalopt._kernels.rows cimport Rows, row_start
-from skevalopt._kernels.rules cimport Rule
+from skevalopt._kernels.rules cimport BlockStep, Rule
 from skevalopt._kernels.simd cimport prefetch
 
 
@@ -33,6 +33,8 @@ cdef struct Training:
     double l2
     double l1
     Rule rule
+    bint adapts
+    BlockStep step_block
     Counts counts
     # The model sees the value x of column j as x * scale[j] + shift[j]. The column after the last
     # has scale 0: it is the intercept.

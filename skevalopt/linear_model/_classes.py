@@ -10,11 +10,15 @@ from sklearn.utils.validation import column_or_1d
 
 from skevalopt._base.arrays import Array, Floats, as_array, check_finite
 from skevalopt._base.checks import InvalidOptionError, check_number
+from skevalopt._base.labels import as_labels as coded_labels
+from skevalopt._base.labels import present_codes
 
 
 def as_labels(values: Any, name: str) -> Array:
     """Return one label a row."""
-    labels = column_or_1d(as_array(values, name), warn=True)
+    labels = as_array(values, name)
+    if labels.ndim != 1:
+        labels = column_or_1d(labels, warn=True)
     if labels.dtype.kind == "O" and all(isinstance(label, Real) for label in labels):
         labels = np.array(labels.tolist())
     check_finite(labels, name)
@@ -24,7 +28,7 @@ def as_labels(values: Any, name: str) -> Array:
 def find_classes(labels: Array, name: str) -> Array:
     """Return the sorted distinct labels, of which there must be two or more."""
     try:
-        classes = np.unique(labels)
+        classes = _distinct(labels)
         if (classes != classes).any():
             raise TypeError("NaN")
     except TypeError as error:
@@ -40,11 +44,21 @@ def find_classes(labels: Array, name: str) -> Array:
     return classes
 
 
+def _distinct(labels: Array) -> Array:
+    if labels.dtype.kind in "biu" and len(labels) and labels.dtype != np.uint64:
+        return present_codes(coded_labels(labels, "y")).astype(labels.dtype)  # with no sort
+    return np.unique(labels)
+
+
 def class_numbers(labels: Array, classes: Array) -> Array:
     """Return the place of each label among the classes."""
     try:
-        numbers = np.minimum(np.searchsorted(classes, labels), len(classes) - 1)
-        known = classes[numbers] == labels
+        if len(classes) == 2:  # Two comparisons take a tenth of the time of a search.
+            numbers = np.asarray(labels == classes[1]).view(np.uint8)
+            known = np.asarray(labels == classes[0]) | (numbers > 0)
+        else:
+            numbers = np.minimum(np.searchsorted(classes, labels), len(classes) - 1)
+            known = classes[numbers] == labels
     except TypeError:
         known = np.array([label in set(classes) for label in labels])
     if not known.all():

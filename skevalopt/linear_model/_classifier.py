@@ -12,11 +12,12 @@ from sklearn.utils.metaestimators import available_if
 from skevalopt._base.arrays import Array, Floats, check_length
 from skevalopt._base.randomness import RandomState
 from skevalopt.linear_model._classes import as_labels, class_numbers, find_classes, weigh_classes
-from skevalopt.linear_model._estimator import GradientDescentModel, training_weights
+from skevalopt.linear_model._estimator import GradientDescentModel, can_stream, training_weights
 from skevalopt.linear_model._features import Matrix
 from skevalopt.linear_model._losses import CLASSIFICATION_LOSSES
 from skevalopt.linear_model._options import check_options
-from skevalopt.linear_model._trainer import Problem
+from skevalopt.linear_model._problem import Problem
+from skevalopt.linear_model._table import Table
 from skevalopt.linear_model._validation import predicted_classes
 from skevalopt.optim import UpdateRule
 
@@ -65,12 +66,12 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
         self,
         loss: str = "log_loss",
         *,
-        update_rule: str | UpdateRule = "adam",
+        update_rule: str | UpdateRule = "auto",
         batch_size: int | str | None = "auto",
         eta0: float | str = "auto",
         precondition: bool = True,
         penalty: str | None = "l2",
-        alpha: float = 1e-4,
+        alpha: float | str = 1e-4,
         l1_ratio: float | None = 0.15,
         fit_intercept: bool = True,
         max_iter: int = 10_000,
@@ -133,7 +134,7 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
             Where the descent starts.
         """
         with self._all_or_nothing():
-            options = check_options(self, CLASSIFICATION_LOSSES, 0.0)
+            options = check_options(self, CLASSIFICATION_LOSSES, streaming=False)
             X = self._features_for(X, y, options, streaming=False)
             labels = as_labels(y, "y")
             classes = find_classes(labels, "y")
@@ -143,6 +144,7 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
             self._fit(self._problem(X, labels, sample_weight), options, coef_init, intercept_init)
         return self
 
+    @available_if(can_stream)
     def partial_fit(
         self,
         X: Any,
@@ -159,8 +161,8 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
         classes : array-like, optional
             All labels of the stream. The first call needs them.
         """
-        with self._all_or_nothing():
-            options = check_options(self, CLASSIFICATION_LOSSES, 0.0)
+        with self._all_or_nothing() as journal:
+            options = check_options(self, CLASSIFICATION_LOSSES, streaming=True)
             X = self._features_for(X, y, options, streaming=True)
             if self.class_weight == "balanced":
                 raise ValueError(
@@ -173,7 +175,7 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
                 self.classes_ = found
             elif not hasattr(self, "classes_"):
                 raise ValueError("The first partial_fit needs classes, the list of all labels.")
-            self._partial_fit(self._problem(X, as_labels(y, "y"), sample_weight), options)
+            self._partial_fit(self._problem(X, as_labels(y, "y"), sample_weight), options, journal)
         return self
 
     def decision_function(self, X: Any) -> Floats:
@@ -227,4 +229,4 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
         weights = training_weights(sample_weight, len(labels))
         weights = weigh_classes(self.class_weight, self.classes_, numbers, weights)
         n_outputs = len(self.classes_) if len(self.classes_) > 2 else 1
-        return Problem(X, numbers.astype(np.float64), weights, n_outputs)
+        return Problem(Table(X, weights), numbers.astype(np.float64), n_outputs)

@@ -1,6 +1,6 @@
 """What the regressor and the classifier share: fitting, and the linear outputs."""
 
-import warnings
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from inspect import cleandoc
@@ -14,15 +14,25 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skevalopt._base.arrays import Array, Floats, as_finite_floats, as_weights
-from skevalopt.linear_model._features import Matrix, as_features, check_values, linear_outputs
-from skevalopt.linear_model._options import Options
-from skevalopt.linear_model._schedules import Outcome, descend
-from skevalopt.linear_model._trainer import Memory, Model, Problem, Trainer
-from skevalopt.linear_model._validation import hold_out
+from skevalopt._base.warn import warn
+from skevalopt.linear_model._features import (
+    Matrix,
+    Model,
+    as_features,
+    check_values,
+    linear_outputs,
+)
+from skevalopt.linear_model._fitting import Fit, fit_chunk, fit_sparse_chunk, fit_whole
+from skevalopt.linear_model._ledger import Journal
+from skevalopt.linear_model._options import LBFGS, Options
+from skevalopt.linear_model._problem import Memory, Problem
 
-SHARED_PARAMETERS = """update_rule : str or UpdateRule, default="adam"
-        "sgd", "momentum", "nesterov", "adagrad", "adadelta", "rmsprop", "adam", or a rule of
-        :mod:`skevalopt.optim`, whose settings a search can tune (``update_rule__beta1``).
+SHARED_PARAMETERS = """update_rule : str or UpdateRule, default="auto"
+        "lbfgs", "sgd", "momentum", "nesterov", "adagrad", "adadelta", "rmsprop", "adam", or a rule
+        of :mod:`skevalopt.optim`, whose settings a search can tune (``update_rule__beta1``).
+        "auto" is "lbfgs" for a loss without kinks. It is "adam" for the others, in `partial_fit`,
+        and with any of `batch_size`, `eta0`, `learning_rate`, ``tol=None``, `average`,
+        `early_stopping` or ``precondition=False``.
     batch_size : int, None or "auto", default="auto"
         Rows a step: 1 is stochastic descent, None is all rows.
     eta0 : float or "auto", default="auto"
@@ -32,17 +42,19 @@ SHARED_PARAMETERS = """update_rule : str or UpdateRule, default="adam"
         units of `coef_` stay the same. False is the textbook rule on the raw data, from zero.
     penalty : {"l2", "l1", "elasticnet", None}, default="l2"
         The penalty on `coef_`: half its squared length, its absolute sum, a mix, or none.
-    alpha : float, default=0.0001
-        The objective is the mean loss plus `alpha` times the penalty.
+    alpha : float or "auto", default=0.0001
+        The objective is the mean loss plus `alpha` times the penalty. "auto" is as strong as the
+        default would be on a y, and on weights, of about 1 in size.
     l1_ratio : float, default=0.15
         The share of L1 in "elasticnet".
     fit_intercept : bool, default=True
         Whether to fit an intercept. It is never penalised.
     max_iter : int, default=10000
-        The most epochs that `fit` runs.
+        The most epochs, or iterations of L-BFGS, that `fit` runs.
     tol : float or None
-        Stop when the objective, in the coordinates of the descent, gains less than this: by
-        default 0.0001 for values and 0.0005 for classes. None runs exactly `max_iter` epochs.
+        By default 0.0001 for values and 0.0005 for classes. L-BFGS stops when what is left to gain
+        is well below this share of the objective. The other rules stop when the objective, in the
+        coordinates of the descent, gains less than this; with None they run `max_iter` epochs.
     shuffle : bool, default=True
         Whether each epoch reads the rows in a new order.
     verbose : int, default=0
@@ -67,12 +79,18 @@ SHARED_PARAMETERS = """update_rule : str or UpdateRule, default="adam"
         Return the mean of the coefficients over the steps; with an integer, over the steps from
         that many rows on."""
 
-SHARED_ATTRIBUTES = """n_iter_ : int
-        The epochs of the last call.
+SHARED_ATTRIBUTES = """update_rule_ : str or UpdateRule
+        The rule of the last call: `update_rule`, or what "auto" chose.
+    alpha_, l1_ratio_ : float
+        The penalty's strength, and the share of L1 in it. They differ from the parameters under
+        ``alpha="auto"``, which scales the two parts of an elastic net each by itself.
+    n_iter_ : int
+        The epochs, or iterations of L-BFGS, of the last call.
     t_ : float
         The number of steps taken, plus 1.
     loss_curve_ : list of float
-        For each epoch, the mean loss that the rows had when they were read, plus the penalty.
+        The objective by epoch. Where `fit` seeks the optimum, it is the lowest so far. Otherwise it
+        is the mean loss that the rows had when they were read, plus the penalty.
     validation_scores_ : list of float or None
         With `early_stopping`, the score of the held-out rows after each epoch.
     n_features_in_ : int
@@ -106,13 +124,24 @@ class GradientDescentModel(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "coef_" in state and "update_rule_" not in state:  # fitted by release 0.1.0
+            l1_ratio = {"l1": 1.0, "elasticnet": state["l1_ratio"]}.get(state["penalty"], 0.0)
+            state = state | {
+                "update_rule_": state["update_rule"],
+                "alpha_": state["alpha"],
+                "l1_ratio_": l1_ratio,
+            }
+        super().__setstate__(state)
+
     @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
+    def _all_or_nothing(self) -> Iterator[Journal]:
         """Put the earlier fit back if the block fails or is interrupted."""
-        before = vars(self).copy()
+        before, journal = vars(self).copy(), Journal()
         try:
-            yield
+            yield journal
         except BaseException:
+            journal.undo()
             self.__dict__ = before
             raise
 
@@ -133,44 +162,76 @@ class GradientDescentModel(BaseEstimator):
         intercept_init: ArrayLike | None,
     ) -> None:
         start = self._start(problem, options.warm_start, coef_init, intercept_init)
-        rows, validate = hold_out(problem, options) if options.early_stopping else (None, None)
-        trainer = Trainer(problem, options, rows=rows, start=start)
-        outcome = descend(trainer, validate)
-        self._keep(trainer, outcome, [])
-        if outcome.extreme_column is not None:
-            column = outcome.extreme_column
-            name = (
+        fit = fit_whole(problem, options, start)
+        self._keep(fit, options, [])
+        name, column = type(self).__name__, fit.outcome.extreme_column
+        if column is not None:
+            label = (
                 repr(self.feature_names_in_[column])
                 if hasattr(self, "feature_names_in_")
                 else column
             )
-            message = (
-                f"{type(self).__name__} may have stopped short of the optimum: column {name} of X "
-                "has extreme values, which stall descent. Clip them, or transform the columns, "
-                "as with sklearn.preprocessing.QuantileTransformer."
+            warn(
+                f"{name} may have stopped short of the optimum: column {label} of X has extreme "
+                "values, which stall descent. Clip them, or transform the columns, as with "
+                "sklearn.preprocessing.QuantileTransformer.",
+                ConvergenceWarning,
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        elif not outcome.converged:
+        elif not fit.outcome.converged and self.n_iter_ < options.max_iter:
+            warn(
+                f"{name} may have stopped short of the optimum: rounding errors hide any further "
+                "gain. Raise alpha or tol, or centre the columns of X.",
+                ConvergenceWarning,
+            )
+        elif not fit.outcome.converged and options.tol is not None:
             remedy = "" if options.precondition else ", or set precondition=True"
-            message = (
-                f"{type(self).__name__} had not converged after max_iter={options.max_iter} "
-                f"epochs. Raise max_iter or tol{remedy}."
+            warn(
+                f"{name} had not converged after max_iter={options.max_iter} epochs. "
+                f"Raise max_iter or tol{remedy}.",
+                ConvergenceWarning,
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        elif (
-            not (options.average_from or options.early_stopping) and trainer.is_worse_than_nothing()
-        ):
-            message = (
-                f"{type(self).__name__} ended with a higher loss than it began with. Lower eta0, "
-                "or use eta0='auto' with learning_rate='auto' and precondition=True."
+        elif fit.got_worse:
+            warn(
+                f"{name} ended with a higher loss than it began with. Lower eta0, or use "
+                "eta0='auto' with learning_rate='auto' and precondition=True.",
+                ConvergenceWarning,
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
-    def _partial_fit(self, problem: Problem, options: Options) -> None:
-        start = self._start(problem, True, None, None)
+    def _partial_fit(self, problem: Problem, options: Options, journal: Journal) -> None:
         memory = getattr(self, "_memory", None)
-        trainer = Trainer(problem, options, start=start, memory=memory, streaming=True)
-        self._keep(trainer, descend(trainer, None), getattr(self, "loss_curve_", []))
+        if problem.table.lazy or "ledger" in (memory or ()):
+            shared = self._own_coef(problem)
+            model = Model(np.atleast_2d(self.coef_), self.intercept_)
+            fit = fit_sparse_chunk(problem, options, model, memory, journal, shared=shared)
+        else:
+            fit = fit_chunk(problem, options, self._start(problem, True, None, None), memory)
+        self._keep(fit, options, getattr(self, "loss_curve_", []))
+
+    def _own_coef(self, problem: Problem) -> bool:
+        """Make `coef_` an array that can change in place unseen. Say whether that took a new one.
+
+        Copying a wide `coef_` takes longer than a chunk's steps, so it is done only if anything
+        else, such as a user's list or a copy of this estimator, could see the change.
+        """
+        shape = problem.n_outputs, problem.table.X.shape[1]
+        own_shape = shape if hasattr(self, "classes_") else shape[1:]
+        if not hasattr(self, "coef_"):
+            self.coef_, self.intercept_ = np.zeros(own_shape), np.zeros(problem.n_outputs)
+            return True
+        self.intercept_ = _as_start(self.intercept_, "intercept_", shape[:1])
+        probe = {"coef_": object()}
+        holders = sys.getrefcount(vars(self)["coef_"]) - sys.getrefcount(probe["coef_"])
+        coef = self.coef_
+        if (
+            holders == 1  # the attributes that `_all_or_nothing` has put aside
+            and type(coef) is np.ndarray
+            and (coef.shape, coef.dtype) == (own_shape, np.float64)
+            and coef.flags.owndata
+            and coef.flags.writeable
+        ):
+            return False
+        self.coef_ = _as_start(coef, "coef_", shape).reshape(own_shape).astype(np.float64)
+        return True
 
     def _start(
         self, problem: Problem, warm: bool, coef: ArrayLike | None, intercept: ArrayLike | None
@@ -181,31 +242,53 @@ class GradientDescentModel(BaseEstimator):
             names = "With warm_start, coef_", "With warm_start, intercept_"
         if coef is None and intercept is None:
             return None
-        shape = problem.n_outputs, problem.X.shape[1]
-        return _as_start(coef, names[0], shape), _as_start(intercept, names[1], shape[:1])
+        shape = problem.n_outputs, problem.table.X.shape[1]
+        return Model(_as_start(coef, names[0], shape), _as_start(intercept, names[1], shape[:1]))
 
-    def _keep(self, trainer: Trainer, outcome: Outcome, curve: list[float]) -> None:
-        coef, intercept = outcome.model
-        memory = trainer.memory()
-        self.coef_ = coef if hasattr(self, "classes_") else coef[0]
-        self.intercept_ = intercept
-        self.n_iter_ = len(trainer.curve)
-        self.t_ = trainer.counts["steps"] + 1.0
-        self.validation_scores_ = outcome.validation_scores
-        self._memory = memory
+    def _keep(self, fit: Fit, options: Options, curve: list[float]) -> None:
+        coef, self.intercept_ = fit.outcome.model
+        if not fit.in_place:
+            self.coef_ = coef if hasattr(self, "classes_") else coef[0]
+        self.update_rule_ = options.update_rule
+        self.alpha_, self.l1_ratio_ = fit.target.alpha, fit.target.l1_ratio
+        self.n_iter_ = len(fit.curve)
+        self.t_ = fit.memory["counts"]["steps"] + 1.0
+        self.validation_scores_ = fit.outcome.validation_scores
+        self._memory = fit.memory
+        if fit.swamped:
+            warn(
+                f"{type(self).__name__}'s default alpha is far too strong for the unit of y, or of "
+                "sample_weight, and has shrunk the coefficients. Set alpha='auto', which is free "
+                "of those units."
+            )
         # In place: a copy for each call would make a long stream quadratic.
-        curve.extend(objective * trainer.coordinates.unit for objective in trainer.curve)
+        curve.extend(objective * fit.target.unit for objective in fit.curve)
         self.loss_curve_ = curve
 
     def _outputs(self, X: Any) -> Floats:
         check_is_fitted(self)
-        X = as_features(self, X, reset=False, order=None)
+        X = as_features(self, X, reset=False)
+        coef = np.atleast_2d(self.coef_)
+        if coef.shape[1:] != X.shape[1:]:
+            raise ValueError(
+                f"coef_ has shape {np.shape(self.coef_)}, but X has {X.shape[1]} columns; "
+                "fit the model again."
+            )
+        outputs = linear_outputs(X, Model(coef, self.intercept_))
         with np.errstate(invalid="ignore", over="ignore"):
-            outputs = linear_outputs(X, (np.atleast_2d(self.coef_), self.intercept_))
-            # BLAS may skip a column whose coefficient is zero, and its NaN with it.
-            if not (np.isfinite(outputs.sum()) and np.all(self.coef_)):
+            if not np.isfinite(outputs.sum()):
                 check_values(X)
         return outputs
+
+
+def can_stream(model: Any) -> bool:
+    """Say whether a model has `partial_fit`, or raise the reason why it does not."""
+    if model.update_rule == LBFGS:
+        raise AttributeError(
+            "update_rule='lbfgs' reads all rows for each step, so it has no partial_fit; "
+            "use update_rule='auto'."
+        )
+    return True
 
 
 def training_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None:

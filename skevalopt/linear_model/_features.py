@@ -1,20 +1,28 @@
 """The feature matrix: checked, and in a form that the kernels read."""
 
-from typing import Any, NoReturn
+from math import log2
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
 from sklearn.utils.validation import validate_data
 
 from skevalopt._base.arrays import Array, Floats, check_finite
+from skevalopt._base.threads import map_tasks
+from skevalopt._kernels import batch
 
-Matrix = Any  # a C-ordered array or a CSR matrix, of float32 or float64
+Matrix = Any  # an array or a CSR matrix, of float32 or float64
 
 LARGEST_VALUE = 1e140  # Sums of squares must stay finite.
-_BLOCK_VALUES = 1 << 17
+THREAD_WORK = 1 << 18  # Less work than this does not repay the start of a thread.
 
 
-def as_features(model: Any, X: Any, *, reset: bool, order: str | None = "C") -> Matrix:
+class Model(NamedTuple):
+    coef: Floats  # a row for each output
+    intercept: Floats
+
+
+def as_features(model: Any, X: Any, *, reset: bool) -> Matrix:
     """Return X for the kernels, and record or check its column names. NaN is found later."""
     if issparse(X):
         X = _checked_sparse(X)
@@ -26,17 +34,24 @@ def as_features(model: Any, X: Any, *, reset: bool, order: str | None = "C") -> 
         reset=reset,
         accept_sparse="csr",
         dtype=[np.float64, np.float32],
-        order=order,
         ensure_all_finite=False,
     )
     if not issparse(X):
         return np.require(X, requirements="A")
     index_type = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
-    readable = csr_array(X.shape, dtype=X.dtype)  # The constructor would narrow, and so copy.
-    readable.data = np.require(X.data, requirements=["C", "A"])
-    readable.indices = np.require(X.indices, index_type, ["C", "A"])
-    readable.indptr = np.require(X.indptr, index_type, ["C", "A"])
-    return readable
+    return csr_of(
+        np.require(X.data, requirements=["C", "A"]),
+        np.require(X.indices, index_type, ["C", "A"]),
+        np.require(X.indptr, index_type, ["C", "A"]),
+        X.shape[1],
+    )
+
+
+def csr_of(data: Array, indices: Array, indptr: Array, n_columns: int) -> Matrix:
+    """Return a matrix of these very arrays. The constructor would narrow them, and so copy."""
+    X = csr_array((len(indptr) - 1, n_columns), dtype=data.dtype)
+    X.data, X.indices, X.indptr = data, indices, indptr
+    return X
 
 
 def _checked_sparse(X: Any) -> Any:
@@ -67,7 +82,9 @@ def _raise_broken(fault: str) -> NoReturn:
 
 
 def _check_indices(indices: Array, name: str, limit: int) -> None:
-    if len(indices) and not 0 <= indices.min() <= indices.max() < limit:
+    # Read as unsigned, a negative index is huge, so one pass finds both faults.
+    unsigned = indices.view(indices.dtype.str.replace("i", "u"))
+    if len(indices) and not unsigned.max() < min(limit, 2 ** (8 * indices.itemsize - 1)):
         _raise_broken(
             f"X.{name} runs from {indices.min()} to {indices.max()}, outside 0 to {limit - 1}"
         )
@@ -115,20 +132,44 @@ def is_lazy(X: Matrix) -> bool:
     return issparse(X) and X.shape[1] > 32 + 16 * X.nnz / X.shape[0]
 
 
-def dense_rows(X: Matrix, rows: Array | slice) -> Array:
-    """Return a float64 copy of some rows."""
-    return X[rows].astype(np.float64).toarray() if issparse(X) else X[rows].astype(np.float64)
+def dense_rows(X: Matrix, rows: Array | slice, columns: Array | None = None) -> Array:
+    """Return a float64 copy of some rows, in some columns or all."""
+    block = X[rows] if columns is None else X[rows][:, columns]
+    return (
+        block.astype(np.float64, copy=False).toarray() if issparse(X) else block.astype(np.float64)
+    )
 
 
-def linear_outputs(X: Matrix, model: tuple[Floats, Floats], rows: Array | None = None) -> Floats:
-    """Return ``X[rows] @ coef.T + intercept`` in float64, without a float64 copy of all of X."""
-    coef, intercept = model
-    if rows is None and X.dtype == np.float64:
-        return X @ coef.T + intercept
-    outputs = np.empty((X.shape[0] if rows is None else len(rows), len(coef)))
-    columns = np.ascontiguousarray(coef.T)
-    size = max(1, _BLOCK_VALUES * X.shape[0] // max(X.size, 1))
-    for start in range(0, len(outputs), size):
-        span = slice(start, start + size)
-        outputs[span] = X[span if rows is None else rows[span]] @ columns + intercept
+def row_work(X: Matrix, n_outputs: int) -> float:
+    """Return about how long the batch kernel takes for a row, in reads of one dense value."""
+    values = 4 * X.nnz / X.shape[0] if issparse(X) else X.shape[1]
+    return (values + 16) * (1 + n_outputs / 8)
+
+
+def spans_of(n_rows: int, work_a_row: float, work_a_span: float) -> list[tuple[int, int]]:
+    """Cut rows into equal spans for the threads. Their number depends on the work alone.
+
+    It grows with the root of the work, so that both what the spans cost to begin and what the last
+    one keeps the others waiting become ever smaller shares.
+    """
+    ratio = n_rows * work_a_row / (work_a_span + THREAD_WORK)
+    count = min(2 ** round(log2(max(ratio, 1)) / 2), n_rows)
+    return [(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
+
+
+def linear_outputs(X: Matrix, model: Model, rows: Array | None = None) -> Floats:
+    """Return ``X[rows] @ coef.T + intercept`` in float64, without a copy of X."""
+    n_rows, n_outputs = X.shape[0] if rows is None else len(rows), len(model.coef)
+    first = batch.Reader(X, n_outputs)
+    coef = np.require(model.coef.T, np.float64, ["C", "A"]).ravel()
+    if len(coef) < first.n_read:
+        coef = np.concatenate([coef, np.zeros(first.n_read - len(coef))])
+    intercept = np.array(np.broadcast_to(model.intercept, n_outputs), dtype=np.float64)
+    outputs = np.empty((n_rows, n_outputs))
+
+    def predict(span: tuple[int, int]) -> None:
+        reader = batch.Reader(X, n_outputs) if span[0] else first
+        reader.predict(coef, intercept, rows, *span, outputs)
+
+    map_tasks(predict, spans_of(n_rows, row_work(X, n_outputs) / 2, 0))
     return outputs

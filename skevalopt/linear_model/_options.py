@@ -1,7 +1,7 @@
 """An estimator's parameters, checked."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,27 +14,30 @@ from skevalopt._base.checks import (
     check_option,
 )
 from skevalopt._base.randomness import draw_seed
-from skevalopt.optim import Formula, formula_of
+from skevalopt.linear_model._losses import Loss
+from skevalopt.optim import RULE_NAMES, Formula, UpdateRule, formula_of
 
 SCHEDULES = ("auto", "constant", "invscaling", "adaptive", "optimal")
 ALL_ROWS = 2**62
+DEFAULT_ALPHA = 1e-4
+LBFGS, DEFAULT_RULE = "lbfgs", "adam"
 
 
 @dataclass(frozen=True)
 class Options:
     """As the estimators' parameters, except where noted."""
 
-    loss: str
-    loss_parameter: float  # epsilon, or the quantile
-    formula: Formula
+    loss: Loss
+    update_rule: Any  # what "auto" stands for
+    formula: Formula  # under L-BFGS, that of the rule with which partial_fit would go on
     batch_size: int | None  # None is automatic
     eta0: float | None  # None is automatic
     learning_rate: str
     power_t: float
     precondition: bool
-    alpha: float
-    l2: float
-    l1: float
+    penalised: bool
+    alpha: float | None  # None is automatic
+    l1_ratio: float  # also for "l2" and "l1"
     fit_intercept: bool
     max_iter: int
     tol: float | None
@@ -48,12 +51,14 @@ class Options:
     seed: int
 
 
-def check_options(model: Any, losses: Collection[str], loss_parameter: float) -> Options:
+def check_options(model: Any, losses: Mapping[str, Loss], *, streaming: bool) -> Options:
     """Return the options of an estimator, or refuse the first that is not valid."""
     check_option(model.loss, "loss", losses)
     check_option(model.learning_rate, "learning_rate", SCHEDULES)
     check_option(model.penalty, "penalty", ("l2", "l1", "elasticnet", None))
-    alpha = check_number(model.alpha, "alpha", low=0, ends="[)")
+    alpha = None
+    if not _is_auto(model.alpha, "alpha"):
+        alpha = check_number(model.alpha, "alpha", low=0, ends="[)")
     if model.learning_rate == "optimal" and alpha == 0:
         raise InvalidOptionError(
             "learning_rate='optimal' divides by alpha, which is 0; use learning_rate='auto'."
@@ -62,19 +67,21 @@ def check_options(model: Any, losses: Collection[str], loss_parameter: float) ->
     if model.penalty == "elasticnet" or model.l1_ratio is not None:
         given = check_number(model.l1_ratio, "l1_ratio", low=0, high=1, ends="[]")
         l1_ratio = given if model.penalty == "elasticnet" else l1_ratio
-    strength = 0.0 if model.penalty is None else alpha
-    return Options(
-        loss=model.loss,
-        loss_parameter=loss_parameter,
-        formula=formula_of(model.update_rule),
+    rule = model.update_rule
+    if not isinstance(rule, UpdateRule):
+        check_option(rule, "update_rule", ("auto", LBFGS, *RULE_NAMES))
+    options = Options(
+        loss=losses[model.loss],
+        update_rule=rule,
+        formula=formula_of(DEFAULT_RULE if rule in ("auto", LBFGS) else rule),
         batch_size=_batch_size(model.batch_size),
         eta0=None if _is_auto(model.eta0, "eta0") else check_number(model.eta0, "eta0", low=0),
         learning_rate=model.learning_rate,
         power_t=check_number(model.power_t, "power_t", low=0, ends="[)"),
         precondition=check_flag(model.precondition, "precondition"),
+        penalised=model.penalty is not None,
         alpha=alpha,
-        l2=strength * (1 - l1_ratio),
-        l1=strength * l1_ratio,
+        l1_ratio=l1_ratio,
         fit_intercept=check_flag(model.fit_intercept, "fit_intercept"),
         max_iter=check_integer(model.max_iter, "max_iter", low=1),
         tol=None if model.tol is None else check_number(model.tol, "tol", low=0, ends="[)"),
@@ -89,6 +96,31 @@ def check_options(model: Any, losses: Collection[str], loss_parameter: float) ->
         verbose=_count_or_flag(model.verbose, "verbose") > 0,
         seed=draw_seed(model.random_state),
     )
+    if rule == "auto":
+        stochastic = streaming or options.tol is None or options.batch_size is not None
+        stochastic = stochastic or _obstacle_to_lbfgs(options) is not None
+        return replace(options, update_rule=DEFAULT_RULE if stochastic else LBFGS)
+    if rule == LBFGS and (name := _obstacle_to_lbfgs(options)):
+        cause = "needs a loss without kinks" if name == "loss" else "takes no stochastic steps"
+        raise InvalidOptionError(
+            f"update_rule='lbfgs' {cause}, so it cannot follow {name}={getattr(model, name)!r}; "
+            f"leave {name} at its default, or use update_rule='auto'."
+        )
+    return options
+
+
+def _obstacle_to_lbfgs(options: Options) -> str | None:
+    """Return the name of a parameter that only the stochastic rules can follow."""
+    obstacles = {
+        "loss": not options.loss.smooth,
+        "batch_size": options.batch_size not in (None, ALL_ROWS),
+        "eta0": options.eta0 is not None,
+        "learning_rate": options.learning_rate != "auto",
+        "average": options.average_from > 0,
+        "early_stopping": options.early_stopping,
+        "precondition": not options.precondition,
+    }
+    return next((name for name, applies in obstacles.items() if applies), None)
 
 
 def _is_auto(value: Any, name: str) -> bool:

@@ -5,16 +5,19 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import column_or_1d
 
 from skevalopt._base.arrays import Floats, as_numbers, check_finite, check_length
 from skevalopt._base.checks import check_number
 from skevalopt._base.randomness import RandomState
-from skevalopt.linear_model._estimator import GradientDescentModel, training_weights
+from skevalopt.linear_model._estimator import GradientDescentModel, can_stream, training_weights
 from skevalopt.linear_model._features import LARGEST_VALUE, raise_too_large
-from skevalopt.linear_model._losses import REGRESSION_LOSSES
+from skevalopt.linear_model._losses import Deviance, regression_losses
 from skevalopt.linear_model._options import Options, check_options
-from skevalopt.linear_model._trainer import Problem
+from skevalopt.linear_model._problem import Problem
+from skevalopt.linear_model._table import Table
 from skevalopt.optim import UpdateRule
 
 
@@ -24,18 +27,22 @@ class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
     Parameters
     ----------
     loss : str, default="squared_error"
-        "squared_error" (halved), "huber", "epsilon_insensitive", "squared_epsilon_insensitive"
-        or "quantile".
+        "squared_error" (halved), "huber", "epsilon_insensitive", "squared_epsilon_insensitive",
+        "quantile", or half the deviance of "poisson", "gamma" or "tweedie". Those three have a log
+        link, and divide by the sum of the weights where the others divide by the rows.
     {shared parameters}
     epsilon : float, default=0.1
         In the units of y: where "huber" turns linear, or the error that costs nothing.
     quantile : float, default=0.5
         The quantile that the "quantile" loss predicts.
+    power : float from 1 to 10, default=1.5
+        Under "tweedie", the variance of y grows with this power of its mean. 1 is "poisson" and 2
+        is "gamma". Below 2, y may be 0.
 
     Attributes
     ----------
     coef_ : ndarray of shape (n_features,)
-        The coefficients, in the units of X and y.
+        The coefficients, in the units of X and y; under a log link, of X and the logarithm of y.
     intercept_ : ndarray of shape (1,)
         The intercept.
     {shared attributes}
@@ -49,16 +56,18 @@ class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
     0.52
     """
 
+    _fitted_loss = "squared_error"  # Its link holds until the next fit, whatever `loss` is set to.
+
     def __init__(
         self,
         loss: str = "squared_error",
         *,
-        update_rule: str | UpdateRule = "adam",
+        update_rule: str | UpdateRule = "auto",
         batch_size: int | str | None = "auto",
         eta0: float | str = "auto",
         precondition: bool = True,
         penalty: str | None = "l2",
-        alpha: float = 1e-4,
+        alpha: float | str = 1e-4,
         l1_ratio: float | None = 0.15,
         fit_intercept: bool = True,
         max_iter: int = 10_000,
@@ -75,6 +84,7 @@ class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
         average: bool | int = False,
         epsilon: float = 0.1,
         quantile: float = 0.5,
+        power: float = 1.5,
     ) -> None:
         self.loss = loss
         self.update_rule = update_rule
@@ -99,6 +109,17 @@ class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
         self.average = average
         self.epsilon = epsilon
         self.quantile = quantile
+        self.power = power
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"power": 1.5} | state)  # Release 0.1.0 had no such parameter.
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = isinstance(
+            regression_losses().get(str(self.loss)), Deviance
+        )
+        return tags
 
     def fit(
         self,
@@ -127,18 +148,20 @@ class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
             self._fit(problem, options, coef_init, intercept_init)
         return self
 
+    @available_if(can_stream)
     def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Run one epoch on these rows, going on from the current model and rule state.
 
         The arguments are those of :meth:`fit`.
         """
-        with self._all_or_nothing():
-            self._partial_fit(*self._prepare(X, y, sample_weight, streaming=True))
+        with self._all_or_nothing() as journal:
+            self._partial_fit(*self._prepare(X, y, sample_weight, streaming=True), journal)
         return self
 
     def predict(self, X: Any) -> Floats:
         """Return the prediction for each row of X."""
-        return self._outputs(X)[:, 0]
+        outputs = self._outputs(X)[:, 0]
+        return regression_losses()[self._fitted_loss].predictions(outputs)
 
     def _prepare(
         self, X: Any, y: Any, sample_weight: ArrayLike | None, *, streaming: bool
@@ -146,12 +169,16 @@ class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
         quantile = check_number(self.quantile, "quantile", low=0, high=1)
         ends: Any = "()" if self.loss == "huber" else "[)"
         epsilon = check_number(self.epsilon, "epsilon", low=0, ends=ends)
-        parameter = quantile if self.loss == "quantile" else epsilon
-        options = check_options(self, REGRESSION_LOSSES, parameter)
+        power = check_number(self.power, "power", low=1, high=10, ends="[]")
+        losses = regression_losses(epsilon, quantile, power)
+        options = check_options(self, losses, streaming=streaming)
         X = self._features_for(X, y, options, streaming=streaming)
         targets = np.asarray(column_or_1d(as_numbers(y, "y"), warn=True), dtype=np.float64)
         check_length(len(targets), "y", X.shape[0], "X")
         if not -LARGEST_VALUE <= targets.min() <= targets.max() <= LARGEST_VALUE:
             check_finite(targets, "y")
             raise_too_large("y")
-        return Problem(X, targets, training_weights(sample_weight, len(targets)), 1), options
+        weights = training_weights(sample_weight, len(targets))
+        options.loss.check_domain(targets, weights, whole=not streaming)
+        self._fitted_loss = self.loss
+        return Problem(Table(X, weights), targets, 1), options

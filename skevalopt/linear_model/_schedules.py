@@ -1,28 +1,27 @@
 """How the rate changes from step to step, and when descent stops."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import inf
-from typing import NamedTuple
 
 import numpy as np
 
-from skevalopt.linear_model._losses import REGRESSION_LOSSES
-from skevalopt.linear_model._outliers import SLOWING, STALLING, can_finish, extreme_column, finish
-from skevalopt.linear_model._trainer import DivergenceError, Model, Schedule, Trainer
+from skevalopt.linear_model._features import Model
+from skevalopt.linear_model._lbfgs import EXTREME_RATIO, can_gain, minimise
+from skevalopt.linear_model._options import Options
+from skevalopt.linear_model._problem import Outcome
+from skevalopt.linear_model._trainer import DivergenceError, Schedule, Trainer
 
 _FIRST_CYCLE_STEPS = 64
+# Lazy steps visit most columns seldom, so shorter cycles would only undo each other.
+_FIRST_LAZY_CYCLE_EPOCHS = 6
 _MAX_RETRIES = 12
-_EPOCHS_BEFORE_NEWTON = 100
+_EPOCHS_BEFORE_LBFGS = 100
+_FINISHING_SHARE = 1e-3  # of `tol`
+_STALLING_RATIO = 1000  # Beside a value this extreme, a rule cannot tell whether it has converged.
 _FAR_WORSE = 1e3  # times the objective of a model that has learnt nothing
 
 Validator = Callable[[Model], float]
-
-
-class Outcome(NamedTuple):
-    model: Model
-    converged: bool = True
-    validation_scores: list[float] | None = None
-    extreme_column: int | None = None  # its values may have stalled descent
 
 
 def descend(trainer: Trainer, validate: Validator | None) -> Outcome:
@@ -87,12 +86,13 @@ def _open_schedule(trainer: Trainer, share: float) -> Schedule:
     if options.learning_rate == "invscaling":
         return Schedule(eta, 1.0, 1.0, -options.power_t)
     if options.learning_rate == "optimal":  # 1 / (alpha * (t0 + t)), with t0 set by the first rate
-        strength = options.alpha * trainer.coordinates.spread**2 / trainer.coordinates.unit
+        strength = trainer.target.alpha * trainer.target.stretch**2 / trainer.target.unit
         return Schedule(eta, 1.0, eta * strength, -1.0)
-    if options.formula.name == "adagrad":  # It lowers its own rate.
+    if options.formula.slows_itself:
         return Schedule(eta)
     if options.learning_rate == "auto":
-        return Schedule(eta, 1.0, 1 / step_size.settling_steps, -0.5)
+        slope = 1 / step_size.settling_steps
+        return Schedule(eta, 1 + slope * trainer.head_start / trainer.batch_size, slope, -0.5)
     if options.learning_rate == "constant" and options.eta0 is None:
         return Schedule(eta * step_size.quiet_share)
     return Schedule(eta)
@@ -125,16 +125,32 @@ def _run_until_plateau(trainer: Trainer, schedule: Schedule, validate: Validator
 
 def _seek_optimum(trainer: Trainer, tol: float, share: float) -> Outcome:
     """Anneal until settled. Where extreme values make that a false sign, finish or say so."""
-    options = trainer.options
-    at_risk = options.precondition and options.loss not in REGRESSION_LOSSES
-    if at_risk and can_finish(trainer) and (column := extreme_column(trainer, SLOWING)) is not None:
-        n_epochs = min(-(-options.max_iter // 2), _EPOCHS_BEFORE_NEWTON)
-        _anneal_until_settled(trainer, tol, share, n_epochs)
-        converged = finish(trainer, tol)
-        stalled = not converged and len(trainer.curve) < options.max_iter
-        return Outcome(trainer.model(), converged, extreme_column=column if stalled else None)
+    options, table = trainer.options, trainer.problem.table
+    loss, extreme = options.loss, table.extreme if options.precondition else None
+    if (
+        extreme
+        and _can_use_lbfgs(options)
+        and max(extreme.ratio, trainer.target.extremity) > EXTREME_RATIO
+    ):
+        n_epochs = min(-(-options.max_iter // 2), _EPOCHS_BEFORE_LBFGS)
+        start = _anneal_until_settled(trainer, tol, share, n_epochs).model
+        return minimise(
+            table,
+            trainer.target,
+            replace(options, tol=_FINISHING_SHARE * tol),
+            start,
+            options.max_iter - len(trainer.curve),
+            lambda objective: trainer.record([objective]),
+        )
     outcome = _anneal_until_settled(trainer, tol, share, options.max_iter)
-    return outcome._replace(extreme_column=extreme_column(trainer, STALLING) if at_risk else None)
+    if extreme and loss.of_classes and extreme.ratio > _STALLING_RATIO:
+        return outcome._replace(extreme_column=extreme.column)
+    return outcome
+
+
+def _can_use_lbfgs(options: Options) -> bool:
+    """Say whether L-BFGS has the same optimum as the rule, and works at the same scale."""
+    return options.loss.smooth and options.precondition and not options.formula.weight_decay
 
 
 def _anneal_until_settled(trainer: Trainer, tol: float, share: float, max_iter: int) -> Outcome:
@@ -142,20 +158,23 @@ def _anneal_until_settled(trainer: Trainer, tol: float, share: float, max_iter: 
 
     A cycle ends without noise, so its exact objective can be compared with the last one's. Since
     it is as long as all earlier cycles together, slow progress shows too.
+
+    Lazy epochs are too dear to repeat only to see that nothing changes, and have a quicker test.
     """
     options = trainer.options
-    derived, regression = options.eta0 is None, options.loss in REGRESSION_LOSSES
+    derived, regression = options.eta0 is None, not options.loss.of_classes
     length = -(-_FIRST_CYCLE_STEPS // trainer.steps_an_epoch)
+    length = max(length, _FIRST_LAZY_CYCLE_EPOCHS) if trainer.lazy else length
     peak = share * _peak(trainer, min(length, max_iter))
     patience = min(trainer.step_size.patience / trainer.steps_an_epoch, max_iter / 4)
-    best, last_gain, retries, confirming = trainer.kernel.objective(), inf, 0, False
+    best, last_gain, retries, confirming = trainer.objective(), inf, 0, False
     while epochs_left := max_iter - len(trainer.curve):
         n_epochs = min(length, epochs_left)
         checkpoint = trainer.checkpoint()
         try:
             trainer.run(_annealing(trainer, peak, n_epochs), n_epochs)
             trainer.restart_from_average()
-            objective = trainer.kernel.objective()
+            objective = trainer.objective()
             if not objective <= _FAR_WORSE * (trainer.reference or inf):
                 raise DivergenceError(len(trainer.curve), peak)
         except DivergenceError:
@@ -166,23 +185,24 @@ def _anneal_until_settled(trainer: Trainer, tol: float, share: float, max_iter: 
             continue
 
         gain = best - objective
-        best = min(best, objective)
+        ceiling, best = best, min(best, objective)
         # A close fit of values is held to its own small loss, not to the spread of y.
         enough = tol * min(max(20 * best, 0.01), 1) if regression else tol
         # Far above the cycle's gain, this is noise; far below it, the cycle was longer than needed.
         excess = float(np.mean(trainer.curve[-n_epochs:])) - objective
+        # The fit keeps its best model, so the curve does too; a cycle's noise would hide it.
+        lowest = np.minimum.accumulate([*trainer.curve[-n_epochs:][:-1], best])
+        trainer.curve[-n_epochs:] = lowest.clip(best, ceiling).tolist()
         # Gains that grow with the cycles, however small, come from a direction far from its end.
         gathering = gain > max(1.5 * abs(last_gain), enough / 100, excess / 30)
-        settled = (
-            abs(gain) <= enough
-            and abs(last_gain) <= 4 * enough
-            and not gathering
-            and 2 * n_epochs >= length
-            and len(trainer.curve) >= patience
-        )
+        is_telling = not gathering and 2 * n_epochs >= length and len(trainer.curve) >= patience
+        settled = is_telling and abs(gain) <= enough and abs(last_gain) <= 4 * enough
         if gain < 0:
             trainer.restore(checkpoint, forget_epochs=False)
         if settled and (confirming or excess <= 10 * enough):
+            return Outcome(trainer.model())
+        near = enough if regression else 2 * enough  # Classes mind a loose coefficient less.
+        if trainer.lazy and _is_near_optimum(trainer, near, gain if is_telling else inf):
             return Outcome(trainer.model())
         # Noisy cycles can agree by chance, so a calm one of the same length has the last word.
         confirming, last_gain = settled, gain
@@ -192,9 +212,17 @@ def _anneal_until_settled(trainer: Trainer, tol: float, share: float, max_iter: 
             peak *= _peak_change(gain, excess, enough, derived)
             length *= 2
         _lengthen_memory(trainer)
-        if derived and options.formula.name == "adagrad":  # Its sum of squares has doubled.
+        if derived and options.formula.slows_itself:  # Its sum of squares has doubled.
             peak *= 2**0.5
     return Outcome(trainer.model(), converged=False)
+
+
+def _is_near_optimum(trainer: Trainer, enough: float, gain: float) -> bool:
+    """Ask a few iterations of L-BFGS, which are thrown away; for a kink, the last cycle's gain."""
+    if not _can_use_lbfgs(trainer.options):
+        return trainer.options.precondition and abs(gain) <= enough
+    table, target = trainer.problem.table, trainer.target
+    return not can_gain(table, target, trainer.options, trainer.model(), enough)
 
 
 def _peak_change(gain: float, excess: float, enough: float, may_rise: bool) -> float:
@@ -213,6 +241,6 @@ def _lengthen_memory(trainer: Trainer) -> None:
     the rule would settle beside the optimum however small its rate.
     """
     rho = trainer.rule["rho"]
-    if trainer.options.formula.name in ("adadelta", "rmsprop", "adam", "amsgrad"):
+    if trainer.options.formula.forgets:
         forgetting = max((1 - rho) / 8, 0.1 / trainer.steps_an_epoch)
         trainer.rule = trainer.rule | {"rho": max(rho, 1 - forgetting)}

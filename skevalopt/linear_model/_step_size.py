@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import sqrt
 
 from skevalopt.linear_model._geometry import TINY, Geometry
-from skevalopt.optim import Formula
+from skevalopt.optim import Formula, Pace
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class StepSize:
     slope: float
     ridge: float  # the largest curvature of the penalty
     flattest: float
+    lazy: bool
 
     @property
     def stable(self) -> float:
@@ -51,25 +52,19 @@ class StepSize:
 
     def rate(self, n_steps: float) -> float:
         """Return the rule's starting rate for a run of about `n_steps` steps."""
-        formula, rows = self.formula, self.geometry
-        if formula.name == "sgd":
-            return self.stable
-        if formula.name in ("momentum", "nesterov"):
-            # Momentum multiplies the noise, but tolerates the curvature of the whole data.
-            quiet = self.stable * (1 - formula.momentum)
-            boost = self.batch_size * rows.top / (rows.heavy_norm * self._noise_share + TINY)
-            return min(quiet * max(1.0, boost), self.stable)
-
-        # The other rules divide by the size of the gradient: multiply by a guess of it.
+        rows = self.geometry
+        # For rules that divide by the size of the gradient: a guess of that size.
         entry = sqrt(rows.norm / rows.entries)
         visits = self.batch_size * rows.entries / rows.columns
         noise = max(visits, 1) / self.batch_size**2
         signal = 9 * min(visits, 1) ** 2 / rows.columns / (1 + 16 * rows.columns / self.batch_size)
         size = sqrt(noise + signal)
-        rate = 0.3 * self.stable * self.slope * entry * size
-        n_visits = max(1.0, n_steps * min(visits, 1))
-        if formula.name == "adagrad":  # Its steps shrink with the root of their number.
-            return rate * sqrt(min(n_visits, 4 * self.settling_steps))
-        if formula.name == "adadelta":  # Its steps start at the root of eps, and grow.
-            return rate / sqrt(formula.eps * (1 + (1 - formula.rho) * n_visits / 2))
-        return rate
+        pace = Pace(
+            stable=self.stable,
+            calm=self.batch_size * rows.top / (rows.heavy_norm * self._noise_share + TINY),
+            stride=0.3 * self.stable * self.slope * entry * size,
+            n_visits=max(1.0, n_steps * min(visits, 1)),
+            settling_steps=self.settling_steps,
+            lazy=self.lazy,
+        )
+        return self.formula.first_rate(pace)

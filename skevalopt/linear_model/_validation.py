@@ -4,11 +4,10 @@ import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.randomness import stream
-from skevalopt.linear_model._features import linear_outputs
-from skevalopt.linear_model._losses import CLASSIFICATION_LOSSES
+from skevalopt.linear_model._features import LARGEST_VALUE, Model, linear_outputs
 from skevalopt.linear_model._options import Options
+from skevalopt.linear_model._problem import Problem
 from skevalopt.linear_model._schedules import Validator
-from skevalopt.linear_model._trainer import Model, Problem
 from skevalopt.metrics import accuracy_score, r2_score
 
 
@@ -22,8 +21,8 @@ def hold_out(problem: Problem, options: Options) -> tuple[Array, Validator]:
 
     Each class gives its share of rows, and keeps at least one for training.
     """
-    X, y, weights, _ = problem
-    classifying = options.loss in CLASSIFICATION_LOSSES
+    X, y, weights = problem.table.X, problem.y, problem.table.weights
+    classifying = options.loss.of_classes
     rows = stream(options.seed, 1).permutation(len(y))
     if weights is not None:
         rows = rows[weights[rows] > 0]
@@ -47,6 +46,8 @@ def hold_out(problem: Problem, options: Options) -> tuple[Array, Validator]:
         outputs = linear_outputs(X, model, held)
         if classifying:
             return accuracy_score(truth, predicted_classes(outputs), sample_weight=held_weights)
-        return float(r2_score(truth, outputs[:, 0], sample_weight=held_weights))
+        with np.errstate(over="ignore"):  # An early epoch may be far off on a held-out row.
+            predictions = np.minimum(options.loss.predictions(outputs[:, 0]), LARGEST_VALUE)
+        return float(r2_score(truth, predictions, sample_weight=held_weights))
 
     return np.flatnonzero(training), validate

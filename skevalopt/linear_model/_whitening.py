@@ -4,41 +4,21 @@ Scaling alone leaves a table with correlated columns a long, narrow valley, whic
 in reasonable time. Stepping along these directions makes it round, and moves no optimum.
 """
 
-import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import cache
-from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._kernels import descent
-from skevalopt.linear_model._coordinates import Coordinates, sample_rows
+from skevalopt.linear_model._coordinates import Coordinates
 from skevalopt.linear_model._features import Matrix
+from skevalopt.linear_model._table import sample_rows
 
 MAX_WHITENED_COLUMNS = 512
 _DAMPED_DIRECTIONS = 32  # A wider table has only its steepest directions flattened.
 _BLOCK_VALUES = 1 << 16
-
-_thread_pools = cache(ThreadpoolController)
-
-
-@cache
-def _blas_lock(process: int) -> AbstractContextManager[bool]:
-    """Return a process's own lock: one that was copied by ``fork`` might never be released."""
-    return Lock()
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Keep the rounding of matrix products the same for any number of threads."""
-    # The setting is shared, so two fits that overlapped could leave it changed.
-    with _blas_lock(os.getpid()), _thread_pools().limit(limits=1, user_api="blas"):
-        yield
 
 
 class Spectrum(NamedTuple):
@@ -60,6 +40,7 @@ class ScaledTable:
 
     X: Matrix
     weights: Floats | None
+    mean_weight: float
     coordinates: Coordinates
     ridge: Floats
 
@@ -79,7 +60,7 @@ class ScaledTable:
             span = slice(start, start + size)
             block = self.coordinates.scaled_rows(self.X, span if rows is None else rows[span])
             if rows is None and self.weights is not None:
-                block *= np.sqrt(self.weights[span] / self.coordinates.mean_weight)[:, None]
+                block *= np.sqrt(self.weights[span] / self.mean_weight)[:, None]
             yield block
 
     def spectrum(self, *, sampled: bool) -> Spectrum:

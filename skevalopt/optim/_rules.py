@@ -1,9 +1,13 @@
-"""The six update rules. Their arithmetic is in ``_kernels/rules.pxd``."""
+"""The six update rules: settings, traits and first step sizes.
 
+Their state and their steps are in ``_kernels/rules.pxd``.
+"""
+
+from math import sqrt
 from typing import Any
 
-from skevalopt._base.checks import check_flag, check_number, check_option
-from skevalopt.optim._update_rule import Formula, UpdateRule
+from skevalopt._base.checks import check_flag, check_number
+from skevalopt.optim._update_rule import Formula, Pace, UpdateRule
 
 
 def _decay(value: Any, name: str) -> float:
@@ -28,7 +32,7 @@ class SGD(UpdateRule):
     """
 
     def _formula(self) -> Formula:
-        return Formula("sgd")
+        return Formula("sgd", lambda pace: pace.stable)
 
 
 class Momentum(UpdateRule):
@@ -48,7 +52,13 @@ class Momentum(UpdateRule):
 
     def _formula(self) -> Formula:
         name = "nesterov" if check_flag(self.nesterov, "nesterov") else "momentum"
-        return Formula(name, momentum=_decay(self.momentum, "momentum"))
+        momentum = _decay(self.momentum, "momentum")
+
+        def first_rate(pace: Pace) -> float:
+            # Momentum multiplies the noise, but tolerates the curvature of the whole data.
+            return min(pace.stable * (1 - momentum) * max(1.0, pace.calm), pace.stable)
+
+        return Formula(name, first_rate, momentum=momentum)
 
 
 class Adagrad(UpdateRule):
@@ -64,7 +74,11 @@ class Adagrad(UpdateRule):
         self.eps = eps
 
     def _formula(self) -> Formula:
-        return Formula("adagrad", eps=_eps(self.eps))
+        def first_rate(pace: Pace) -> float:
+            return pace.stride * sqrt(min(pace.n_visits, 4 * pace.settling_steps))
+
+        eps = _eps(self.eps)
+        return Formula("adagrad", first_rate, eps=eps, normalises=True, slows_itself=True)
 
 
 class Adadelta(UpdateRule):
@@ -85,7 +99,13 @@ class Adadelta(UpdateRule):
         self.eps = eps
 
     def _formula(self) -> Formula:
-        return Formula("adadelta", rho=_decay(self.rho, "rho"), eps=_eps(self.eps))
+        rho, eps = _decay(self.rho, "rho"), _eps(self.eps)
+
+        def first_rate(pace: Pace) -> float:
+            # Its steps start at the root of eps, and grow.
+            return pace.stride / sqrt(eps * (1 + (1 - rho) * pace.n_visits / 2))
+
+        return Formula("adadelta", first_rate, rho=rho, eps=eps, forgets=True)
 
 
 class RMSprop(UpdateRule):
@@ -104,7 +124,14 @@ class RMSprop(UpdateRule):
         self.eps = eps
 
     def _formula(self) -> Formula:
-        return Formula("rmsprop", rho=_decay(self.rho, "rho"), eps=_eps(self.eps))
+        return Formula(
+            "rmsprop",
+            lambda pace: pace.stride,
+            rho=_decay(self.rho, "rho"),
+            eps=_eps(self.eps),
+            normalises=True,
+            forgets=True,
+        )
 
 
 class Adam(UpdateRule):
@@ -150,10 +177,15 @@ class Adam(UpdateRule):
     def _formula(self) -> Formula:
         return Formula(
             "amsgrad" if check_flag(self.amsgrad, "amsgrad") else "adam",
+            # Its bias correction counts all steps, so a rare column's first ones are too long.
+            lambda pace: pace.stride * (0.6 if pace.lazy else 1),
             momentum=_decay(self.beta1, "beta1"),
             rho=_decay(self.beta2, "beta2"),
             eps=_eps(self.eps),
             weight_decay=check_number(self.weight_decay, "weight_decay", low=0, ends="[)"),
+            corrects_bias=True,
+            normalises=True,
+            forgets=True,
         )
 
 
@@ -166,11 +198,9 @@ _NAMED_RULES = {
     "rmsprop": RMSprop(),
     "adam": Adam(),
 }
+RULE_NAMES = tuple(_NAMED_RULES)
 
 
-def formula_of(update_rule: Any) -> Formula:
-    """Return the checked settings of a rule object, or of a rule's name."""
-    if isinstance(update_rule, UpdateRule):
-        return update_rule._formula()
-    check_option(update_rule, "update_rule", _NAMED_RULES)
-    return _NAMED_RULES[update_rule]._formula()
+def formula_of(rule: UpdateRule | str) -> Formula:
+    """Return the checked settings of a rule object, or of one of `RULE_NAMES`."""
+    return (rule if isinstance(rule, UpdateRule) else _NAMED_RULES[rule])._formula()

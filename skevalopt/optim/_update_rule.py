@@ -1,6 +1,8 @@
 """What all update rules share: their state, and the step on an array."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,26 +15,53 @@ from skevalopt._base.threads import map_chunks
 from skevalopt._kernels import stepping
 
 
-class Formula(NamedTuple):
-    """A rule's checked settings, under the names that the kernels use."""
+class Pace(NamedTuple):
+    """What an estimator knows about its problem, from which a rule derives its first step size."""
 
-    name: str
+    stable: float  # a step size at which plain descent is safely stable
+    calm: float  # the curvature of the whole data over that of a batch's noise
+    stride: float  # how far a step of plain descent would safely move a parameter
+    n_visits: float  # the steps of the run that will move a given parameter
+    settling_steps: float  # about how many steps of plain descent forget the start
+    lazy: bool  # A step moves only the parameters that its rows store.
+
+
+class Formula(NamedTuple):
+    """A rule's checked settings, under the names that the kernels use, and its traits."""
+
+    name: str  # in lower case, that of its struct in _kernels/rules.pxd
+    first_rate: Callable[[Pace], float]
     momentum: float = 0.0
     rho: float = 0.0
     eps: float = 0.0
     weight_decay: float = 0.0
+    corrects_bias: bool = False  # of averages that begin at zero
+    normalises: bool = False  # It divides by the gradient's size, so a step is at most about 1.
+    forgets: bool = False  # It keeps an average of squared gradients, which decays by `rho`.
+    slows_itself: bool = False  # Its steps shrink with the root of their number.
 
     @property
-    def n_slots(self) -> int:
-        return stepping.slots_of(stepping.RULES[self.name])
+    def struct(self) -> str:
+        return self.name.capitalize()
+
+    @property
+    def stepper(self) -> stepping.Stepper:
+        return _stepper(self.struct)
 
     def for_kernel(self, steps_taken: int = 0) -> dict[str, Any]:
-        return self._asdict() | {
-            "kind": stepping.RULES[self.name],
-            "max_pull": 2.0 if self.name in ("adagrad", "rmsprop", "adam", "amsgrad") else np.inf,
+        return {
+            "corrects_bias": self.corrects_bias,
+            "momentum": self.momentum,
+            "rho": self.rho,
+            "eps": self.eps,
+            "weight_decay": self.weight_decay,
+            "max_pull": 2.0 if self.normalises else np.inf,
             "momentum_power": self.momentum**steps_taken,
             "rho_power": self.rho**steps_taken,
         }
+
+
+_stepper = cache(stepping.Stepper)
 
 
 @dataclass(eq=False)
@@ -73,7 +102,7 @@ class UpdateRule(BaseEstimator):
         """
         _check_params(params)
         formula = self._formula()
-        return RuleState(formula.name, np.zeros((formula.n_slots, *params.shape)))
+        return RuleState(formula.name, np.zeros((formula.stepper.n_slots, *params.shape)))
 
     def step(
         self, params: Array, gradient: ArrayLike, state: RuleState, learning_rate: float = 0.01
@@ -111,7 +140,7 @@ class UpdateRule(BaseEstimator):
                 slots.reshape(len(slots), params.size),
             )
             check_finite(work.reshape(-1), "params")
-            map_chunks(lambda start, stop: stepping.step(*arguments, start, stop), params.size)
+            map_chunks(partial(formula.stepper.step, *arguments), params.size)
             if work is not params:
                 params[...] = work
             state.slots = slots
@@ -129,7 +158,7 @@ def _check_params(params: Any) -> None:
 def _check_state(state: Any, formula: Formula, shape: tuple[int, ...]) -> None:
     if not isinstance(state, RuleState):
         raise InvalidOptionError(f"state must come from rule.init(params), got {state!r}.")
-    if state.rule != formula.name or np.shape(state.slots) != (formula.n_slots, *shape):
+    if state.rule != formula.name or np.shape(state.slots) != (formula.stepper.n_slots, *shape):
         raise ValueError(
             f"state is for the rule {state.rule!r} and has slots of shape {np.shape(state.slots)}, "
             f"but this is {formula.name!r} on params of shape {shape}; call rule.init(params)."

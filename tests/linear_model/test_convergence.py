@@ -85,7 +85,7 @@ def logistic_case(name):
 
 
 @pytest.mark.parametrize("name", VALUES)
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", [*RULES, "auto"])
 def test_regressor_matches_ridge(rule, name):
     X, y, exact = ridge_case(name)
     model = GradientDescentRegressor(update_rule=rule, random_state=0).fit(X, y)
@@ -93,7 +93,7 @@ def test_regressor_matches_ridge(rule, name):
 
 
 @pytest.mark.parametrize("name", CLASSES)
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", [*RULES, "auto"])
 def test_classifier_matches_logistic_regression(rule, name):
     X, y, exact = logistic_case(name)
     model = GradientDescentClassifier(update_rule=rule, random_state=0).fit(X, y)
@@ -204,7 +204,8 @@ def test_l1_gives_the_exact_zeros_of_coordinate_descent(rule, batch_size, l1_rat
 
 def test_l1_does_not_stop_on_the_floor_of_a_flat_valley():
     X, y, exact = logistic_case("correlated")
-    model = GradientDescentClassifier(penalty="l1", alpha=1e-6, max_iter=2000, random_state=0)
+    options = {"penalty": "l1", "alpha": 1e-6, "max_iter": 2000, "random_state": 0}
+    model = GradientDescentClassifier(update_rule="adam", **options)
     with pytest.warns(ConvergenceWarning):
         model.fit(X, y)
     assert log_loss(y, model.predict_proba(X)) < exact + 0.01
@@ -222,12 +223,14 @@ def test_a_strong_l1_penalty_on_raw_data(rule):
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("unit", [1e-6, 1.0, 1e6])
-def test_weights_multiply_the_loss(unit, fit_intercept):
+@pytest.mark.parametrize("rule", ["adam", "lbfgs"])
+def test_weights_multiply_the_loss(rule, unit, fit_intercept):
     X, y = noisy_table()
     weights = unit * np.random.default_rng(1).exponential(size=300) ** 2 * (np.arange(300) > 30)
     X[:30] *= 1e4
     exact = Ridge(alpha=300 * unit, fit_intercept=fit_intercept).fit(X, y, weights)
     model = GradientDescentRegressor(alpha=unit, fit_intercept=fit_intercept, random_state=0)
+    model.set_params(update_rule=rule)
     ours, best = (
         objective(m, X, y, loss="squared_error", alpha=unit, weights=weights)
         for m in (model.fit(X, y, weights), exact)
@@ -237,10 +240,12 @@ def test_weights_multiply_the_loss(unit, fit_intercept):
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", {True: 20.0}])
-def test_class_weight_matches_logistic_regression(class_weight):
+@pytest.mark.parametrize("rule", ["adam", "lbfgs"])
+def test_class_weight_matches_logistic_regression(rule, class_weight):
     X, y = as_classes(*noisy_table(), share=0.9)
     exact = LogisticRegression(C=1 / 30, class_weight=class_weight, solver="newton-cg").fit(X, y)
     model = GradientDescentClassifier(alpha=0.1, class_weight=class_weight, random_state=0)
+    model.set_params(update_rule=rule)
     assert_allclose(model.fit(X, y).predict_proba(X), exact.predict_proba(X), atol=0.02)
 
 
@@ -266,5 +271,15 @@ def test_a_stream_of_unscaled_chunks_converges(rule, chunk):
 def test_too_few_epochs_warn(schedule):
     X, y, _ = ridge_case("diabetes")
     with pytest.warns(ConvergenceWarning, match="max_iter=3"):
-        model = GradientDescentRegressor(max_iter=3, learning_rate=schedule).fit(X, y)
+        model = GradientDescentRegressor(update_rule="adam", max_iter=3, learning_rate=schedule)
+        model.fit(X, y)
     assert model.n_iter_ == 3
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_the_loss_curve_falls_to_the_objective_of_the_model(rule):
+    X, y, _ = logistic_case("wine")
+    model = GradientDescentClassifier(update_rule=rule, random_state=0).fit(X, y)
+    curve = np.array(model.loss_curve_)
+    assert (np.diff(curve) <= 0).all() and curve[0] > 2 * curve[-1]
+    assert curve[-1] == pytest.approx(objective(model, X, y, loss="log_loss", alpha=1e-4))

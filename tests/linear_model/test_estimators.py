@@ -30,7 +30,13 @@ REASON = "The loss is averaged over rows, so a repeated row is not a heavier one
 
 
 @parametrize_with_checks(
-    [GradientDescentRegressor(), GradientDescentClassifier()],
+    [
+        GradientDescentRegressor(),
+        GradientDescentClassifier(),
+        GradientDescentRegressor(update_rule="adam"),
+        GradientDescentClassifier(update_rule="adam"),
+        GradientDescentRegressor("poisson", update_rule="lbfgs"),
+    ],
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": REASON,
         "check_sample_weight_equivalence_on_sparse_data": REASON,
@@ -161,8 +167,9 @@ def test_warm_start_and_initial_coefficients():
         fitted.fit(X[:, :3], y)
 
 
-def test_partial_fit_after_fit_stays_near_the_optimum():
-    model = GradientDescentRegressor(random_state=0).fit(X, y)
+@pytest.mark.parametrize("rule", ["adam", "auto"])
+def test_partial_fit_after_fit_stays_near_the_optimum(rule):
+    model = GradientDescentRegressor(update_rule=rule, random_state=0).fit(X, y)
     score = model.score(X, y)
     assert model.partial_fit(X, y).score(X, y) > score - 0.01
 
@@ -183,10 +190,11 @@ def test_partial_fit_of_classes():
         model.partial_fit(FLOWERS, SPECIES, classes=[0, 1, 2, 3])
 
 
-def test_verbose_prints_each_epoch_and_changes_nothing(capsys):
-    quiet = GradientDescentRegressor(random_state=0).fit(X, y)
+@pytest.mark.parametrize("rule", ["adam", "lbfgs"])
+def test_verbose_prints_each_epoch_and_changes_nothing(rule, capsys):
+    quiet = GradientDescentRegressor(update_rule=rule, random_state=0).fit(X, y)
     assert capsys.readouterr().out == ""
-    loud = GradientDescentRegressor(random_state=0, verbose=1).fit(X, y)
+    loud = GradientDescentRegressor(update_rule=rule, random_state=0, verbose=1).fit(X, y)
     assert capsys.readouterr().out.count("objective") == loud.n_iter_
     assert_array_equal(loud.coef_, quiet.coef_)
 
@@ -204,6 +212,8 @@ def test_verbose_prints_each_epoch_and_changes_nothing(capsys):
         ("learning_rate", 0.01, "'invscaling'"),
         ("max_iter", 0, "integer"),
         ("quantile", 1, "number"),
+        ("power", 0.5, "number"),
+        ("alpha", "optimal", "'auto'"),
         ("average", -1, "integer"),
     ],
 )
@@ -245,18 +255,20 @@ def test_bad_class_weight_is_named(class_weight):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("loss", ["squared_error", "quantile"])
-@pytest.mark.parametrize("rule", ["sgd", "adam"])
+@pytest.mark.parametrize("loss", ["squared_error", "quantile", "huber", "gamma"])
+@pytest.mark.parametrize("rule", ["sgd", "adam", "auto"])
 def test_degenerate_tables(rule, loss):
     model = GradientDescentRegressor(loss, update_rule=rule, random_state=0)
     assert_allclose(model.fit(X, np.full(len(X), 0.1)).predict(X), 0.1)
     assert_allclose(model.fit(X[:1], y[:1]).predict(X), y[0])
-    assert not model.set_params(fit_intercept=False).fit(0 * X, y).predict(X).any()
+    assert not model.set_params(fit_intercept=False).fit(0 * X, y).coef_.any()
+    assert_array_equal(model.predict(X), loss == "gamma")
 
 
 @pytest.mark.parametrize("unit", [1e-100, 1e100])
-def test_units_do_not_matter_without_a_penalty(unit):
-    model = GradientDescentRegressor(penalty=None, random_state=0)
+@pytest.mark.parametrize("rule", ["adam", "lbfgs"])
+def test_units_do_not_matter_without_a_penalty(rule, unit):
+    model = GradientDescentRegressor(update_rule=rule, penalty=None, random_state=0)
     assert_allclose(model.fit(X * unit, y * unit).coef_, model.fit(X, y).coef_, rtol=1e-6)
 
 
@@ -269,33 +281,59 @@ def test_unaligned_and_read_only_buffers():
     assert_array_equal(model.fit(unaligned(X), unaligned(y), unaligned(y)).coef_, expected)
 
 
-def test_results_do_not_depend_on_threads():
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"penalty": "l1"}, {"update_rule": "adam"}, {"batch_size": None}, {"batch_size": 9000}],
+)
+def test_results_do_not_depend_on_threads(options, form):
     rng = np.random.default_rng(0)
-    wide = rng.normal(size=(45_000, 100)) + 3 * rng.normal(size=(45_000, 1))
-    model = GradientDescentRegressor(random_state=0, tol=1.0)
+    wide = rng.normal(size=(25_000, 100)) + 3 * rng.normal(size=(25_000, 1))
+    table, labels = form(wide), np.digitize(wide[:, 0] + 5 * rng.normal(size=25_000), [-2, 2])
+    model = GradientDescentClassifier(random_state=0, max_iter=3, **options)
     results = []
     for n_threads in (1, 3):
         with config_context(n_threads=n_threads), threadpool_limits(n_threads):
-            results.append(model.fit(wide, wide[:, 0]).coef_)
+            with pytest.warns(ConvergenceWarning):
+                model.fit(table, labels)
+            results.append(model.decision_function(table))
     assert_array_equal(*results)
 
 
-def test_fits_in_several_threads_at_once():
+@pytest.mark.parametrize("rule", ["adam", "lbfgs"])
+def test_fits_in_several_threads_at_once(rule):
     def fit(_):
-        return GradientDescentRegressor(random_state=0).fit(X, y).coef_
+        return GradientDescentRegressor(update_rule=rule, random_state=0).fit(X, y).coef_
 
-    pools = threadpool_info()
-    with ThreadPoolExecutor(4) as pool:
+    with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
+        pools = threadpool_info()
         assert_array_equal(list(pool.map(fit, range(12))), [fit(0)] * 12)
-    assert threadpool_info() == pools
+        assert threadpool_info() == pools
 
 
-@pytest.mark.parametrize("form", [np.float64, np.float32, sparse.csr_array])
-def test_features_are_not_copied(form):
+def test_a_fit_does_not_wait_for_another(monkeypatch):
+    # Each fit reports its first iteration only once the other has got as far.
+    both = threading.Barrier(2, timeout=20)
+    monkeypatch.setattr("builtins.print", lambda *_, **__: both.wait())
+    with ThreadPoolExecutor(2) as pool:
+        fits = list(pool.map(lambda _: GradientDescentRegressor(verbose=1).fit(X, y), range(2)))
+    assert_array_equal(fits[0].coef_, fits[1].coef_)
+
+
+@pytest.mark.parametrize(
+    ("form", "rule"),
+    [
+        (form, rule)
+        for form in (np.float64, np.float32, sparse.csr_array)
+        for rule in ("adam", "auto")
+    ]
+    + [(np.asfortranarray, "auto"), (pd.DataFrame, "auto")],
+)
+def test_features_are_not_copied(form, rule):
     values = np.random.default_rng(0).normal(size=(30_000, 200)) + np.arange(30_000)[:, None] % 3
     features, target = form(values), values[:, 0].copy()
     tracemalloc.start()
-    GradientDescentRegressor(tol=1.0).fit(features, target).predict(features)
+    GradientDescentRegressor(update_rule=rule, tol=1.0).fit(features, target).predict(features)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < values.size  # a quarter of float32
@@ -318,7 +356,7 @@ def test_failed_allocation_is_a_memory_error(monkeypatch):
     monkeypatch.setattr(
         descent, "aligned_zeros", lambda *shape: allocate(*shape if shape[1:] else [2**55])
     )
-    model = GradientDescentRegressor()
+    model = GradientDescentRegressor(update_rule="adam")
     with pytest.raises(MemoryError):
         model.fit(X, y)
     assert not hasattr(model, "n_features_in_")

@@ -12,12 +12,14 @@ from scipy import sparse
 from sklearn.linear_model import SGDClassifier, SGDRegressor
 
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
-from skevalopt.linear_model._losses import CLASSIFICATION_LOSSES, REGRESSION_LOSSES
+from skevalopt.linear_model._losses import CLASSIFICATION_LOSSES, regression_losses
 from skevalopt.optim import Adam
 
 # Some of these fixed steps are too large to help; only the path matters here.
 pytestmark = pytest.mark.filterwarnings("ignore:.*ended with a higher loss")
 RULES = ["sgd", "momentum", "nesterov", "adagrad", "adadelta", "rmsprop", "adam"]
+LOG_LINKS = ["poisson", "gamma", "tweedie"]
+REGRESSION_LOSSES = [loss for loss in regression_losses() if loss not in LOG_LINKS]
 SHARED = {"eta0": 0.01, "shuffle": False, "tol": None, "max_iter": 3, "alpha": 0.1}
 TEXTBOOK = SHARED | {"precondition": False, "learning_rate": "constant"}
 
@@ -57,6 +59,8 @@ def test_any_shape_and_form_follows_the_reference(rule, batch_size, n_rows, n_co
 def test_every_loss_follows_the_reference(rule, batch_size):
     X, y, weights = table()
     cases = [(GradientDescentRegressor, loss, y, 1) for loss in REGRESSION_LOSSES]
+    weights /= weights.mean()  # The deviances divide by the weights, and the others by the rows.
+    cases += [(GradientDescentRegressor, loss, np.exp(y / 4), 1) for loss in LOG_LINKS]
     for loss in CLASSIFICATION_LOSSES:
         cases.append((GradientDescentClassifier, loss, np.digitize(y, [0]), 1))
         cases.append((GradientDescentClassifier, loss, np.digitize(y, [-1, 1]), 3))
@@ -143,3 +147,17 @@ def test_partial_fit_across_pickling_equals_fit(rule, precondition, extra):
         model = pickle.loads(pickle.dumps(model.partial_fit(X[rows], y[rows])))
     assert_allclose(parameters(model), parameters(whole), atol=1e-10)
     assert (model.t_, len(model.loss_curve_)) == (whole.t_, 3 * len(chunks))
+
+
+@pytest.mark.parametrize("rule", ["sgd", "adam"])
+@pytest.mark.parametrize("batch_size", [7000, None])
+@pytest.mark.parametrize("form", ["dense", "sparse", "lazy"])
+def test_batches_read_on_all_threads_follow_the_reference(form, batch_size, rule):
+    X, y, weights = table(15_000, 150)
+    X *= np.random.default_rng(1).random(X.shape) < (0.04 if form == "lazy" else 0.5)
+    labels, features = np.digitize(y, [-5, 5]), X if form == "dense" else sparse.csr_array(X)
+    labels = np.digitize(y, np.linspace(-20, 20, 9)) if form == "lazy" else labels
+    model = GradientDescentClassifier(update_rule=rule, batch_size=batch_size, **TEXTBOOK)
+    options = {"rule": rule, "loss": "log_loss", "n_outputs": labels.max() + 1, "weights": weights}
+    expected = path(X, labels, batch_size=batch_size or len(y), **options)[-1]
+    assert_allclose(parameters(model.fit(features, labels, weights)), expected, atol=1e-10)

@@ -112,14 +112,16 @@ def test_every_storage_gives_the_same_model_and_stays_unchanged(n_columns):
     for form in (wide, mixed, narrow, sparse.csr_matrix(X), X.tocsc()):
         assert_allclose(model.fit(form, y).coef_, expected, atol=1e-9)
     # COO adds up repeated entries. That changes the derived steps, but not the optimum.
-    model.set_params(tol=1e-6, max_iter=10_000, alpha=0.1)
+    model.set_params(update_rule="adam", tol=1e-6, max_iter=10_000, alpha=0.1)
     assert_allclose(model.fit(X.tocoo(), y).coef_, model.fit(X, y).coef_, atol=0.01)
     assert_array_equal(X.indices, indices)
 
 
-def test_empty_rows_and_an_empty_matrix():
+@pytest.mark.parametrize("rule", ["adam", "lbfgs"])
+def test_empty_rows_and_an_empty_matrix(rule):
     y = np.arange(50.0)
-    model = GradientDescentRegressor(random_state=0).fit(sparse.csr_array((50, 100)), y)
+    model = GradientDescentRegressor(update_rule=rule, random_state=0)
+    model.fit(sparse.csr_array((50, 100)), y)
     assert not model.coef_.any()
     assert model.intercept_[0] == pytest.approx(24.5, abs=0.2)
 
@@ -175,3 +177,13 @@ def test_nan_is_refused_with_its_row():
     for call in (model.fit, model.score):
         with pytest.raises(ValueError, match="NaN or infinity at row 10"):
             call(X, y)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_lazy_rules_stop_soon_after_they_are_near_the_optimum(rule):
+    X, y = counts(20_000, 5000)
+    y = (y > np.median(y)).astype(int)
+    exact = LogisticRegression(C=0.5, tol=1e-8, max_iter=1000).fit(X, y)
+    model = GradientDescentClassifier(update_rule=rule, random_state=0).fit(X, y)
+    ours, best = (objective(m, X, y, loss="log_loss", alpha=1e-4) for m in (model, exact))
+    assert ours - best < 1.3e-3 and model.n_iter_ <= 42

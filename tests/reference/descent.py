@@ -1,7 +1,7 @@
 """The update rules and the training loop, written plainly from their formulas."""
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, xlogy
 
 
 def stepper(name, momentum=0.9, rho=0.9, beta1=0.9, beta2=0.999, eps=None, weight_decay=0.0):
@@ -38,12 +38,26 @@ def stepper(name, momentum=0.9, rho=0.9, beta1=0.9, beta2=0.999, eps=None, weigh
     return advance
 
 
-def losses(loss, outputs, y, epsilon=0.1, quantile=0.5):
+def half_deviance(y, mean, power):
+    """Return the integral of (y - t) / t ** power, for t from the mean to y."""
+    if power == 1:
+        return xlogy(y, y / mean) - (y - mean)
+    if power == 2:
+        return y / mean - 1 - np.log(y / mean)
+    low, high = 1 - power, 2 - power
+    return (y**high - y * mean**low) / low - (y**high - mean**high) / high
+
+
+def losses(loss, outputs, y, epsilon=0.1, quantile=0.5, power=1.5):
     """Return each row's loss and its slopes. Classes are numbers; outputs is (rows, outputs)."""
     n_outputs = outputs.shape[1]
     if loss == "log_loss" and n_outputs > 1:
         logs, own = log_softmax(outputs, axis=1), np.eye(n_outputs)[y]
         return -(logs * own).sum(axis=1), np.exp(logs) - own
+    if loss in ("poisson", "gamma", "tweedie"):
+        power = {"poisson": 1, "gamma": 2}.get(loss, power)
+        mean = np.exp(outputs[:, 0])
+        return half_deviance(y, mean, power), ((mean - y) * mean ** (1 - power))[:, None]
     r = outputs - y[:, None]
     beyond = np.maximum(abs(r) - epsilon, 0)
     sign = np.where(y[:, None] == (np.arange(n_outputs) if n_outputs > 1 else 1), 1.0, -1.0)
