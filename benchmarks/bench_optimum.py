@@ -30,7 +30,7 @@ Objective = Callable[[Any], float]
 
 
 def dense_table(n_rows: int, correlation: float) -> tuple[Any, Any, Any]:
-    """Return 100 columns, each correlated with the last, a signal of variance 1, and a generator."""
+    """Return 100 columns, each correlated with the last, a signal in them, and a generator."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((n_rows, 100))
     for j in range(1, 100):
@@ -190,24 +190,34 @@ def race_adagrad() -> None:
     race(work, lambda: ours.fit(X, y), {"SGDClassifier": (lambda: peer.fit(X, y), 1)}, check=check)
 
 
-def race_stream(work: str, X: Any, y: Any, target: float | None) -> None:
-    """Stream 15 chunks of 1,000 rows, and judge the log loss on the rows after them."""
-    chunks = [
-        (X[start : start + 1000], y[start : start + 1000]) for start in range(0, 15_000, 1000)
-    ]
+def race_stream(work: str, X: Any, y: Any, target: float) -> None:
+    """Stream 15 chunks of 1,000 rows, and judge the log loss on the other rows.
 
-    def stream(model: Any) -> Any:
-        for chunk in chunks:
-            model.partial_fit(*chunk, classes=[0, 1])
-        return model
+    The order of the rows moves either log loss by about 0.003, so five orders are averaged.
+    """
+    orders = [np.roll(np.arange(len(y)), 4000 * turn) for turn in range(5)]
+    streams = [[(X[rows], y[rows]) for rows in np.split(order[:15_000], 15)] for order in orders]
 
-    def check(*fits: Any) -> None:
-        ours, theirs = (log_loss(y[15_000:], fit.predict_proba(X[15_000:])) for fit in fits)
-        assert ours <= theirs, (ours, theirs)
+    def run(model: Any) -> list[Any]:
+        fits = [clone(model) for _ in streams]
+        for fit, chunks in zip(fits, streams, strict=True):
+            for chunk in chunks:
+                fit.partial_fit(*chunk, classes=[0, 1])
+        return fits
 
-    peer = lambda: stream(peers.SGDClassifier("log_loss", random_state=0))  # noqa: E731
-    job = lambda: stream(GradientDescentClassifier(random_state=0))  # noqa: E731
-    race(work, job, {"SGDClassifier": (peer, target)}, check=check, turns=2)
+    def losses_of(fits: list[Any]) -> Any:
+        rests = [order[15_000:] for order in orders]
+        pairs = zip(fits, rests, strict=True)
+        return np.array([log_loss(y[rest], fit.predict_proba(X[rest])) for fit, rest in pairs])
+
+    def check(our_fits: Any, their_fits: Any) -> None:
+        ours, theirs = losses_of(our_fits), losses_of(their_fits)
+        print(f"<!-- log loss: ours {ours.round(4)}, theirs {theirs.round(4)} -->")
+        assert ours.mean() <= theirs.mean()
+
+    ours = GradientDescentClassifier(random_state=0)
+    peer = peers.SGDClassifier("log_loss", random_state=0)
+    race(work, lambda: run(ours), {"SGDClassifier": (lambda: run(peer), target)}, check=check)
 
 
 def race_streams() -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 cimport cython
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from skevalopt._kernels.block_losses cimport block_losses
 from skevalopt._kernels.columns cimport block_sum
@@ -24,6 +24,7 @@ from skevalopt._kernels.margins cimport (
 from skevalopt._kernels.rows cimport (
     Rows, column_at, gather_rows, read_row, row_start, rows_of, value_at,
 )
+from skevalopt._kernels.scratch cimport aligned_vector
 from skevalopt._kernels.simd cimport prefetch
 
 LOSSES = {
@@ -40,7 +41,8 @@ LOSSES = {
 }
 
 cdef enum:
-    MOST_ROWS = 128  # in a block
+    MOST_ROWS = 256  # in a block
+    ROWS_AHEAD = 8  # the most between the prefetch of a dense row and its use
     BLOCK_VALUES = 2048  # 16 KB, half of the smallest first-level cache
     BLOCK_ENTRIES = 256  # of sparse rows, each of which needs a cache line of parameters
 
@@ -54,7 +56,8 @@ ctypedef fused index_type:
 
 cdef struct Block:
     Py_ssize_t count
-    int64_t numbers[MOST_ROWS]  # of its rows in X
+    int64_t numbers[MOST_ROWS + ROWS_AHEAD]  # of its rows in X, and of the next few
+    bint by_columns  # Its rows follow each other in column-major X, and are read in place.
     Py_ssize_t entries  # sparse X only: about how many it stores
     Py_ssize_t n_outputs
     Py_ssize_t stride  # of `outputs`: 1, or n_outputs padded to a multiple of 8
@@ -72,7 +75,7 @@ cdef inline Py_ssize_t padded(Py_ssize_t size) noexcept nogil:
 
 cdef inline void dense_outputs(const Rows* rows, Block* block, const double* params) noexcept nogil:
     cdef Py_ssize_t i, width = block.width, row_size = rows.n_columns * rows.value_size
-    cdef Py_ssize_t ahead = min(block.count, 1 + 4096 // row_size)
+    cdef Py_ssize_t ahead = min(<Py_ssize_t>ROWS_AHEAD, 1 + 4096 // row_size)
     cdef int64_t later
     cdef double* row
     cdef const double* source
@@ -80,10 +83,7 @@ cdef inline void dense_outputs(const Rows* rows, Block* block, const double* par
         gather_rows(rows, block.numbers, block.count, width, block.rows)
     for i in range(block.count):
         row = block.rows + i * width
-        if i + ahead < block.count:
-            later = block.numbers[i + ahead]
-        else:
-            later = min(block.numbers[i] + ahead, rows.n_rows - 1)
+        later = block.numbers[i + ahead]
         source = row
         if not rows.strided:
             source = read_row(rows, block.numbers[i], width, row)
@@ -109,6 +109,33 @@ cdef inline void add_dense_gradient(const Block* block, double* gradient) noexce
         return
     for i in range(0, block.width, 8):
         add_weighted_rows(gradient + i, block.outputs, block.rows + i, block.width, block.count)
+
+
+cdef inline void sweep_columns(
+    const cython.floating* values, const Rows* rows, Block* block, double* table, Sweep sweep
+) noexcept nogil:
+    """Compute a block's one output from `table`, or add its gradient to that, column by column."""
+    cdef Py_ssize_t i, j, count = block.count, first = block.numbers[0]
+    cdef Py_ssize_t n_later = 0 if sweep == FORWARDS else min(count, rows.n_rows - first - count)
+    cdef double scaled[MOST_ROWS]
+    cdef double outputs[MOST_ROWS]
+    cdef double scale, shift, param
+    cdef const cython.floating* x
+    for i in range(count):
+        outputs[i] = block.outputs[i] if sweep == BACKWARDS else 0.0
+    for j in range(rows.n_columns):
+        x = values + j * (rows.column_stride // rows.value_size) + first
+        scale, shift, param = block.scale[j], block.shift[j], table[j]
+        for i in range(0, n_later, 8):
+            prefetch(x + count + i)
+        if sweep == BACKWARDS:
+            for i in range(count):
+                scaled[i] = x[i] * scale + shift
+            table[j] += block_sum(scaled, outputs, count)
+        else:
+            for i in range(count):
+                outputs[i] += (x[i] * scale + shift) * param
+    memcpy(block.outputs, outputs, count * sizeof(double))
 
 
 cdef inline void sweep_entries(
@@ -155,12 +182,20 @@ cdef inline void sweep_entries(
                 add_scaled(outputs, values[entry], table + columns[entry] * step, stride)
 
 
-cdef void sweep_sparse(
+cdef void sweep_block(
     const Rows* rows, Block* block, double* table, Py_ssize_t step, Sweep sweep
 ) noexcept nogil:
     cdef const int32_t* narrow = <const int32_t*>rows.indices
     cdef const int64_t* wide = <const int64_t*>rows.indices
-    if rows.index_size == 4 and rows.value_size == 4:
+    if block.by_columns and rows.value_size == 4:
+        sweep_columns(<const float*>rows.values, rows, block, table, sweep)
+    elif block.by_columns:
+        sweep_columns(<const double*>rows.values, rows, block, table, sweep)
+    elif rows.indptr == NULL and sweep == BACKWARDS:
+        add_dense_gradient(block, table)
+    elif rows.indptr == NULL:
+        dense_outputs(rows, block, table)
+    elif rows.index_size == 4 and rows.value_size == 4:
         sweep_entries(narrow, <const float*>rows.values, rows, block, table, step, sweep)
     elif rows.index_size == 4:
         sweep_entries(narrow, <const double*>rows.values, rows, block, table, step, sweep)
@@ -220,10 +255,11 @@ cdef class Reader:
             for i in range(n_seen):
                 block.scale[self.columns[i]] = self.scale[i]
                 block.shift[self.columns[i]] = self.shift[i]
-        block.outputs = self.scratch(self.block_rows * block.stride)
+        n_held = MOST_ROWS if n_outputs == 1 else self.block_rows * block.stride
+        block.outputs = self.scratch(n_held)
         if columns is None:
             return
-        self.curvatures = self.scratch(self.block_rows * block.stride)
+        self.curvatures = self.scratch(n_held)
         self.sums = self.scratch(3 * block.stride)
         self.params = self.scratch(2 * (block.width * n_outputs + 8))
         if self.rows.indptr != NULL and n_outputs == 1:
@@ -233,10 +269,9 @@ cdef class Reader:
             self.gradient = self.params + block.width * n_outputs + 8
 
     cdef double* scratch(self, size) except NULL:
-        """Return zeros that begin on a cache line."""
-        cdef double[::1] zeros = np.zeros(size + 8)
+        cdef double[::1] zeros = aligned_vector(size)
         self.arrays.append(zeros)
-        return &zeros[-(<size_t>&zeros[0] // 8) & 7]
+        return &zeros[0]
 
     cdef check_span(self, const int64_t[::1] order, Py_ssize_t start, Py_ssize_t stop):
         cdef Py_ssize_t i
@@ -246,21 +281,21 @@ cdef class Reader:
             if not 0 <= order[i] < self.rows.n_rows:
                 raise ValueError("order names a row outside X.")
 
-    cdef void read(
-        self, const int64_t[::1] order, Py_ssize_t start, Py_ssize_t stop, double* params
+    cdef void take(
+        self, const int64_t[::1] order, Py_ssize_t start, Py_ssize_t stop
     ) noexcept nogil:
-        """Take the next block of rows, and compute their outputs but for the intercept."""
+        """Make the next rows the block."""
         cdef Block* block = &self.block
-        cdef Py_ssize_t i
-        cdef Sweep sweep
-        block.count = min(self.block_rows, stop - start)
-        for i in range(block.count):
-            block.numbers[i] = start + i if order is None else order[start + i]
-        if self.rows.indptr == NULL:
-            dense_outputs(&self.rows, block, params)
-        else:
-            sweep = ALONE if self.columns is None else FORWARDS
-            sweep_sparse(&self.rows, block, params, self.step, sweep)
+        cdef Py_ssize_t i, position
+        block.by_columns = (
+            self.rows.strided and self.rows.row_stride == self.rows.value_size
+            and self.rows.column_stride % self.rows.value_size == 0
+            and block.n_outputs == 1 and order is None
+        )
+        block.count = min(MOST_ROWS if block.by_columns else self.block_rows, stop - start)
+        for i in range(block.count + ROWS_AHEAD):
+            position = min(start + i, stop - 1)
+            block.numbers[i] = position if order is None else order[position]
 
     def predict(
         self, const double[::1] coef, const double[::1] intercept, const int64_t[::1] order,
@@ -277,7 +312,8 @@ cdef class Reader:
             raise ValueError("The model or the outputs do not match X.")
         with nogil:
             while start < stop:
-                self.read(order, start, stop, <double*>&coef[0])
+                self.take(order, start, stop)
+                sweep_block(&self.rows, block, <double*>&coef[0], self.step, ALONE)
                 for i in range(block.count):
                     for k in range(n_outputs):
                         outputs[start + i, k] = block.outputs[i * block.stride + k] + intercept[k]
@@ -414,15 +450,13 @@ cdef class Reader:
             mode = flush_subnormals()
             self.load(&params[0, 0])
             while start < stop:
-                self.read(order, start, stop, self.params)
+                self.take(order, start, stop)
+                sweep_block(&self.rows, block, self.params, self.step, FORWARDS)
                 total += self.weigh_losses(
                     &loss, &targets[0], NULL if weights is None else <double*>&weights[0],
                     NULL if row_curvatures is None else &row_curvatures[0],
                 )
-                if self.rows.indptr == NULL:
-                    add_dense_gradient(block, self.gradient)
-                else:
-                    sweep_sparse(&self.rows, block, self.gradient, self.step, BACKWARDS)
+                sweep_block(&self.rows, block, self.gradient, self.step, BACKWARDS)
                 start += block.count
             self.unload(&gradient[0, 0])
             restore_subnormals(mode)
@@ -441,7 +475,8 @@ cdef class Reader:
             if self.rows.indptr == NULL:
                 empty = self.shift[self.columns.shape[0]] ** 2
                 while start < stop:
-                    self.read(None, start, stop, self.params)
+                    self.take(None, start, min(start + self.block_rows, stop))
+                    dense_outputs(&self.rows, block, self.params)
                     for i in range(block.count):
                         row = block.rows + i * block.width
                         lengths[start + i] = empty + dot(row, row, block.width)

@@ -1,5 +1,7 @@
 """Epochs of gradient descent on a linear model."""
 
+from math import prod
+
 import numpy as np
 
 cimport cython
@@ -19,22 +21,19 @@ from skevalopt._kernels.lazy_rows cimport PLANES, lazy_steps
 from skevalopt._kernels.margins cimport Loss
 from skevalopt._kernels.rows cimport address_of, rows_of
 from skevalopt._kernels.rules cimport BlockStep, Rule, adapts, rule_tag, slots_of, step_block
+from skevalopt._kernels.scratch cimport aligned_vector
 from skevalopt._kernels.simd cimport prefetch
 from skevalopt._kernels.training cimport Counts, Schedule, Training, rate_at
 
 cdef enum:
-    HUGE_PAGE = 1 << 21
     DRAWS_AHEAD = 64
     WORK_BETWEEN_SIGNALS = 1 << 24  # numbers read between two looks for Ctrl-C
     ROWS_BETWEEN_RESETS = 1024  # the least over which the L1 thresholds accumulate
 
 
 def aligned_zeros(*shape):
-    """Return float64 zeros that begin on a cache line or, if they are many, on a huge page."""
-    size = int(np.prod(shape, dtype=object))
-    unit = HUGE_PAGE // 8 if size >= HUGE_PAGE // 8 else 8
-    padded = np.zeros(size + 2 * unit)
-    return padded[-(padded.ctypes.data // 8) % unit:][:size].reshape(shape)
+    """Return float64 zeros that are aligned for the vector loops."""
+    return aligned_vector(prod(map(int, shape))).reshape(shape)
 
 
 def shorten(scale):

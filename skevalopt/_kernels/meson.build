@@ -9,7 +9,7 @@ kernels = [
 declarations = files(
   'block_losses.pxd', 'columns.pxd', 'dense_loop.pxd', 'elementary.pxd', 'entries.pxd',
   'hashing.pxd', 'lanes.pxd', 'lazy_loop.pxd', 'lazy_rows.pxd', 'margins.pxd', 'rows.pxd',
-  'rules.pxd', 'simd.pxd', 'training.pxd',
+  'rules.pxd', 'scratch.pxd', 'simd.pxd', 'training.pxd',
 )
 
 numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)

@@ -10,7 +10,7 @@ The last two read a sample of rows. Each is worth its cost only once the fit has
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -72,22 +72,24 @@ class Whitener:
     """A change of coordinates, step = T @ whitened step, that makes the curvature about 1."""
 
     basis: Floats | None  # mixes the columns or, if it is as large, all parameters
-    factors: Floats | None  # then scale each parameter
+    factors: Floats | float  # then scale each parameter
     balanced: bool  # Steps sum to zero over the outputs, as the optimum of a softmax does.
 
-    def whiten(self, gradient: Floats) -> Floats:
+    def times(self, factor: float) -> "Whitener":
+        return replace(self, factors=self.factors * factor)
+
+    def whiten(self, gradient: Floats, dtype: type = np.float64) -> Array:
+        """Return a gradient in the whitened coordinates, flat."""
+        shape = gradient.shape
         if self.balanced:
             gradient = balance(gradient)
         if self.basis is not None:
-            gradient = (self.basis.T @ gradient.reshape(len(self.basis), -1)).reshape(
-                gradient.shape
-            )
-        return gradient if self.factors is None else gradient * self.factors
+            gradient = (self.basis.T @ gradient.reshape(len(self.basis), -1)).reshape(shape)
+        return np.multiply(gradient, self.factors, out=np.empty(shape, dtype)).ravel()
 
-    def colour(self, step: Floats) -> Floats:
-        """Return the step for a whitened one, which is overwritten."""
-        if self.factors is not None:
-            step *= self.factors
+    def colour(self, whitened: Array) -> Floats:
+        """Return the step for a whitened one."""
+        step = np.multiply(whitened, self.factors, dtype=np.float64)
         if self.basis is not None:
             step = (self.basis @ step.reshape(len(self.basis), -1)).reshape(step.shape)
         return balance(step) if self.balanced else step
@@ -140,9 +142,10 @@ class Curvature:
 
     def whitener(self) -> Whitener:
         if self.recipe.kind == "diagonal":
-            return Whitener(None, 1 / np.sqrt(self.diagonal()), self._is_softmax)
+            roots = np.sqrt(self.diagonal())
+            return Whitener(None, np.reciprocal(roots, out=roots), self._is_softmax)
         if self.recipe.kind == "full" or self.objective.shape[1] == 1:
-            return Whitener(inverse_root(self.matrix()), None, self._is_softmax)
+            return Whitener(inverse_root(self.matrix()), 1.0, self._is_softmax)
         # One basis makes both the correlations and the penalty diagonal, and so every mix of them.
         usual = self._by_output.mean()
         gram: Floats = usual * self._gram()

@@ -26,7 +26,7 @@ class Memory:
     """The last steps and the changes of gradient that they caused, in whitened coordinates.
 
     On wide tables, reading these takes longer than reading X, so they are float32. That bends a
-    direction slightly, and moves no optimum. Their `unit` is the length of the first gradient.
+    direction slightly, and moves no optimum. The first gradient should have a length of 1.
     """
 
     def __init__(self, size: int) -> None:
@@ -34,13 +34,7 @@ class Memory:
         self.pairs = np.empty((room, 2, size), np.float32)
         self.products = np.zeros((room, 2, room))  # of each vector with each change
         self.order: list[int] = []  # the places of the pairs, the oldest first
-        self.spare, self.n_places, self.unit = 0, 0, 0.0
-
-    def narrow(self, vector: Floats, out: Array | None = None) -> Array:
-        """Return a vector as the memory holds it. The first one sets the unit."""
-        self.unit = self.unit or float(np.linalg.norm(vector)) or 1.0
-        out = np.empty(len(vector), np.float32) if out is None else out
-        return np.multiply(vector, 1 / self.unit, out=out)
+        self.spare, self.n_places = 0, 0
 
     @property
     def draft(self) -> Array:
@@ -97,23 +91,22 @@ class Directions:
 class SmoothDirections(Directions):
     """L-BFGS itself."""
 
-    def __init__(self, whitener: Whitener, size: int) -> None:
-        self.whitener, self.memory = whitener, Memory(size)
+    def __init__(self, whitener: Whitener, point: Point) -> None:
+        self.unit = float(np.linalg.norm(whitener.whiten(point.gradient))) or 1.0
+        self.inward, self.outward = whitener.times(1 / self.unit), whitener.times(self.unit)
+        self.memory = Memory(point.params.size)
         self.last: tuple[Array, Array] | None = None
 
     def propose(self, point: Point, length: float) -> Proposal:
-        memory = self.memory
-        gradient = memory.narrow(self.whitener.whiten(point.gradient).ravel())
+        memory, gradient = self.memory, self.inward.whiten(point.gradient, np.float32)
         if self.last:
             np.multiply(self.last[0], np.float32(length), out=memory.draft[0])
             np.subtract(gradient, self.last[1], out=memory.draft[1])
             memory.keep_draft()
         step = memory.step(gradient)
         self.last = step, gradient
-        wide = step.astype(np.float64).reshape(point.params.shape)
-        wide *= memory.unit
-        wide = self.whitener.colour(wide)
-        return Proposal(wide, float(np.vdot(wide, point.gradient)))
+        coloured = self.outward.colour(step.reshape(point.params.shape))
+        return Proposal(coloured, float(np.vdot(coloured, point.gradient)))
 
 
 class OrthantDirections(Directions):
@@ -125,7 +118,7 @@ class OrthantDirections(Directions):
 
     def __init__(self, diagonal: Floats, thresholds: Floats) -> None:
         self.factors, self.thresholds = 1 / np.sqrt(diagonal.ravel()), thresholds
-        self.memory = Memory(diagonal.size)
+        self.memory, self.unit = Memory(diagonal.size), 0.0
         self.last: Point | None = None
 
     def propose(self, point: Point, length: float) -> Proposal:
@@ -135,16 +128,17 @@ class OrthantDirections(Directions):
                 params - self.last.params.ravel(),
                 gradient - self.last.gradient.ravel(),
             )
-            self.memory.narrow(moved / self.factors, self.memory.draft[0])
-            self.memory.narrow(changed * self.factors, self.memory.draft[1])
+            np.divide(moved / self.factors, self.unit, out=self.memory.draft[0])
+            np.divide(changed * self.factors, self.unit, out=self.memory.draft[1])
             self.memory.keep_draft()
         self.last = point
         free = np.flatnonzero((params != 0) | (abs(gradient) >= self.thresholds))
         own, thresholds, factors = params[free], self.thresholds[free], self.factors[free]
         own_signs = np.sign(np.where(own != 0, own, -gradient[free])) * (thresholds > 0)
         slopes = gradient[free] + thresholds * own_signs
-        own_step = self.memory.step(self.memory.narrow(slopes * factors), free) * factors
-        own_step *= self.memory.unit
+        self.unit = self.unit or float(np.linalg.norm(slopes * factors)) or 1.0
+        whitened = (slopes * factors / self.unit).astype(np.float32)
+        own_step = self.memory.step(whitened, free) * factors * self.unit
         own_step[(own == 0) & (own_step * own_signs < 0)] = 0
         step, signs = np.zeros((2, *point.params.shape))
         step.ravel()[free], signs.ravel()[free] = own_step, own_signs
@@ -224,7 +218,7 @@ def directions_from(curvature: Curvature) -> Directions:
     """Return the directions that suit the penalty and the kind of curvature."""
     shape, lasso_by_column = curvature.objective.shape, curvature.objective.lasso
     if lasso_by_column is None:
-        return SmoothDirections(curvature.whitener(), shape[0] * shape[1])
+        return SmoothDirections(curvature.whitener(), curvature.point)
     thresholds = np.repeat(lasso_by_column, shape[1])
     if curvature.recipe.kind == "diagonal":
         return OrthantDirections(curvature.diagonal(), thresholds)

@@ -188,7 +188,7 @@ class _Search:
             left = _still_to_gain(gains)
             # A bound needs less of a margin than an estimate.
             enough = 2 * self._enough(_MARGIN if recipe.kind == "diagonal" else _MATRIX_MARGIN)
-            if left <= 10 * enough and self._gain_bound() <= enough:
+            if left <= 4 * enough and self._gain_bound() <= enough:
                 return None, True
             proposal = directions.propose(self.point, step_length)
             if self._is_negligible(max(-proposal.slope / 2, left), curvature):

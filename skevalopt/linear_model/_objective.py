@@ -69,12 +69,12 @@ class Objective:
         target = self.target
         kernel_loss = self.kernel_loss | {"gain": factor * target.gain}
 
-        def read(span: tuple[int, int]) -> Sums:
+        def read(job: tuple[tuple[int, int], Floats]) -> Sums:
+            span, gradient = job
             try:
                 reader = self._idle_readers.pop()
             except IndexError:
                 reader = self._new_reader()
-            gradient = np.empty(self.shape)
             loss, curvatures = reader.differentiate(
                 params, kernel_loss, target.values, target.weights, rows, *span, gradient,
                 row_curvatures,
@@ -86,10 +86,13 @@ class Objective:
         spans = spans_of(n_rows, row_work(self.X, target.n_outputs), 4 * params.size)
         # The spans are fixed and are added in order, so the size of a wave changes no result.
         wave = len(spans) if len(spans) < 3 else max(thread_count(), _WAVE_VALUES // params.size)
+        # The caller allocates: a helper thread's memory goes back to the system after each use.
         parts = (
             part
             for first in range(0, len(spans), wave)
-            for part in map_tasks(read, spans[first : first + wave])
+            for part in map_tasks(
+                read, [(span, np.empty(self.shape)) for span in spans[first : first + wave]]
+            )
         )
         loss, gradient, curvatures = next(parts)
         for part in parts:

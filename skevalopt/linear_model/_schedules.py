@@ -16,6 +16,7 @@ _FIRST_CYCLE_STEPS = 64
 # Lazy steps visit most columns seldom, so shorter cycles would only undo each other.
 _FIRST_LAZY_CYCLE_EPOCHS = 6
 _MAX_RETRIES = 12
+_LARGEST_BOOST = 20
 _EPOCHS_BEFORE_LBFGS = 100
 _FINISHING_SHARE = 1e-3  # of `tol`
 _STALLING_RATIO = 1000  # Beside a value this extreme, a rule cannot tell whether it has converged.
@@ -91,11 +92,24 @@ def _open_schedule(trainer: Trainer, share: float) -> Schedule:
     if options.formula.slows_itself:
         return Schedule(eta)
     if options.learning_rate == "auto":
-        slope = 1 / step_size.settling_steps
-        return Schedule(eta, 1 + slope * trainer.head_start / trainer.batch_size, slope, -0.5)
+        return _falling_schedule(trainer, eta)
     if options.learning_rate == "constant" and options.eta0 is None:
         return Schedule(eta * step_size.quiet_share)
     return Schedule(eta)
+
+
+def _falling_schedule(trainer: Trainer, eta: float) -> Schedule:
+    """Return a fall as 1 / sqrt(t), or as 1 / t where that is known to be fast enough.
+
+    It is if the L2 penalty, not the rows, holds most coefficients in place, as on hashed text.
+    """
+    step_size = trainer.step_size
+    slope, power = 1 / step_size.settling_steps, -0.5
+    if trainer.lazy and trainer.options.eta0 is None and (rate := step_size.penalty_rate) > slope:
+        # Such a fall soon forgets its start, so a rule whose steps are bounded may start higher.
+        boost = min(rate / slope, _LARGEST_BOOST) if trainer.options.formula.normalises else 1
+        eta, slope, power = boost * eta, boost * rate / 2, -1.0
+    return Schedule(eta, 1 + slope * trainer.head_start / trainer.batch_size, slope, power)
 
 
 def _run_until_plateau(trainer: Trainer, schedule: Schedule, validate: Validator | None) -> Outcome:

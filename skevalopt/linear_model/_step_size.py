@@ -40,6 +40,11 @@ class StepSize:
         return 10 + min(2 / (self.stable * per_column + TINY), 1e9)
 
     @property
+    def penalty_rate(self) -> float:
+        """Return the share of a coefficient that the L2 penalty takes in a stable step."""
+        return self.stable * self.ridge
+
+    @property
     def patience(self) -> float:
         """Return the steps after which a gain along the flattest direction would have shown."""
         return 0.3 / (self.stable * self.curvature * max(self.flattest, 1e-4))

@@ -26,13 +26,14 @@ FORMS = [
     np.array,
     np.float32,
     np.asfortranarray,
+    lambda X: np.asfortranarray(np.float32(X)),
     lambda X: np.float32(X[::-1, ::-1].repeat(2, axis=1))[::-1, ::-2],
     sparse.csr_array,
     lambda X: sparse.csr_array(np.float32(X)),
     wide_indices,
 ]
 SHAPES = {
-    "n_rows": st.integers(1, 150),
+    "n_rows": st.integers(1, 600),
     "n_columns": st.integers(1, 20),
     "n_outputs": st.sampled_from([1, 3, 8, 11]),
     "form": st.sampled_from(FORMS),
