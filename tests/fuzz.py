@@ -108,13 +108,19 @@ def call_estimator(generator, n_rows):
         max_iter=3,
         random_state=0,
     )
+    if generator.random() < 0.5:
+        model = kind(penalty=model.penalty, alpha=pick(generator, [1e-4, "auto"]), max_iter=30)
+    if kind is linear_model.GradientDescentRegressor:
+        model.set_params(loss=pick(generator, ["squared_error", "huber", "poisson", "tweedie"]))
     X = column(generator, n_rows, pick(generator, [1, 3, 17]))
-    if generator.random() < 0.3:
+    if generator.random() < 0.4:
         X = csr_array(np.asarray(X, float))
+        X.resize(X.shape[0], X.shape[1] * pick(generator, [1, 100]))
         if X.nnz and generator.random() < 0.3:
             pick(generator, [X.indices, X.indptr])[-1] = pick(generator, [-1, 17, 2**31 - 1])
     weights = column(generator, n_rows) if generator.random() < 0.3 else None
-    model.fit(X, column(generator, n_rows), sample_weight=weights).predict(X)
+    y = column(generator, n_rows)
+    model.fit(X, y, sample_weight=weights).partial_fit(X, y).predict(X)
 
 
 def call_rule(generator, n_rows):

@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Floats, as_finite_floats, as_vector
-from skevalopt._base.checks import InvalidOptionError
+from skevalopt._base.checks import InvalidOptionError, check_flag
 from skevalopt.model_selection import BiasVarianceCurve
 from skevalopt.plot._style import display, finish, legend_axes, line_style
 from skevalopt.plot._thinning import thin_curve
 
+_MOST_LINEAR_EPOCHS = 100  # Most is gained in the first few, which a longer axis would squeeze.
 
-def plot_loss_curves(models: Any, *, log_scale: bool | None = None, ax: Any = None) -> Any:
-    """Draw the training loss of models against the epoch.
+
+def plot_loss_curves(
+    models: Any, *, log_scale: bool | None = None, ax: Any = None, excess: bool = False
+) -> Any:
+    """Draw the training loss of models against the epoch, on a logarithmic axis past 100 epochs.
 
     Parameters
     ----------
@@ -26,6 +30,9 @@ def plot_loss_curves(models: Any, *, log_scale: bool | None = None, ax: Any = No
         more than a factor of ten.
     ax : matplotlib Axes, optional
         Where to draw. By default a new figure.
+    excess : bool, default=False
+        Draw how far each loss is above the lowest of all. That tells apart rules that minimise the
+        same objective, whose own curves soon overlap.
 
     Returns
     -------
@@ -37,17 +44,26 @@ def plot_loss_curves(models: Any, *, log_scale: bool | None = None, ax: Any = No
         raise ValueError("models is empty; pass at least one, as {'name': fitted_estimator}.")
     curves = [_losses(model, f"models[{name!r}]") for name, model in models.items()]
     labels = [display(name) for name in models]
+    if check_flag(excess, "excess"):
+        lowest = min(map(np.min, curves))
+        curves = [losses - lowest for losses in curves]
+        log_scale = any(map(np.any, curves)) if log_scale is None else log_scale
+    is_long = max(map(len, curves)) > _MOST_LINEAR_EPOCHS
     ax = legend_axes(ax, labels)
     for index, (losses, label) in enumerate(zip(curves, labels, strict=True)):
         epochs = np.arange(1, len(losses) + 1)
-        kept = thin_curve(epochs, losses)
+        kept = thin_curve(np.log(epochs) if is_long else epochs, losses)
         marker = "o" if len(losses) == 1 else None
         ax.plot(epochs[kept], losses[kept], label=label, marker=marker, **line_style(index))
     if log_scale is None:
         log_scale = bool(0 < 10 * min(map(np.min, curves)) < max(map(np.max, curves)))
-    ax.locator_params(axis="x", integer=True)
+    if is_long:
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter("{x:,.0f}")
+    else:
+        ax.locator_params(axis="x", integer=True)
     ax.set_yscale("log" if log_scale else "linear")
-    return finish(ax, "Epoch", "Training loss")
+    return finish(ax, "Epoch", "Training loss above the lowest" if excess else "Training loss")
 
 
 def plot_bias_variance(curve: BiasVarianceCurve, *, ax: Any = None) -> Any:

@@ -141,3 +141,10 @@ def test_bad_input_leaves_no_figure(call, message):
 def test_matplotlib_is_imported_only_when_used():
     code = "import sys, skevalopt.plot; print('matplotlib' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True) == "False\n"
+
+
+def test_excess_losses_are_measured_from_the_lowest_of_all():
+    ax = plot.plot_loss_curves({"a": [5.0, 3.0, 2.5], "b": [4.0, 2.0]}, excess=True)
+    assert [line.get_ydata().tolist() for line in ax.lines] == [[3, 1, 0.5], [2, 0]]
+    assert (ax.get_xscale(), ax.get_yscale()) == ("linear", "log")
+    assert plot.plot_loss_curves({"long": 1 / np.arange(1, 500)}).get_xscale() == "log"
