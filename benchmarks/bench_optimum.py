@@ -110,7 +110,7 @@ def race_to_optimum(
 def race_logistic(work: str, X: Any, y: Any, alpha: float, target: float) -> None:
     strength, is_dense, is_binary = 1 / (alpha * len(y)), isinstance(X, np.ndarray), y.max() == 1
     rivals: dict[str, Any] = {}
-    for tol in (1e-4, 1e-3):
+    for tol in (1e-4, 1e-3) if len(y) < 300_000 else (1e-3,):  # There, each takes up to a minute.
         for solver in ["lbfgs"] + ["newton-cholesky"] * is_dense + ["liblinear"] * bool(is_binary):
             rivals[f"{solver}, tol {tol:g}"] = peers.LogisticRegression(
                 C=strength, solver=solver, tol=tol

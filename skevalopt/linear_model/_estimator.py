@@ -198,9 +198,10 @@ class GradientDescentModel(BaseEstimator):
             )
 
     def _partial_fit(self, problem: Problem, options: Options, journal: Journal) -> None:
+        by_columns = problem.table.lazy or "ledger" in getattr(self, "_memory", ())
+        shared = by_columns and self._own_coef(problem)
         memory = getattr(self, "_memory", None)
-        if problem.table.lazy or "ledger" in (memory or ()):
-            shared = self._own_coef(problem)
+        if by_columns:
             model = Model(np.atleast_2d(self.coef_), self.intercept_)
             fit = fit_sparse_chunk(problem, options, model, memory, journal, shared=shared)
         else:
@@ -219,11 +220,10 @@ class GradientDescentModel(BaseEstimator):
             self.coef_, self.intercept_ = np.zeros(own_shape), np.zeros(problem.n_outputs)
             return True
         self.intercept_ = _as_start(self.intercept_, "intercept_", shape[:1])
-        probe = {"coef_": object()}
-        holders = sys.getrefcount(vars(self)["coef_"]) - sys.getrefcount(probe["coef_"])
+        is_private = self._is_private("coef_") and self._is_private("_memory")
         coef = self.coef_
         if (
-            holders == 1  # the attributes that `_all_or_nothing` has put aside
+            is_private
             and type(coef) is np.ndarray
             and (coef.shape, coef.dtype) == (own_shape, np.float64)
             and coef.flags.owndata
@@ -232,6 +232,11 @@ class GradientDescentModel(BaseEstimator):
             return False
         self.coef_ = _as_start(coef, "coef_", shape).reshape(own_shape).astype(np.float64)
         return True
+
+    def _is_private(self, name: str) -> bool:
+        """Say whether only this estimator, and `_all_or_nothing`, refer to an attribute."""
+        probe = {name: object()}  # Counted the same way, it cancels what the counting adds.
+        return sys.getrefcount(vars(self).get(name)) == sys.getrefcount(probe.get(name)) + 1
 
     def _start(
         self, problem: Problem, warm: bool, coef: ArrayLike | None, intercept: ArrayLike | None

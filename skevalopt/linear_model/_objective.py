@@ -14,6 +14,7 @@ from skevalopt.linear_model._features import Matrix, row_work, spans_of
 from skevalopt.linear_model._target import Target
 
 _WAVE_VALUES = 1 << 19  # in the chunks' gradients that wait to be added up
+_ROUNDING = 2e-15  # of a mean loss, relatively
 _STRONGEST = 1e100  # A stronger penalty could overflow, and would change no prediction.
 
 
@@ -113,3 +114,7 @@ class Objective:
 
     def l1_penalty(self, params: Floats) -> float:
         return 0.0 if self.lasso is None else float((self.lasso * abs(params)).sum())
+
+    def noise_at(self, point: Point) -> float:
+        """Return the change of value that rounding error alone can cause."""
+        return _ROUNDING * (abs(point.value) + abs(self.constant))

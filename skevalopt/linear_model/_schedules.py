@@ -7,9 +7,10 @@ from math import inf
 import numpy as np
 
 from skevalopt.linear_model._features import Model
-from skevalopt.linear_model._lbfgs import EXTREME_RATIO, can_gain, minimise
+from skevalopt.linear_model._lbfgs import can_gain, minimise
 from skevalopt.linear_model._options import Options
 from skevalopt.linear_model._problem import Outcome
+from skevalopt.linear_model._table import EXTREME_RATIO
 from skevalopt.linear_model._trainer import DivergenceError, Schedule, Trainer
 
 _FIRST_CYCLE_STEPS = 64

@@ -17,6 +17,7 @@ from skevalopt.linear_model._features import (
     raise_too_large,
 )
 
+EXTREME_RATIO = 100  # A value this many times further out than usual slows descent.
 _CHUNK_VALUES = 1 << 21
 _WEIGHT_RANGE = 1e100
 _SAMPLE_ROWS = 128

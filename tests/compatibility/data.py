@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+from scipy.sparse import csr_array
 
 import skevalopt
 
@@ -13,3 +14,10 @@ CLASSES = np.digitize(VALUES, [-1, 1])
 def make_report():
     log = pa.table({"y": CLASSES > 0, "a": X[:, 2], "b": X[:, 0], "side": ["left", "right"] * 20})
     return skevalopt.evaluate(log, label="y", scores=["a", "b"], by="side", baseline="a")
+
+
+def make_sparse_table():
+    """Return rows so sparse that their updates are lazy, and a target."""
+    columns = (150 * (0.618 * np.arange(900) % 1) ** 2).astype(np.int32)
+    X = csr_array((np.ones(900), columns, np.arange(0, 901, 3)), shape=(300, 200))
+    return X, X @ np.sin(np.arange(200)) + np.cos(np.arange(300) ** 2) / 4

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from compatibility.data import make_report
+from compatibility.data import make_report, make_sparse_table
 from compatibility.interface import public_interface
 from compatibility.results import contents, make_results
 from compatibility.stored import make_objects, use
+from sklearn.base import clone
 
 HERE = Path(__file__).parent
 RELEASES = sorted(HERE.glob("release-*"))
@@ -27,6 +28,20 @@ def test_stored_objects_load_and_go_on_working(release):
     for name, numbers in expected.items():
         stored = pickle.loads((release / f"{name}.pickle").read_bytes())
         np.testing.assert_allclose(use(stored), numbers, rtol=1e-6, atol=1e-9, err_msg=name)
+
+
+@pytest.mark.parametrize("name", ["fitted", "streamed"])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_sparse_models_of_the_first_release_go_on_streaming(name):
+    """Their state covers every column. Each file also holds its outputs on the rows."""
+    model, outputs = pickle.loads((HERE / "release-0.1.0/sparse" / f"{name}.pickle").read_bytes())
+    X, y = make_sparse_table()
+    np.testing.assert_allclose(model.predict(X), outputs, atol=1e-12)
+    assert (model.update_rule_, model.alpha_, clone(model).power) == ("adam", 1e-4, 1.5)
+    steps, score = model.t_, model.score(X, y)
+    model.partial_fit(X[:50], y[:50])
+    assert model.t_ == steps + 50 and model.score(X, y) > score - 0.01
+    assert 0 < abs(model.predict(X) - outputs).mean() < 0.1
 
 
 def assert_holds(current, stored):

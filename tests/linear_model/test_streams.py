@@ -104,7 +104,13 @@ def test_what_the_user_holds_does_not_change():
     view, values = model.coef_[:], model.coef_.copy()
     stream(model, parts[3:5])
     assert_array_equal(view, values)
-    twins = [copy.copy(model), pickle.loads(pickle.dumps(model, protocol=5)), model]
+    twins = [
+        copy.copy(model),
+        pickle.loads(pickle.dumps(model, protocol=5)),
+        copy.copy(model),
+        model,
+    ]
+    twins[0].coef_ = model.coef_.copy()
     for part in twins[1]._memory["ledger"].values():
         if isinstance(part, np.ndarray):
             part.flags.writeable = False
