@@ -155,7 +155,7 @@ def time_to_optimum(model: Any, X: Any, y: Any, optimum: float) -> str:
 
 
 def contestants(y: Any) -> Iterator[tuple[str, Any]]:
-    for rule in RULES:
+    for rule in RULES[1:]:
         yield f"skevalopt, {rule}", ours(y, rule).set_params(tol=None)
     classes = has_classes(y)
     yield "Cholesky (Newton for classes)", solver(y, "newton-cholesky" if classes else "cholesky")

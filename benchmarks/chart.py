@@ -20,7 +20,7 @@ def main() -> None:
     for bar, ratio, target in zip(bars, ratios, targets, strict=True):
         place = 1.08 * max(float(ratio), float(target)), bar.get_center()[1]
         ax.text(*place, f"{ratio}×", va="center", fontsize=9)
-    ax.set(xscale="log", xlim=(0.5, 500), ylim=(len(labels) - 0.4, -0.6))
+    ax.set(xscale="log", xlim=(0.2, 500), ylim=(len(labels) - 0.4, -0.6))
     ax.set_xlabel("Times faster than the peer")
     ax.xaxis.set_major_formatter("{x:g}")
     ax.tick_params(labelsize=9)

@@ -37,9 +37,10 @@ REASON = "The loss is averaged over rows, so a repeated row is not a heavier one
         GradientDescentClassifier(update_rule="adam"),
         GradientDescentRegressor("poisson", update_rule="lbfgs"),
     ],
-    expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": REASON,
-        "check_sample_weight_equivalence_on_sparse_data": REASON,
+    expected_failed_checks=lambda model: {
+        f"check_sample_weight_equivalence_on_{form}_data": REASON
+        for form in ("dense", "sparse")
+        if model.loss != "poisson"
     },
 )
 def test_scikit_learn_checks(estimator, check):

@@ -135,7 +135,7 @@ def test_l1_on_columns_that_are_nearly_equal():
 def test_l1_on_classes_meets_the_conditions_of_the_optimum(loss, n_classes, name):
     X, signal, rng = TABLES[name]()
     y = np.digitize(2 * signal + rng.logistic(size=len(signal)), [0, 2][: n_classes - 1])
-    model = GradientDescentClassifier(loss, penalty="l1", alpha=0.005, tol=1e-8).fit(X, y)
+    model = GradientDescentClassifier(loss, penalty="l1", alpha=0.005, tol=1e-12).fit(X, y)
     slopes = losses(loss, X @ model.coef_.T + model.intercept_, y)[1] / len(y)
     gradient, signs = (X.T @ slopes).T / 0.005, np.sign(model.coef_)
     assert_allclose(gradient[signs != 0], -signs[signs != 0], atol=0.02)
