@@ -11,7 +11,7 @@ ROW = re.compile(r"^\| ([^|]+) \| [^|]+ \| ([^|]+) \| [^|]+ \| ([\d.]+)× \| ([\
 
 def main() -> None:
     """Write docs/images/performance.png."""
-    page = (DOCS / "performance.md").read_text("utf-8").partition("## Other inputs")[0]
+    page = (DOCS / "performance.md").read_text("utf-8").partition("## Many segments")[0]
     works, peers, ratios, targets = zip(*ROW.findall(page), strict=True)
     labels = [f"{work} / {peer}" for work, peer in zip(works, peers, strict=True)]
     figure, ax = plt.subplots(figsize=(10, 1 + 0.25 * len(labels)), layout="constrained")
@@ -20,7 +20,7 @@ def main() -> None:
     for bar, ratio, target in zip(bars, ratios, targets, strict=True):
         place = 1.08 * max(float(ratio), float(target)), bar.get_center()[1]
         ax.text(*place, f"{ratio}×", va="center", fontsize=9)
-    ax.set(xscale="log", xlim=(0.2, 500), ylim=(len(labels) - 0.4, -0.6))
+    ax.set(xscale="log", xlim=(0.2, 900), ylim=(len(labels) - 0.4, -0.6))
     ax.set_xlabel("Times faster than the peer")
     ax.xaxis.set_major_formatter("{x:g}")
     ax.tick_params(labelsize=9)

@@ -15,7 +15,7 @@ from skevalopt.linear_model._target import Target
 
 _WAVE_VALUES = 1 << 19  # in the chunks' gradients that wait to be added up
 _ROUNDING = 2e-15  # of a mean loss, relatively
-_STRONGEST = 1e100  # A stronger penalty could overflow, and would change no prediction.
+_STRONGEST = 1e300  # A stronger penalty would overflow.
 
 
 class Sums(NamedTuple):

@@ -238,3 +238,10 @@ def test_fits_that_share_a_table_learn_about_it_once(monkeypatch):
         )
         monkeypatch.setattr(_table.Table, "_column_sums", None)
         monkeypatch.setattr("skevalopt.linear_model._curvature._sample", None)
+
+
+@pytest.mark.parametrize("penalty", ["l2", "elasticnet"])
+def test_a_column_so_small_that_the_penalty_rules_it_gets_no_weight(penalty):
+    model = GradientDescentRegressor(penalty=penalty).fit(X * np.r_[1e-130, np.ones(9)], y)
+    assert abs(model.coef_[0]) < 1e-100
+    assert_allclose(model.coef_[1:], model.fit(X[:, 1:], y).coef_, atol=1e-3)
