@@ -30,7 +30,7 @@ _LEAST_SAMPLE = 2048
 _ROWS_A_COLUMN = 24  # in the smallest sample, whose eigenvalues are then within 50% of the truth
 _BLOCK_VALUES = 1 << 15
 _TAME_REACH = 16  # standard deviations
-_DAMPING = 1e-11  # of the diagonal, against the rounding errors of a singular matrix
+DAMPING = 1e-11  # of the diagonal, against the rounding errors of a singular matrix
 _LEAST_CURVATURE = 1e-30
 _WEAK_PENALTY = 0.1  # of the curvature that the rows give a column
 
@@ -247,10 +247,11 @@ def _sample(table: Table, coordinates: Coordinates, size: int) -> tuple[Array, F
     if size >= n_rows:
         rows = np.arange(n_rows) if table.weights is None else np.flatnonzero(table.weights)
         return rows, np.ones(len(rows))
-    if table.weights is None and is_tame(table, coordinates):
+    tame = is_tame(table, coordinates)
+    if tame and table.weights is None:
         return sample_rows(n_rows, None, size), np.full(size, n_rows / size)
     chances = np.ones(n_rows)
-    if not is_tame(table, coordinates):
+    if not tame:
         columns, scale, shift = coordinates.columns, coordinates.scale, coordinates.shift
         map_tasks(
             lambda span: batch.Reader(X, 1, columns, scale, shift).measure(*span, chances),
@@ -266,7 +267,7 @@ def _sample(table: Table, coordinates: Coordinates, size: int) -> tuple[Array, F
 def inverse_root(matrix: Floats) -> Floats:
     """Return T such that ``T @ T.T`` is the inverse of a curvature, damped if that is singular."""
     units = np.sqrt(matrix.diagonal() + 1e-300)
-    scaled, damping = matrix / units / units[:, None], _DAMPING
+    scaled, damping = matrix / units / units[:, None], DAMPING
     while damping < 1:
         np.fill_diagonal(scaled, 1 + damping)
         root, failed = lapack.dpotrf(scaled.T, clean=True)

@@ -7,7 +7,7 @@ from scipy.linalg import blas, lapack
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._kernels import lasso
-from skevalopt.linear_model._curvature import Curvature, Whitener, inverse_root
+from skevalopt.linear_model._curvature import DAMPING, Curvature, Whitener, inverse_root
 from skevalopt.linear_model._objective import Point
 
 _FEWEST_PAIRS, _MOST_PAIRS = 10, 40
@@ -150,7 +150,7 @@ class ProximalDirections(Directions):
 
     def __init__(self, matrix: Floats, thresholds: Floats) -> None:
         self.matrix, self.thresholds = matrix, thresholds
-        matrix.reshape(-1)[:: len(matrix) + 1] *= 1 + 1e-11  # as in `inverse_root`
+        matrix.reshape(-1)[:: len(matrix) + 1] *= 1 + DAMPING
         self.last: Point | None = None
         self.corrected = False
 

@@ -13,7 +13,7 @@ from skevalopt.linear_model._coordinates import Coordinates
 from skevalopt.linear_model._features import Matrix, row_work, spans_of
 from skevalopt.linear_model._target import Target
 
-_WAVE_VALUES = 1 << 19  # in the chunks' gradients that wait to be added up
+_WAVE_VALUES = 1 << 19  # in the spans' gradients that wait to be added up
 _ROUNDING = 2e-15  # of a mean loss, relatively
 _STRONGEST = 1e300  # A stronger penalty would overflow.
 
@@ -34,7 +34,7 @@ class Point(NamedTuple):
 
 
 class Objective:
-    """The mean loss plus the penalty, as a function of parameters in some coordinates.
+    """The mean loss plus the penalty, as a function of parameters in unpadded coordinates.
 
     `caution`, a gain of the objective, raises the curvatures of rows whose loss is flat.
     """
@@ -43,9 +43,8 @@ class Objective:
         self, X: Matrix, target: Target, coordinates: Coordinates, caution: float = 0.0
     ) -> None:
         self.X, self.target, self.coordinates = X, target, coordinates
-        size = len(coordinates.columns) + 1
-        scale, shift = coordinates.scale[:size], coordinates.shift[:size]
-        self.shape = size, target.n_outputs
+        scale, shift = coordinates.scale, coordinates.shift
+        self.shape = len(scale), target.n_outputs
         with np.errstate(over="ignore"):
             self.ridge = np.minimum(target.l2 * scale * scale, _STRONGEST)[:, None]
             self.lasso = np.minimum(target.l1 * scale, _STRONGEST)[:, None] if target.l1 else None
@@ -110,10 +109,9 @@ class Objective:
             pull = self.ridge * params
             value = loss + self.constant + np.vdot(pull, params) / 2
             gradient += pull
-            return Point(params, float(value) + self.l1_penalty(params), gradient, curvatures)
-
-    def l1_penalty(self, params: Floats) -> float:
-        return 0.0 if self.lasso is None else float((self.lasso * abs(params)).sum())
+            if self.lasso is not None:
+                value += (self.lasso * abs(params)).sum()
+            return Point(params, float(value), gradient, curvatures)
 
     def noise_at(self, point: Point) -> float:
         """Return the change of value that rounding error alone can cause."""
