@@ -80,6 +80,13 @@ def main_targets() -> None:
     against_sklearn("log loss", "log_loss", (y, s), 40)
     against_sklearn("MSE", "mean_squared_error", (s, w), 3)
     against_sklearn("R²", "r2_score", (s, w), 5)
+    amounts = tuple(np.random.default_rng(1).gamma(2, size=(2, N_ROWS)))
+    against_sklearn("pinball loss", "mean_pinball_loss", amounts, 8, alpha=0.9)
+    against_sklearn("median absolute error", "median_absolute_error", amounts, 5)
+    against_sklearn("D² of the pinball loss", "d2_pinball_score", amounts, 20, alpha=0.9)
+    counts = np.random.default_rng(2).poisson(amounts[1])
+    against_sklearn("Poisson deviance", "mean_poisson_deviance", (counts * 1.0, amounts[1]), 2.5)
+    against_sklearn("squared log error", "mean_squared_log_error", amounts, 2.5)
     peers = {"scors": (partial(scors.roc_auc, flags[:1000], s[:1000]), 1)}
     against_sklearn("1,000 rows: AUC", "roc_auc_score", (y[:1000], s[:1000]), 15, peers)
     against_sklearn("1,000 rows: F1", "f1_score", (y[:1000], predicted[:1000]), 60)

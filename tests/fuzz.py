@@ -40,9 +40,12 @@ OPTIONS = {
     **dict.fromkeys(
         ["beta", "k", "max_fpr", "n_bins", "recall", "precision", "error_rate"], NUMBERS
     ),
+    **dict.fromkeys(["alpha", "power", "fpr", "share", "log_base"], NUMBERS),
+    "gain": ["linear", "exponential"],
+    "metric_func": [metrics.f1_score, metrics.confusion_matrix, metrics.matthews_corrcoef],
 }
 FUNCTIONS = [
-    *(f for name in metrics.__all__ if inspect.isfunction(f := getattr(metrics, name))),
+    *(f for name in metrics.__all__ if inspect.isfunction(f := vars(metrics).get(name))),
     metrics.row_metric("above", lambda y, p: (y.T > p.T).reshape(-1, len(y))[0]).function,
     *(
         getattr(stats, name)

@@ -16,6 +16,7 @@ from sklearn.utils import _param_validation
 import skevalopt.metrics
 from skevalopt._base.checks import InvalidOptionError
 
+OWN_NAMES = [name for name in skevalopt.metrics.__all__ if name in vars(skevalopt.metrics)]
 DIFFERENCES_PAGE = Path(__file__).parents[1] / "docs" / "from-scikit-learn.md"
 
 
@@ -42,7 +43,7 @@ def without_wording(check):
 
 
 def pytest_configure(config):
-    for name in skevalopt.metrics.__all__:
+    for name in OWN_NAMES:
         for module in (sklearn.metrics, _classification, _ranking, _regression):
             if hasattr(module, name):
                 setattr(module, name, getattr(skevalopt.metrics, name))
@@ -58,7 +59,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     for module in {item.module for item in items}:
-        swapped = set(vars(module)) & set(skevalopt.metrics.__all__)
+        swapped = set(vars(module)) & set(OWN_NAMES)
         assert swapped and all(
             vars(module)[name].__module__.startswith("skevalopt") for name in swapped
         )

@@ -15,7 +15,16 @@ from fuzz import run_case
 
 from skevalopt import config_context, metrics
 from skevalopt._base.threads import CHUNK_ROWS
-from skevalopt._kernels import counting, losses, ranking, resampling, scopes, sorting
+from skevalopt._kernels import (
+    counting,
+    lists,
+    losses,
+    ranking,
+    resampling,
+    scopes,
+    selection,
+    sorting,
+)
 from skevalopt.linear_model import GradientDescentRegressor
 from skevalopt.stats import confidence_interval
 
@@ -128,6 +137,11 @@ def test_tampered_summaries_are_refused():
         lambda: sorting.sort_scopes(np.ones(3, "u1"), np.ones(3), np.array([0, 2])),
         lambda: scopes.add_values(None, np.ones(3), None, np.array([0, 4]), np.zeros((1, 1))),
         lambda: scopes.add_slopes(None, None, np.array([0, 4]), np.ones((1, 1)), np.zeros(3)),
+        lambda: lists.measure_lists(0, 1, 0, 1, Y[:3], SCORES[:4], np.array([0, 4])),
+        lambda: lists.measure_lists(0, 1, 0, 1, Y[:3], SCORES[:3], np.array([0, 4])),
+        lambda: selection.select(np.ones(3), np.ones(2), np.array([0, 3]), np.ones((2, 1))),
+        lambda: selection.select(np.ones(3), None, np.array([0, 1, 3]), np.ones((2, 1))),
+        lambda: selection.bracket(np.ones(3), np.ones(2), 0, 1),
         lambda: scopes.power_sums(np.ones(3), np.array([-1, 2])),
         lambda: resampling.sweep_blocks(
             Y[:3], None, Y[:3], np.array([0, 4]), False, 0, 0, False, np.zeros((3, 2, 64))

@@ -11,6 +11,10 @@ class Loss(IntEnum):
     RELATIVE = 2
     LOGARITHMIC = 3
     TOP_K = 4
+    HINGE = 5
+    PINBALL = 6
+    SQUARED_LOG = 7
+    DEVIANCE = 8
 
 def error_sums(
     loss: Loss,
@@ -20,6 +24,7 @@ def error_sums(
     out: _Array | None,
     start: int,
     stop: int,
+    option: float = 0,
 ) -> _Array: ...
 def moment_sums(
     y_true: _Array, y_pred: _Array, weights: Any, frame: _Array, bounds: _Array, out: _Array | None

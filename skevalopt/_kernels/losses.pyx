@@ -1,7 +1,7 @@
 """Sums of row-wise losses. Each kernel can also write the rows' own losses to `out`."""
 
 cimport numpy as cnp
-from libc.math cimport fabs
+from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
@@ -10,6 +10,10 @@ from skevalopt._kernels.columns cimport (
     read_weights, require,
 )
 from skevalopt._kernels.elementary cimport logarithm
+from skevalopt._kernels.errors cimport (
+    gamma_deviance, pinball_loss, poisson_deviance, squared_log_error, tweedie_deviance
+)
+from skevalopt._kernels.lanes cimport unaliased
 
 import numpy as np
 
@@ -21,6 +25,10 @@ cpdef enum Loss:
     RELATIVE
     LOGARITHMIC
     TOP_K
+    HINGE
+    PINBALL
+    SQUARED_LOG
+    DEVIANCE
 
 
 cdef inline void log_losses(double* values, Py_ssize_t n, double eps) noexcept nogil:
@@ -33,6 +41,13 @@ cdef inline Py_ssize_t count_improper(const double* values, Py_ssize_t n) noexce
     cdef Py_ssize_t i, count = 0
     for i in range(n):
         count += not ((values[i] >= 0) & (values[i] <= 1))
+    return count
+
+
+cdef inline Py_ssize_t count_infinite(const double* values, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i, count = 0
+    for i in range(n):
+        count += values[i] - values[i] != 0
     return count
 
 
@@ -59,17 +74,48 @@ cdef Py_ssize_t count_outputs(cnp.ndarray y_true, cnp.ndarray y_pred) except -1:
     return y_true.shape[1]
 
 
+cdef void write_errors(
+    Loss loss, double option, const double* y, const double* p, Py_ssize_t n, unaliased losses
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if loss == SQUARED or (loss == DEVIANCE and option == 0):
+        for i in range(n):
+            losses[i] = (y[i] - p[i]) * (y[i] - p[i])
+    elif loss == RELATIVE:
+        for i in range(n):
+            losses[i] = fabs(y[i] - p[i]) / max(fabs(y[i]), 2.220446049250313e-16)
+    elif loss == PINBALL:
+        for i in range(n):
+            losses[i] = pinball_loss(y[i], p[i], option)
+    elif loss == SQUARED_LOG:
+        for i in range(n):
+            losses[i] = squared_log_error(y[i], p[i])
+    elif loss == DEVIANCE and option == 1:
+        for i in range(n):
+            losses[i] = poisson_deviance(y[i], p[i])
+    elif loss == DEVIANCE and option == 2:
+        for i in range(n):
+            losses[i] = gamma_deviance(y[i], p[i])
+    elif loss == DEVIANCE:
+        for i in range(n):
+            losses[i] = tweedie_deviance(y[i], p[i], option)
+    else:
+        for i in range(n):
+            losses[i] = fabs(y[i] - p[i])
+
+
 def error_sums(
     Loss loss, cnp.ndarray y_true not None, cnp.ndarray y_pred not None, cnp.ndarray weights,
-    double[::1] out, Py_ssize_t start, Py_ssize_t stop,
+    double[::1] out, Py_ssize_t start, Py_ssize_t stop, double option=0,
 ):
     """Return each output's weighted loss, then the total weight. `out` gets the last output's.
 
-    Input that is not finite gives a sum that is not finite.
+    `option` is PINBALL's quantile or DEVIANCE's power. Input that is not finite, or lies outside
+    the loss's domain, gives a sum that is not finite.
     """
     cdef Column true = column_of(y_true, start, stop), predicted = column_of(y_pred, start, stop)
     cdef Column weight_column = column_of(weights, start, stop)
-    cdef Py_ssize_t n_outputs = count_outputs(y_true, y_pred), at = 0, i, j, n
+    cdef Py_ssize_t n_outputs = count_outputs(y_true, y_pred), at = 0, j, n
     cdef Py_ssize_t true_step = y_true.strides[1], predicted_step = y_pred.strides[1]
     result = np.zeros(n_outputs + 1)
     cdef double[::1] sums = result
@@ -87,15 +133,7 @@ def error_sums(
             for j in range(n_outputs):
                 y = read_output(true, j * true_step, at, n, buffers[1])
                 p = read_output(predicted, j * predicted_step, at, n, buffers[2])
-                if loss == SQUARED:
-                    for i in range(n):
-                        losses[i] = (y[i] - p[i]) * (y[i] - p[i])
-                elif loss == RELATIVE:
-                    for i in range(n):
-                        losses[i] = fabs(y[i] - p[i]) / max(fabs(y[i]), 2.220446049250313e-16)
-                else:
-                    for i in range(n):
-                        losses[i] = fabs(y[i] - p[i])
+                write_errors(loss, option, y, p, n, losses)
                 sums[j] += block_sum(losses, w, n)
             if written:
                 memcpy(written + at, losses, n * sizeof(double))
@@ -165,7 +203,10 @@ def binary_sums(
     Loss loss, cnp.ndarray labels not None, int64_t positive, cnp.ndarray proba not None,
     cnp.ndarray weights, double eps, double[::1] out, Py_ssize_t start, Py_ssize_t stop,
 ):
-    """Return the weighted loss, the total weight, and how many probabilities are improper."""
+    """Return the weighted loss, the total weight, and how many probabilities are improper.
+
+    For HINGE, improper means not finite.
+    """
     cdef Column label_column = column_of(labels, start, stop)
     cdef Column proba_column = column_of(proba, start, stop)
     cdef Column weight_column = column_of(weights, start, stop)
@@ -184,8 +225,11 @@ def binary_sums(
             y = read_integers(&label_column, at, n, label_buffer)
             p = read_doubles(&proba_column, at, n, buffers[0])
             w = read_weights(&weight_column, at, n, buffers[1])
-            n_improper += count_improper(p, n)
-            if loss == LOGARITHMIC:
+            n_improper += count_infinite(p, n) if loss == HINGE else count_improper(p, n)
+            if loss == HINGE:
+                for i in range(n):
+                    losses[i] = max(1 - (p[i] if y[i] == positive else -p[i]), 0.0)
+            elif loss == LOGARITHMIC:
                 for i in range(n):
                     losses[i] = fabs(<double>(y[i] != positive) - p[i])
                 log_losses(losses, n, eps)
@@ -207,7 +251,7 @@ def class_sums(
 ):
     """Like `binary_sums` for one column a class, then the largest gap between a row's sum and 1.
 
-    `option` is the log loss's eps or TOP_K's k. For TOP_K, improper means not finite.
+    `option` is the log loss's eps or TOP_K's k. For TOP_K too, improper means not finite.
     """
     cdef Column rows = column_of(scores, start, stop), row = rows
     cdef Column weight_column = column_of(weights, start, stop)
@@ -219,7 +263,7 @@ def class_sums(
     cdef double losses[BLOCK]
     cdef const double* p
     cdef const double* w
-    cdef double total = 0, weight = 0, gap = 0
+    cdef double total = 0, weight = 0, gap = 0, rival
     row.stride = scores.strides[1]
     with nogil:
         while at < rows.size:
@@ -232,8 +276,14 @@ def class_sums(
                     ahead = 0  # Of tied classes, the later one ranks first.
                     for j in range(width):
                         ahead += (p[j] > p[own]) | ((p[j] == p[own]) & (j > own))
-                        n_improper += p[j] - p[j] != 0
                     losses[i] = ahead < option
+                elif loss == HINGE:
+                    rival = -INFINITY
+                    for j in range(width):
+                        rival = max(rival, p[j] if j != own else -INFINITY)
+                    losses[i] = max(1 - (p[own] - rival), 0.0)
+                if loss == TOP_K or loss == HINGE:
+                    n_improper += count_infinite(p, width)
                     continue
                 n_improper += count_improper(p, width)
                 gap = max(gap, fabs(block_sum(p, NULL, width) - 1))

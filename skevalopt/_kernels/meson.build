@@ -3,13 +3,13 @@ cython = [py, '-m', 'cython']
 package = 'skevalopt._kernels'
 
 kernels = [
-  'batch', 'counting', 'descent', 'encoding', 'lasso', 'losses', 'moments', 'partitioning',
-  'ranking', 'resampling', 'scopes', 'sorting', 'stepping',
+  'batch', 'counting', 'descent', 'encoding', 'lasso', 'lists', 'losses', 'moments', 'partitioning',
+  'ranking', 'resampling', 'scopes', 'selection', 'sorting', 'stepping',
 ]
 declarations = files(
   'block_losses.pxd', 'columns.pxd', 'dense_loop.pxd', 'elementary.pxd', 'entries.pxd',
-  'hashing.pxd', 'lanes.pxd', 'lazy_loop.pxd', 'lazy_rows.pxd', 'margins.pxd', 'rows.pxd',
-  'rules.pxd', 'scratch.pxd', 'simd.pxd', 'training.pxd',
+  'errors.pxd', 'hashing.pxd', 'lanes.pxd', 'lazy_loop.pxd', 'lazy_rows.pxd', 'margins.pxd',
+  'radix.pxd', 'rows.pxd', 'rules.pxd', 'scratch.pxd', 'simd.pxd', 'training.pxd',
 )
 
 numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)

@@ -3,9 +3,12 @@
 from skevalopt._summaries._bins import Bins, QuantileBins
 from skevalopt._summaries._class_sweeps import ClassSweeps
 from skevalopt._summaries._counts import ClassTotals, Counts
+from skevalopt._summaries._explained import ClassLoss, ExplainedLoss
 from skevalopt._summaries._groups import PerGroup, group_mean
+from skevalopt._summaries._lists import ImproperListsError, ListFormula, Lists, Measure
 from skevalopt._summaries._moments import TINY_SQUARE, Moments, MomentSums
 from skevalopt._summaries._protocol import Draws, Spread, Statistic, Summary
+from skevalopt._summaries._quantiles import LossQuantile, quantiles
 from skevalopt._summaries._ranking import Ranking, Steps, as_scores, rank, rank_levels
 from skevalopt._summaries._routing import (
     add_each,
@@ -17,6 +20,6 @@ from skevalopt._summaries._routing import (
 )
 from skevalopt._summaries._rows import Block, Rows, count_parts, group_rows, join_blocks
 from skevalopt._summaries._shards import Each, MemoryShard, Shards, Task, with_unit_weights
-from skevalopt._summaries._sums import LargestLoss, RowLoss, refuse_overflow
+from skevalopt._summaries._sums import LargestLoss, RowLoss, Sums, SumState, refuse_overflow
 from skevalopt._summaries._sweep import Sweep
 from skevalopt._summaries._sweep_formulas import PRECISION_AREA, ROC_AREA, Cut, Peak, SweepFormula

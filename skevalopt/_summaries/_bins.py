@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from skevalopt._base.arrays import Floats, as_doubles
+from skevalopt._base.arrays import Array, Floats, as_doubles
 from skevalopt._kernels import partitioning
 from skevalopt._summaries._protocol import Draws
 from skevalopt._summaries._ranking import Place, map_ranges
@@ -32,12 +32,16 @@ class Bins(Sums):
     def _shares(self) -> Floats:
         return np.append(np.linspace(0, 1, self.n_bins + 1)[1:-1], np.inf)
 
+    def bins_of(self, rows: Rows) -> Array:
+        """Return each row's bin, for rows in memory."""
+        bins = np.empty(rows.size, np.int32)
+        partitioning.count_below(as_doubles(rows.predicted), self._shares, bins)
+        return bins
+
     def terms(self, rows: Rows, frame: None) -> Terms:
-        proba = as_doubles(rows.predicted)
-        if (bins := rows.columns.get("bin")) is None:
-            bins = np.empty(rows.size, np.int32)
-            partitioning.count_below(proba, self._shares, bins)
-        return [bins], [None, (rows.truth == self.positive).astype(float), proba]
+        bins = rows.columns["bin"] if "bin" in rows.columns else self.bins_of(rows)
+        is_positive = (rows.truth == self.positive).astype(float)
+        return [bins], [None, is_positive, as_doubles(rows.predicted)]
 
     def read(self, state: SumState, formula: Any) -> Any:
         return formula(state.sums)
@@ -56,6 +60,9 @@ class QuantileBins(Bins):
     def replicates(self, shards: Shards, state: SumState, formula: Any, draws: Draws) -> Floats:
         binned = shards.transform(self._binned, state.frame)
         return super().replicates(binned, state._replace(frame=None), formula, draws)
+
+    def bins_of(self, rows: Rows) -> Array:
+        return self._binned(rows, None).columns["bin"]
 
     def _binned(self, rows: Rows, place: Place | None) -> Rows:
         """An edge is the lowest probability with its share of the weight at or below it."""

@@ -1,18 +1,19 @@
 """Metrics that are a mean of one value a group, such as a user or a query."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._base.factorize import as_groups, number_rows
+from skevalopt._base.factorize import as_groups
+from skevalopt._summaries._grouping import map_groups
 from skevalopt._summaries._protocol import Statistic, Summary
-from skevalopt._summaries._ranking import LevelRange, map_ranges, rank
 from skevalopt._summaries._routing import ordered_by
-from skevalopt._summaries._rows import Rows
+from skevalopt._summaries._rows import Block, Rows
 from skevalopt._summaries._shards import MemoryShard, Shards, with_unit_weights
 from skevalopt._summaries._sums import RowLoss
 
@@ -23,8 +24,9 @@ def _as_it_is(_: Any, values: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class PerGroup(RowLoss):
-    """The mean of `formula` over the groups that define it, by their weight or equally.
+    """The mean of `formula` over the groups that define it.
 
+    A group counts by the `total` or the `mean` of its rows' weights, or `equal` to the others.
     `collapse` turns the rows into one row a group, and this summary then reads those. Whether a
     group counts must not depend on the predictions.
     """
@@ -33,72 +35,82 @@ class PerGroup(RowLoss):
     is_rate: bool = True
     inner: Any = None
     formula: Any = None
-    by_weight: bool = True
+    weighting: Literal["total", "mean", "equal"] = "total"
     needs = "whole_groups"
 
     def collapse(self, shards: Shards, keys: Sequence[str]) -> Shards:
-        """Take shards ordered by cluster. The groups' values replace the predictions in `keys`."""
+        """Take shards ordered by "cluster", which names the groups, and return one row a group.
+
+        The groups' values replace the predictions in `keys`, and "is_left_out" marks those that
+        have none. If the rows have a column "outer", its lowest value becomes the group's cluster,
+        and "is_split" marks the groups that have several.
+        """
         large: list[Any] = [None] * len(shards)
         for run in shards.ties:
             large[run[0]] = self._collapse_large(shards.select(run), keys)
         kept = sorted(set(range(len(shards))).difference(*(run[1:] for run in shards.ties)))
         return shards.select(kept).transform(
-            lambda rows, one: one or self.collapse_rows(rows, keys), [large[i] for i in kept]
+            lambda rows, one: one or self._collapse_rows(rows, keys), [large[i] for i in kept]
         )
 
-    def collapse_rows(self, rows: Rows, keys: Sequence[str]) -> Rows:
-        """Like `collapse`, for whole groups in memory."""
-        codes, firsts, bounds = rows.clusters()
-        table = self.table(rows, codes, keys)
-        return self._as_rows(table, keys, rows.columns["cluster"][firsts], bounds)
+    def _collapse_rows(self, rows: Rows, keys: Sequence[str]) -> Rows:
+        codes, _, bounds = rows.clusters()
+        table = self.table(rows.having({"code": codes}), codes, keys)
+        order = table.pop("code").argsort()
+        return Rows({key: column[order] for key, column in table.items()}, bounds)
 
-    def table(self, rows: Rows, groups: Array, keys: Sequence[str]) -> Floats:
-        """Return the groups' weights, then their values for each key, by ascending group number."""
-        names = rows.columns.keys() & {"truth", "weight", *keys}
-        columns = {name: np.ascontiguousarray(rows.columns[name]) for name in names}
-        # A sort brings many small groups together faster than placing each row would. It carries a
-        # flag and one number, which saves fetching the rows from memory if those are all of them.
-        is_carried = len(columns) == 2 and rows.truth.dtype == bool
-        order = rank(
-            rows.truth, 1, groups, columns[keys[0]] if is_carried else None, not is_carried
-        )
+    def table(self, rows: Rows, groups: Array, keys: Sequence[str]) -> Block:
+        """Return the columns of `collapse` for rows in memory, in no set order."""
 
-        def measure(run: Rows) -> Floats:
-            own = [run.having({"predicted": run.columns[key]}) for key in keys]
-            return np.vstack([_weight(run), *(self.inner.value(x, self.formula) for x in own)])
+        def measure(run: Rows) -> Block:
+            values = {key: self.inner.value(_predicting(key, run), self.formula) for key in keys}
+            codes = {"code": run.columns["code"][run.bounds[:-1]]} if "code" in run.columns else {}
+            return self._columns(_outline(run), values) | codes
 
-        def of_range(part: LevelRange) -> Floats:
-            cells = part.entries.cells(0)
-            bounds = np.r_[0, np.flatnonzero((cells[1:] ^ cells[:-1]) > 1) + 1, len(cells)]
-            if is_carried:
-                own = {"truth": cells.astype(np.uint8) & 1, keys[0]: order.weights[part.row_slice]}
-            else:
-                own = {name: column.take(order.rows_of(part)) for name, column in columns.items()}
-            return np.hstack(Rows(own, bounds).map_runs(measure))
-
-        return np.hstack(map_ranges(of_range, order.ranges))[:, ::-1]
-
-    def shares(self, table: Floats) -> Floats:
-        """Return how much each group counts."""
-        return np.where(np.isnan(table[1]), 0, table[0] if self.by_weight else 1.0)
+        names = ["truth", "weight", "outer" if "outer" in rows.columns else "cluster", "code"]
+        return map_groups(measure, rows.only([*names, *keys]).columns, groups)
 
     def _collapse_large(self, shards: Shards, keys: Sequence[str]) -> Rows:
         """Measure one group that fills several shards."""
         inner: Summary = self.inner
-        table = [shards.total(_weight)]
+        values = {}
         for key in keys:
             own = shards.transform(partial(_predicting, key))
-            with ordered_by(own, "predicted") as ordered:
-                table.append(inner.read(inner.of(ordered, [self.formula]), self.formula))
-        cluster = next(shards.select([0]).collect(lambda rows: rows.columns["cluster"][:1]))
-        return self._as_rows(np.vstack(table), keys, cluster, None)
+            is_ordered = inner.needs == "score_ranges"
+            with ordered_by(own, "predicted") if is_ordered else nullcontext(own) as arranged:
+                state = inner.of(arranged, [self.formula])
+            values[key] = inner.read(state, self.formula)
+        return Rows(self._columns(shards.total(_outline, merge=_merge_outlines), values))
 
-    def _as_rows(self, table: Floats, keys: Sequence[str], clusters: Any, bounds: Any) -> Rows:
-        values = dict(zip(keys, np.nan_to_num(np.ascontiguousarray(table[1:])), strict=True))
-        return Rows(
-            {"cluster": clusters, "weight": self.shares(table), "weight sum": table[0], **values},
-            bounds,
-        )
+    def _columns(self, outline: Block, values: dict[str, Any]) -> Block:
+        weight = outline["weight"] / (outline["size"] if self.weighting == "mean" else 1)
+        is_left_out = np.atleast_1d(np.isnan(next(iter(values.values()))))
+        columns = {key: np.where(is_left_out, 0.0, own) for key, own in values.items()}
+        columns["weight"] = np.where(is_left_out, 0, 1.0 if self.weighting == "equal" else weight)
+        columns["is_left_out"] = is_left_out
+        if "lowest" in outline:
+            columns["cluster"] = outline["lowest"]
+            columns["is_split"] = outline["lowest"] != outline["highest"]
+        return columns
+
+
+_MERGES = {"size": np.add, "weight": np.add, "lowest": np.minimum, "highest": np.maximum}
+
+
+def _outline(rows: Rows) -> Block:
+    """Return each group's size and weight, and the range of its clusters."""
+    outline = {"size": np.diff(rows.bounds), "weight": rows.total_weight()}
+    if (clusters := rows.columns.get("outer", rows.columns.get("cluster"))) is not None:
+        outline |= {key: rows.reduce(_MERGES[key], clusters) for key in ("lowest", "highest")}
+    return outline
+
+
+def _merge_outlines(first: Block, second: Block) -> Block:
+    return {key: _MERGES[key](first[key], second[key]) for key in first}
+
+
+def _predicting(key: str, rows: Rows) -> Rows:
+    return rows.only(["truth", "weight"]).having({"predicted": rows.columns[key]})
 
 
 def group_mean(bound: Statistic, groups: Any, sample_weight: Any) -> tuple[float, int, int]:
@@ -106,18 +118,7 @@ def group_mean(bound: Statistic, groups: Any, sample_weight: Any) -> tuple[float
     summary: Any = bound.summary
     groups = as_groups(groups, len(bound.truth))
     (rows,) = with_unit_weights(MemoryShard(bound.rows(sample_weight)))[0].parts
-    # The sort reads float64, so only integers that it holds exactly can serve as they are.
-    if groups.dtype.kind not in "iu" or max(int(groups.max()), -int(groups.min())) > 2**53:
-        groups = number_rows(groups, "groups")[0]
     table = summary.table(rows, groups, ["predicted"])
-    kept = (shares := summary.shares(table)) > 0
-    mean = np.average(table[1, kept], weights=shares[kept]) if kept.any() else np.nan
-    return float(mean), int((~kept).sum()), len(kept)
-
-
-def _weight(rows: Rows) -> Floats:
-    return np.diff(rows.bounds) if rows.weights is None else rows.reduce(np.add, rows.weights)
-
-
-def _predicting(key: str, rows: Rows) -> Rows:
-    return rows.only(["truth", "weight"]).having({"predicted": rows.columns[key]})
+    shares = table["weight"]
+    mean = np.average(table["predicted"], weights=shares) if shares.any() else np.nan
+    return float(mean), int(table["is_left_out"].sum()), len(shares)

@@ -29,6 +29,7 @@ class MomentSums:
         weight, first, second = state.sums.reshape(3, 2, -1)
         self.offsets = first / weight
         self.variances = second / weight - self.offsets**2
+        self.means = centres + self.offsets / self.scales
         self.mean_squares = self.variances + (centres * self.scales + self.offsets) ** 2
 
 

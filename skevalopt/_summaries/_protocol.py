@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from skevalopt._base.arrays import Array, Floats, as_doubles, as_relative_weights
+from skevalopt._base.arrays import Array, Floats, as_relative_weights
+from skevalopt._base.domains import Domain
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
 from skevalopt._kernels import resampling, scopes
 from skevalopt._summaries._rows import Rows
@@ -126,9 +127,9 @@ class Summary(ABC):
         """Return how many units of this weight a rate rests on; NaN for other metrics."""
         return np.nan
 
-    @abstractmethod
     def replicates(self, shards: Shards, state: Any, formula: Any, draws: Draws) -> Floats:
         """Return the formula's value in each replicate of a single scope."""
+        raise NotImplementedError
 
     def value(self, rows: Rows, formula: Any) -> Any:
         """Return the formula's value on rows in memory."""
@@ -152,13 +153,12 @@ class Statistic:
     is_u_statistic: bool = False  # It then gets DeLong's variance.
     cancels: bool = False  # It is a difference of terms near 1, so it has their rounding error.
     is_checked: bool = False  # Calling the metric's function would refuse nothing more.
+    domains: tuple[Domain, Domain] = (Domain(), Domain())  # Of the truth and the predictions.
 
     def rows(self, sample_weight: Any) -> Rows:
         """Return the bound columns as one scope, with a user's weights."""
-        columns = {"truth": self.truth, "predicted": self.predicted}
-        if (weights := as_relative_weights(sample_weight, len(self.truth))) is not None:
-            columns["weight"] = as_doubles(weights)
-        return Rows(columns)
+        weights = as_relative_weights(sample_weight, len(self.truth))
+        return Rows.of(self.truth, self.predicted, weights)
 
     def value(self, sample_weight: Any) -> Any:
         """Return the formula's value on the bound columns, as an array of one scope."""

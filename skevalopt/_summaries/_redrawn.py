@@ -60,8 +60,9 @@ class SortedDraws:
     def search(self, place: Place | None, settle: Callable[..., Array]) -> Floats:
         """Sweep in blocks of levels, and look into the blocks that can still change a result.
 
-        `settle(steps, replicates, results, is_block)` updates the results from the steps
-        that are exact, and marks the others, each in its own replicate. Those are cut up in turn.
+        `settle(steps, replicates, results, edges)` gets the levels at which the steps begin and
+        end. It updates the results from the steps that are exact, and marks the others, each in its
+        own replicate. Those are cut up in turn.
         """
         starts = self._level_starts
         # With this size, the first pass and the blocks that it marks take about equal time.
@@ -75,7 +76,7 @@ class SortedDraws:
             own = np.broadcast_to(edges[:, None], sums.shape[1:])
             while True:
                 steps = Steps(*sums[:2, :-1], *np.diff(sums, axis=1), *whole[:, replicates])
-                unsettled = settle(steps, replicates, results, own[1:] - own[:-1] > 1)
+                unsettled = settle(steps, replicates, results, own)
                 blocks, columns = np.nonzero(unsettled)
                 if not len(blocks):
                     return results

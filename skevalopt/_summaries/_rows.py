@@ -1,12 +1,12 @@
 """Columns of equal length, cut into scopes: the whole data, its segments, or its groups."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, TypeVar
 
 import numpy as np
 
-from skevalopt._base.arrays import Array
+from skevalopt._base.arrays import Array, as_doubles
 from skevalopt._base.factorize import number_rows
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
 from skevalopt._kernels import partitioning
@@ -45,6 +45,12 @@ class Rows:
             [clusters] if clusters else []
         )  # Shared with the copies that `having` makes.
         self._rankings: dict[int, Ranking] = {}
+
+    @classmethod
+    def of(cls, truth: Array, predicted: Array, weights: Array | None) -> "Rows":
+        """Return one model's columns as a single scope."""
+        columns = {"truth": truth, "predicted": predicted}
+        return cls(columns if weights is None else columns | {"weight": as_doubles(weights)})
 
     @property
     def truth(self) -> Array:
@@ -99,6 +105,10 @@ class Rows:
         """Turn a column into one value a scope."""
         return operation.reduceat(column, self.bounds[:-1])
 
+    def total_weight(self) -> Array:
+        """Return each scope's weight."""
+        return np.diff(self.bounds) if self.weights is None else self.reduce(np.add, self.weights)
+
     def ranking(self, positive: int, *, keep_rows: bool = False) -> Ranking:
         """Sort each scope by its predictions. All the summaries of these rows share the sort."""
         known = self._rankings.get(positive)
@@ -152,12 +162,19 @@ def count_parts(parts: Array, n_parts: int) -> Array:
 
 def group_rows(block: Block, parts: Array, n_parts: int) -> tuple[Block, Array]:
     """Return the rows ordered by part, and the bounds of the parts. Rows keep their order."""
-    bounds = np.concatenate([[0], count_parts(parts, n_parts).cumsum()])
+    chunk_rows = max(4 * CHUNK_ROWS, 64 * n_parts)  # Each chunk has a cursor in every part.
+    counts = np.array(
+        map_chunks(lambda a, b: count_parts(parts[a:b], n_parts), len(parts), chunk_rows)
+    )
+    bounds = np.concatenate([[0], counts.sum(axis=0).cumsum()])
+    cursors = bounds[:-1] + counts.cumsum(axis=0) - counts
+    grouped = {key: np.empty(len(parts), column.dtype) for key, column in block.items()}
 
-    def scatter(column: Array) -> Array:
-        column, grouped = np.require(column, requirements=["C", "A"]), np.empty_like(column)
-        words = f"u{column.itemsize}"
-        partitioning.scatter(column.view(words), parts, bounds[:-1].copy(), grouped.view(words))
-        return grouped
+    def scatter(task: tuple[str, int]) -> None:
+        key, chunk = task
+        own, words = slice(chunk * chunk_rows, (chunk + 1) * chunk_rows), f"u{block[key].itemsize}"
+        column = np.require(block[key][own], requirements=["C", "A"]).view(words)
+        partitioning.scatter(column, parts[own], cursors[chunk].copy(), grouped[key].view(words))
 
-    return dict(zip(block, map_tasks(scatter, list(block.values())), strict=True)), bounds
+    map_tasks(scatter, list(product(block, range(len(counts)))))
+    return grouped, bounds

@@ -94,14 +94,14 @@ class _OfSteps(SweepFormula):
         return np.where(order.positive > 0, piece, np.nan)
 
     def drawn_piece(self, drawn: SortedDraws, place: Place | None) -> Floats:
-        def settle(steps: Steps, replicates: Array, results: Floats, is_block: Array) -> Array:
+        def settle(steps: Steps, replicates: Array, results: Floats, edges: Array) -> Array:
             def added(totals: Floats, values: Floats) -> Floats:
                 self.combine.at(totals, replicates, self.combine.reduce(values))
                 return totals
 
             values = self.values(steps)
             unsettled = self.hides(steps, values, lambda: added(results.copy(), values)[replicates])
-            unsettled &= is_block
+            unsettled &= edges[1:] - edges[:-1] > 1
             added(results, np.where(unsettled, 0, values))
             results[replicates[steps.all_positive == 0]] = np.nan
             return unsettled
@@ -153,4 +153,5 @@ class Cut(_OfSteps):
         return (reach > 0) & (reach < 1)
 
     def join(self, pieces: list[Any]) -> Any:
-        return np.minimum(1, self.rescale(sum(pieces)) if self.rescale else sum(pieces))
+        total = super().join(pieces)
+        return self.rescale(total) if self.rescale else total

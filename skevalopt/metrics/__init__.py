@@ -1,6 +1,12 @@
 """Drop-in replacements for scikit-learn's metrics, further metrics, and summaries that add."""
 
+import sys as _sys
+import typing as _typing
+
+import sklearn.metrics as _theirs
+
 from skevalopt.metrics._areas import average_precision_score, grouped_roc_auc, roc_auc_score
+from skevalopt.metrics._at_thresholds import metric_at_thresholds
 from skevalopt.metrics._calibration import calibration_curve, calibration_error
 from skevalopt.metrics._classification import (
     accuracy_score,
@@ -21,10 +27,34 @@ from skevalopt.metrics._curves import (
     cost_curve,
     det_curve,
     ks_statistic,
+    lift_at,
     precision_at_recall,
     precision_recall_curve,
+    recall_at_fpr,
     recall_at_precision,
     roc_curve,
+)
+from skevalopt.metrics._explained import (
+    d2_absolute_error_score,
+    d2_brier_score,
+    d2_log_loss_score,
+    d2_pinball_score,
+    d2_tweedie_score,
+)
+from skevalopt.metrics._label_ranking import (
+    coverage_error,
+    dcg_score,
+    label_ranking_average_precision_score,
+    label_ranking_loss,
+    ndcg_score,
+)
+from skevalopt.metrics._likelihood_ratios import class_likelihood_ratios
+from skevalopt.metrics._lists import (
+    grouped_average_precision,
+    grouped_ndcg,
+    grouped_precision,
+    grouped_recall,
+    grouped_reciprocal_rank,
 )
 from skevalopt.metrics._per_class import (
     f1_score,
@@ -35,15 +65,27 @@ from skevalopt.metrics._per_class import (
     recall_score,
     specificity_score,
 )
-from skevalopt.metrics._probability import brier_score_loss, log_loss, top_k_accuracy_score
+from skevalopt.metrics._probability import (
+    brier_score_loss,
+    hinge_loss,
+    log_loss,
+    top_k_accuracy_score,
+)
 from skevalopt.metrics._regression import (
     explained_variance_score,
     max_error,
     mean_absolute_error,
     mean_absolute_percentage_error,
+    mean_gamma_deviance,
+    mean_pinball_loss,
+    mean_poisson_deviance,
     mean_squared_error,
+    mean_squared_log_error,
+    mean_tweedie_deviance,
+    median_absolute_error,
     r2_score,
     root_mean_squared_error,
+    root_mean_squared_log_error,
 )
 from skevalopt.metrics._report import classification_report
 from skevalopt.metrics._row_metric import row_metric
@@ -57,6 +99,8 @@ from skevalopt.metrics._curve_formulas import precisions, running_totals
 from skevalopt.metrics._metric import Metric, parse_spelling
 from skevalopt.metrics._targets import check_binary, positive_code, positive_position
 
+_THEIR_MODULES = "cluster", "pairwise"
+
 __all__ = [
     "ConfusionMatrix",
     "ThresholdSweep",
@@ -68,39 +112,81 @@ __all__ = [
     "brier_score_loss",
     "calibration_curve",
     "calibration_error",
+    "class_likelihood_ratios",
     "classification_report",
     "cohen_kappa_score",
     "confusion_matrix",
     "confusion_matrix_at_thresholds",
     "cost_curve",
     "cost_sensitive_error",
+    "coverage_error",
+    "d2_absolute_error_score",
+    "d2_brier_score",
+    "d2_log_loss_score",
+    "d2_pinball_score",
+    "d2_tweedie_score",
+    "dcg_score",
     "det_curve",
     "explained_variance_score",
     "f1_score",
     "fbeta_score",
+    "grouped_average_precision",
+    "grouped_ndcg",
+    "grouped_precision",
+    "grouped_recall",
+    "grouped_reciprocal_rank",
     "grouped_roc_auc",
     "hamming_loss",
+    "hinge_loss",
     "jaccard_score",
     "ks_statistic",
+    "label_ranking_average_precision_score",
+    "label_ranking_loss",
+    "lift_at",
     "log_loss",
     "matthews_corrcoef",
     "max_error",
     "mean_absolute_error",
     "mean_absolute_percentage_error",
+    "mean_gamma_deviance",
+    "mean_pinball_loss",
+    "mean_poisson_deviance",
     "mean_squared_error",
+    "mean_squared_log_error",
+    "mean_tweedie_deviance",
+    "median_absolute_error",
+    "metric_at_thresholds",
     "multilabel_confusion_matrix",
+    "ndcg_score",
     "precision_at_recall",
     "precision_recall_curve",
     "precision_recall_fscore_support",
     "precision_score",
     "r2_score",
+    "recall_at_fpr",
     "recall_at_precision",
     "recall_score",
     "roc_auc_score",
     "roc_curve",
     "root_mean_squared_error",
+    "root_mean_squared_log_error",
     "row_metric",
     "specificity_score",
     "top_k_accuracy_score",
     "zero_one_loss",
 ]
+__all__ += [name for name in _theirs.__all__ if name not in __all__]
+
+# So that `from skevalopt.metrics.pairwise import ...` works too.
+_sys.modules.update({f"{__name__}.{name}": getattr(_theirs, name) for name in _THEIR_MODULES})
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """Hand on scikit-learn's own object for each of its names that has no version here."""
+    if name in _theirs.__all__ or name in _THEIR_MODULES:
+        return getattr(_theirs, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

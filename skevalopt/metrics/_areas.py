@@ -270,7 +270,6 @@ def _bind_area(
 
 
 @documented(
-    groups="array-like\nEach row's group, such as its user or query.",
     average='{"weighted", "macro"}\nWeigh the groups by their rows\' weight, or equally.',
 )
 def grouped_roc_auc(
@@ -302,5 +301,6 @@ def bind_grouped_roc_auc(y_true: Any, y_score: Any, average: str = "weighted") -
     scores = binary_scores(truth, y_score, None)[0]
     check_finite(scores, "y_score")
     is_positive = truth.codes == present_codes(truth)[-1]
-    summary = PerGroup(inner=Sweep(1), formula=ROC_AREA, by_weight=average == "weighted")
+    weighting: Any = "total" if average == "weighted" else "equal"
+    summary = PerGroup(inner=Sweep(1), formula=ROC_AREA, weighting=weighting)
     return Statistic(summary, None, is_positive, scores)

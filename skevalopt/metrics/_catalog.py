@@ -5,45 +5,25 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from skevalopt._base.checks import check_option
+import numpy as np
+
+from skevalopt._summaries import Measure, Statistic
 from skevalopt.metrics import _areas as areas
 from skevalopt.metrics import _calibration as calibration
-from skevalopt.metrics import _classification as classes
-from skevalopt.metrics import _curve_formulas, _curves, _per_class, _totals
+from skevalopt.metrics import _curve_formulas, _curves, _explained, _label_ranking, _lists
 from skevalopt.metrics import _probability as proba
 from skevalopt.metrics import _regression as values
-from skevalopt.metrics._counting import counted
-from skevalopt.metrics._metric import Metric, parse_spelling
+from skevalopt.metrics._label_catalog import LABEL_METRICS
+from skevalopt.metrics._metric import Metric, look_up, mean_loss_metric, mean_metric
 from skevalopt.metrics._sweep import bind_sweep
-
-_mean = partial(Metric, mean_over_rows=True)
-_loss = partial(_mean, greater_is_better=False)
+from skevalopt.metrics._value_losses import ABSOLUTE, RELATIVE, SQUARED, SQUARED_LOG, deviance
 
 
-def _label_metrics() -> Iterator[Metric]:
-    right, wrong = (
-        partial(counted, f, is_proportion=True) for f in (_totals.accuracy, _totals.error_rate)
+def _bind_lift(y_true: Any, y_score: Any, share: float, **options: Any) -> Statistic:
+    bound = bind_sweep(
+        _curve_formulas.lift_at, "percentile", y_true, y_score, share=share, **options
     )
-    yield _mean("accuracy", classes.accuracy_score, "label", right)
-    yield _loss("zero_one_loss", classes.zero_one_loss, "label", wrong)
-    yield _loss("error_rate", classes.zero_one_loss, "label", wrong)
-    yield _loss("hamming_loss", classes.hamming_loss, "label", wrong)
-    balanced = classes.bind_balanced_accuracy
-    yield Metric("balanced_accuracy", classes.balanced_accuracy_score, "label", balanced)
-    correlation = partial(counted, _totals.matthews, low=-1, cancels=True)
-    yield Metric("matthews_corrcoef", classes.matthews_corrcoef, "label", correlation)
-    yield Metric("cohen_kappa", classes.cohen_kappa_score, "label", classes.bind_kappa)
-    cost = _loss("cost_sensitive_error", classes.cost_sensitive_error, "label", classes.bind_cost)
-    yield cost.with_options({"cost": None})
-    for name in ("precision", "recall", "specificity", "jaccard", "f1", "fbeta"):
-        is_f = name in ("f1", "fbeta")
-        binder = partial(_per_class.bind_per_class, "fbeta" if is_f else name)
-        binary = Metric(name, getattr(_per_class, f"{name}_score"), "label", binder)
-        binary = binary.with_options({"beta": 1.0} if name == "fbeta" else {})
-        yield binary
-        for average in ("macro", "micro", "weighted", "samples", "macro_harmonic")[: 4 + is_f]:
-            averaged = binary.with_options({"average": average, "pos_label": None})
-            yield replace(averaged, name=f"{name}_{average}", mean_over_rows=average == "samples")
+    return replace(bound, high=1 / share)
 
 
 def _score_metrics() -> Iterator[Metric]:
@@ -55,9 +35,11 @@ def _score_metrics() -> Iterator[Metric]:
         ("break_even_point", "percentile", {}),
         ("precision_at_recall", "percentile", {"recall": 0.9}),
         ("recall_at_precision", "percentile", {"precision": 0.9}),
+        ("recall_at_fpr", "percentile", {"fpr": 0.01}),
     ):
         binder = partial(bind_sweep, getattr(_curve_formulas, name), method)
         yield Metric(name, getattr(_curves, name), "score", binder, options=options)
+    yield Metric("lift_at", _curves.lift_at, "score", _bind_lift, options={"share": 0.1})
     for pairing in ("ovr", "ovo"):
         for suffix, average in (("", "macro"), ("_weighted", "weighted")):
             name, chosen = (
@@ -66,39 +48,74 @@ def _score_metrics() -> Iterator[Metric]:
             )
             yield Metric(name, areas.roc_auc_score, "probability", areas.bind_roc_auc, True, chosen)
     yield Metric("grouped_roc_auc", areas.grouped_roc_auc, "score", areas.bind_grouped_roc_auc)
-    yield _mean("top_k_accuracy", proba.top_k_accuracy_score, "score", proba.bind_top_k)
-    yield _loss("log_loss", proba.log_loss, "probability", proba.bind_log_loss)
-    yield _loss("brier_score", proba.brier_score_loss, "probability", proba.bind_brier)
+    yield mean_metric("top_k_accuracy", proba.top_k_accuracy_score, "score", proba.bind_top_k)
+    yield mean_loss_metric("log_loss", proba.log_loss, "probability", proba.bind_log_loss)
+    yield mean_loss_metric("brier_score", proba.brier_score_loss, "probability", proba.bind_brier)
     gap, binned = calibration.calibration_error, calibration.bind_calibration
     yield Metric("calibration_error", gap, "probability", binned, greater_is_better=False)
+    yield mean_loss_metric("hinge_loss", proba.hinge_loss, "margin", proba.bind_hinge)
+    for name in ("d2_log_loss", "d2_brier"):
+        function, binder = (getattr(_explained, x) for x in (f"{name}_score", f"bind_{name}"))
+        yield Metric(f"{name}_score", function, "probability", binder)
+
+
+def _ranking_metrics() -> Iterator[Metric]:
+    yield Metric("grouped_ndcg", _lists.grouped_ndcg, "ranking", _lists.bind_ndcg)
+    for name, measure, options in (
+        ("grouped_average_precision", Measure.AVERAGE_PRECISION, {}),
+        ("grouped_reciprocal_rank", Measure.RECIPROCAL_RANK, {}),
+        ("grouped_precision", Measure.HITS, {"k": 10}),
+        ("grouped_recall", Measure.RECALL, {"k": 10}),
+    ):
+        binder = partial(_lists.bind_lists, measure)
+        yield Metric(name, getattr(_lists, name), "ranking", binder, options=options)
+    rows = _label_ranking
+    of_rows: Any
+    for of_rows, function, bind in (
+        (mean_metric, rows.dcg_score, rows.bind_dcg),
+        (mean_metric, rows.ndcg_score, rows.bind_ndcg),
+        (mean_metric, rows.label_ranking_average_precision_score, rows.bind_label_precision),
+        (mean_loss_metric, rows.label_ranking_loss, rows.bind_wrong_pairs),
+        (mean_loss_metric, rows.coverage_error, rows.bind_coverage),
+    ):
+        name = function.__name__.removesuffix("_score")
+        yield of_rows(name, function, "ranking", bind, needs_matrices=True)
 
 
 def _value_metrics() -> Iterator[Metric]:
-    mean_of, kinds = partial(partial, values.bind_mean_error), values.Loss
-    for name, binder, is_mean in (
-        ("mean_squared_error", mean_of(kinds.SQUARED), True),
-        ("root_mean_squared_error", values.bind_root_mean_squared_error, False),
-        ("mean_absolute_error", mean_of(kinds.ABSOLUTE), True),
-        ("mean_absolute_percentage_error", mean_of(kinds.RELATIVE), True),
-        ("max_error", values.bind_max_error, False),
+    binder: Any
+    for name, binder in (
+        ("mean_squared_error", SQUARED.bind),
+        ("root_mean_squared_error", values.bind_root_mean_squared_error),
+        ("mean_absolute_error", ABSOLUTE.bind),
+        ("mean_absolute_percentage_error", RELATIVE.bind),
+        ("median_absolute_error", values.bind_median_error),
+        ("max_error", values.bind_max_error),
+        ("mean_squared_log_error", SQUARED_LOG.bind),
+        ("root_mean_squared_log_error", partial(SQUARED_LOG.bind, formula=np.sqrt)),
+        ("mean_pinball_loss", values.bind_pinball),
+        ("mean_poisson_deviance", deviance(1).bind),
+        ("mean_gamma_deviance", deviance(2).bind),
+        ("mean_tweedie_deviance", values.bind_deviance),
     ):
-        yield _loss(name, getattr(values, name), "value", binder, mean_over_rows=is_mean)
+        is_mean = name.startswith("mean_")
+        yield mean_loss_metric(name, getattr(values, name), "value", binder, mean_over_rows=is_mean)
     for name in ("r2", "explained_variance"):
         binder = partial(values.bind_explained, name == "r2")
         yield Metric(name, getattr(values, f"{name}_score"), "value", binder)
+    for name, binder in (
+        ("d2_absolute_error_score", _explained.bind_d2_pinball),
+        ("d2_pinball_score", _explained.bind_d2_pinball),
+        ("d2_tweedie_score", _explained.bind_d2_tweedie),
+    ):
+        yield Metric(name, getattr(_explained, name), "value", binder)
 
 
-CATALOG = {
-    metric.name: metric for metric in (*_label_metrics(), *_score_metrics(), *_value_metrics())
+CATALOG = LABEL_METRICS | {
+    metric.name: metric for metric in (*_score_metrics(), *_ranking_metrics(), *_value_metrics())
 }
 
 
 def find_metric(given: Any, argument: str, known: Mapping[str, Metric] = CATALOG) -> Metric:
     """Return a metric by its name, which may carry options, or a user's own as it is."""
-    if isinstance(given, Metric):
-        return given
-    name, options = parse_spelling(given) if isinstance(given, str) else (given, {})
-    check_option(name, argument, known)
-    return (
-        known[name] if name == given else replace(known[name].with_options(options), spelling=given)
-    )
+    return look_up(given, argument, known)

@@ -4,6 +4,7 @@
 A formula that needs an absent class gives NaN.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ def roc_area(max_fpr: Any = None) -> SweepFormula:
     return Cut(
         lambda s: (max_fpr * s.all_negative - s.fp) / s.negative,
         gain,
-        lambda area: 0.5 + 0.5 * (area - chance) / (max_fpr - chance),
+        lambda area: np.minimum(1, 0.5 + 0.5 * (area - chance) / (max_fpr - chance)),
     )
 
 
@@ -82,12 +83,31 @@ def ks_statistic() -> SweepFormula:
     return Peak(lambda tp, fp, positive, negative: abs(tp / positive - fp / negative))
 
 
+def _recall_of_top(weight_of_top: Callable[[Steps], Any], rescale: Any = None) -> SweepFormula:
+    return Cut(
+        lambda s: (weight_of_top(s) - s.tp - s.fp) / (s.positive + s.negative),
+        lambda s, shares: shares * s.positive / s.all_positive,
+        rescale,
+    )
+
+
 def break_even_point() -> SweepFormula:
     # Precision equals recall when as many rows are predicted positive as truly are.
-    return Cut(
-        lambda s: (s.all_positive - s.tp - s.fp) / (s.positive + s.negative),
-        lambda s, shares: shares * s.positive / s.all_positive,
-    )
+    return _recall_of_top(lambda s: s.all_positive)
+
+
+def lift_at(share: float) -> SweepFormula:
+    top = check_number(share, "share", low=0, high=1, ends="(]")
+    return _recall_of_top(lambda s: top * (s.all_positive + s.all_negative), lambda x: x / top)
+
+
+def recall_at_fpr(fpr: float) -> SweepFormula:
+    most = check_number(fpr, "fpr", low=0, high=1, ends="[]") * (1 + _ROUNDING)
+
+    def height(tp: Array, fp: Array, positive: Any, negative: Any) -> Array:
+        return tp / positive * (fp <= most * negative) * (negative / negative)  # NaN without any.
+
+    return Peak(height)
 
 
 def precision_at_recall(recall: float) -> SweepFormula:

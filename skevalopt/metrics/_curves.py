@@ -161,6 +161,35 @@ def recall_at_precision(
     return sweep.recall_at_precision(precision)
 
 
+@documented(fpr="float\nThe highest acceptable false positive rate.")
+def recall_at_fpr(
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    *,
+    fpr: float,
+    pos_label: Any = None,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Return the best recall among the thresholds with at most this false positive rate, or 0."""
+    return ThresholdSweep.from_scores(y_true, y_score, pos_label, sample_weight).recall_at_fpr(fpr)
+
+
+@documented(share="float\nThe share of the rows' weight to take, from the highest score down.")
+def lift_at(
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    *,
+    share: float,
+    pos_label: Any = None,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Return how many times more common positives are among the top scores than in all rows.
+
+    Rows at the score where the share ends count in proportion.
+    """
+    return ThresholdSweep.from_scores(y_true, y_score, pos_label, sample_weight).lift_at(share)
+
+
 @documented(x="array-like\nPositions, rising or falling.", y="array-like\nHeights.")
 def auc(x: ArrayLike, y: ArrayLike) -> float:
     """Return the area under the straight lines through the points."""

@@ -28,6 +28,12 @@ _SHARED = {
         "mean, and an array their weighted mean."
     ),
     "force_finite": "bool\nFor a constant target give 1 if it is matched and 0 if not.",
+    "groups": "array-like\nEach row's group, such as its user or query.",
+    "alpha": "float\nThe quantile that is predicted, from 0 to 1.",
+    "power": (
+        "float\n0 gives the squared error, 1 Poisson's deviance and 2 Gamma's. No deviance has a\n"
+        "power between 0 and 1."
+    ),
     "n_bins": "int\nThe number of probability bins.",
     "strategy": '{"uniform", "quantile"}\nBins of equal width, or of equal weight.',
 }

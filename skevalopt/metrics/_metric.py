@@ -4,18 +4,19 @@ import ast
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from inspect import signature
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from skevalopt._base.checks import InvalidOptionError
+from skevalopt._base.checks import InvalidOptionError, check_option
 from skevalopt._base.labels import Labels, present_codes
 from skevalopt._summaries import Statistic
 from skevalopt.metrics._targets import as_targets, check_binary, positive_code
 
-Prediction = Literal["label", "score", "probability", "value"]
+# A margin is a score whose size counts, not only its order. A ranking orders rows of graded truth.
+Prediction = Literal["label", "score", "probability", "margin", "ranking", "value"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,8 @@ class Metric:
     greater_is_better: bool = True
     options: Mapping[str, Any] = field(default_factory=dict)
     mean_over_rows: bool = False
+    needs_matrices: bool = False  # Of the truth, with one column a label.
+    scorer_options: Mapping[str, Any] = field(default_factory=dict)  # Where scikit-learn's differ.
     spelling: str | None = None  # As the user wrote it, if that was with options.
 
     @property
@@ -44,7 +47,12 @@ class Metric:
     @property
     def is_multilabel(self) -> bool:
         """Whether it needs indicator matrices."""
-        return self.options.get("average") == "samples"
+        return self.needs_matrices or self.options.get("average") == "samples"
+
+    @property
+    def reads_scores(self) -> bool:
+        """Whether a prediction is a number that stands for no class or value."""
+        return self.prediction not in ("label", "value")
 
     @property
     def has_positive_class(self) -> bool:
@@ -57,10 +65,18 @@ class Metric:
         """Say whether the function takes this keyword argument."""
         return keyword in _keywords(self.function)
 
+    def default_of(self, keyword: str) -> Any:
+        """Return the function's default for a keyword argument; None if it has no such argument."""
+        return _keywords(self.function).get(keyword)
+
+    def has_option(self, name: str) -> bool:
+        """Say whether `with_options` takes this name. It adds ``pos_label`` to any score."""
+        return self.accepts(name) or (name == "pos_label" and self.has_positive_class)
+
     def with_options(self, options: Mapping[str, Any]) -> Self:
         """Return the metric with further keyword arguments for its function."""
         for name in options:
-            if not (self.accepts(name) or (name == "pos_label" and self.has_positive_class)):
+            if not self.has_option(name):
                 known = ", ".join(_keywords(self.function))
                 raise InvalidOptionError(f"{self.name} has no option {name!r}; it takes {known}.")
             if self.spelling and name in parse_spelling(self.spelling)[1]:
@@ -105,7 +121,7 @@ class Metric:
                 f"{name} is no option of {self.name} here: intervals are for means of the rows, "
                 "and take their weights and groups as arguments."
             )
-        if "pos_label" in options and self.has_positive_class and self.prediction != "label":
+        if "pos_label" in options and self.reads_scores:
             truth = as_targets(y_true, "y_true")
             is_binary = isinstance(truth, Labels) and len(present_codes(truth)) <= 2
             # With one coding of the truth, all the metrics of a score can share their sort.
@@ -123,9 +139,25 @@ class Metric:
         return float(value)
 
 
-@lru_cache(maxsize=128)
-def _keywords(function: Callable[..., Any]) -> tuple[str, ...]:
-    return tuple(name for name in list(signature(function).parameters)[2:] if name != "y_pred")
+mean_metric = partial(Metric, mean_over_rows=True)
+mean_loss_metric = partial(mean_metric, greater_is_better=False)
+
+
+def look_up(given: Any, argument: str, known: Mapping[str, Metric]) -> Metric:
+    """Return one of the known metrics with the options in its name, or a user's own as it is."""
+    if isinstance(given, Metric):
+        return given
+    name, options = parse_spelling(given) if isinstance(given, str) else (given, {})
+    check_option(name, argument, known)
+    return (
+        known[name] if name == given else replace(known[name].with_options(options), spelling=given)
+    )
+
+
+@lru_cache(maxsize=256)
+def _keywords(function: Callable[..., Any]) -> dict[str, Any]:
+    parameters = list(signature(function).parameters.values())[2:]
+    return {each.name: each.default for each in parameters if each.name != "y_pred"}
 
 
 def parse_spelling(text: str) -> tuple[str, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Row-wise losses of predicted probabilities, and top-k accuracy."""
+"""Row-wise losses of predicted probabilities and margins, and top-k accuracy."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from skevalopt._base.arrays import (
     check_length,
 )
 from skevalopt._base.checks import InvalidOptionError, check_flag, check_integer, check_option
-from skevalopt._base.labels import Labels, as_labels, present_codes
+from skevalopt._base.labels import Labels, as_class_list, as_labels, present_codes
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks
 from skevalopt._base.warn import warn, warn_undefined
 from skevalopt._kernels import losses
@@ -26,7 +26,9 @@ from skevalopt.metrics._docs import documented
 from skevalopt.metrics._targets import as_targets, check_binary, column_classes, positive_code
 
 Loss = losses.Loss
-_LABELS_DOC = "array-like, optional\nThe sorted classes of the columns, if `y_true` lacks some."
+_ARGUMENTS = {Loss.TOP_K: "y_score", Loss.HINGE: "pred_decision"}
+OLD_NAME_DOC = "array-like\nDeprecated name of `y_proba`."
+LABELS_DOC = "array-like, optional\nThe sorted classes of the columns, if `y_true` lacks some."
 
 
 def check_probabilities(proba: Array) -> None:
@@ -73,7 +75,7 @@ class _Loss:
         )
         totals, weight, n_improper, *gaps = zip(*parts, strict=True)
         if any(n_improper):
-            check_finite(scores, "y_score" if self.kind == Loss.TOP_K else "y_proba")
+            check_finite(scores, _ARGUMENTS.get(self.kind, "y_proba"))
             check_probabilities(scores)
         if gaps and max(gaps[0]) > math.sqrt(self.option):
             warn("The rows of y_proba do not sum to 1; they are used as they are.")
@@ -84,7 +86,8 @@ class _Loss:
         return out if self.scale == 1 else out * self.scale
 
 
-def _total(bound: Statistic, sample_weight: Any, normalize: Any = True) -> float:
+def mean_loss(bound: Statistic, sample_weight: Any, normalize: Any = True) -> float:
+    """Return the mean, or else the sum, of a loss that this module has bound."""
     is_mean, summary = check_flag(normalize, "normalize"), bound.summary
     assert isinstance(summary, RowLoss) and isinstance(summary.loss, _Loss)
     weights = (as_relative_weights if is_mean else as_summable_weights)(
@@ -120,7 +123,17 @@ def bind_log_loss(y_true: Any, y_proba: Any, labels: Any = None) -> Statistic:
     return Statistic(summary, None, classes, proba, high=math.inf)
 
 
-@documented(labels=_LABELS_DOC, y_pred="array-like\nDeprecated name of `y_proba`.")
+def renamed_proba(y_proba: Any, y_pred: Any) -> Any:
+    """Return the probabilities, which may have come under their old name."""
+    if isinstance(y_pred, str):
+        return y_proba
+    if y_proba is not None:
+        raise ValueError("y_pred is the old name of y_proba; pass only y_proba.")
+    warn("The argument y_pred is now called y_proba, as in scikit-learn.", FutureWarning)
+    return y_pred
+
+
+@documented(labels=LABELS_DOC, y_pred=OLD_NAME_DOC)
 def log_loss(
     y_true: ArrayLike,
     y_proba: ArrayLike | None = None,
@@ -135,12 +148,8 @@ def log_loss(
     One probability a row is that of the greater label. Probabilities are kept one machine epsilon
     of their dtype away from 0 and 1.
     """
-    if not isinstance(y_pred, str):
-        if y_proba is not None:
-            raise ValueError("y_pred is the old name of y_proba; pass only y_proba.")
-        warn("log_loss's y_pred is now called y_proba, as in scikit-learn.", FutureWarning)
-        y_proba = y_pred
-    return _total(bind_log_loss(y_true, y_proba, labels), sample_weight, normalize)
+    y_proba = renamed_proba(y_proba, y_pred)
+    return mean_loss(bind_log_loss(y_true, y_proba, labels), sample_weight, normalize)
 
 
 def default_positive(truth: Labels, pos_label: Any) -> int:
@@ -174,7 +183,7 @@ def bind_brier(
 
 
 @documented(
-    labels=_LABELS_DOC,
+    labels=LABELS_DOC,
     scale_by_half='bool or "auto"\nHalve the sum over the classes; "auto" does for two classes.',
 )
 def brier_score_loss(
@@ -187,7 +196,7 @@ def brier_score_loss(
     scale_by_half: bool | str = "auto",
 ) -> float:
     """Return the mean squared gap between the probabilities and what happened."""
-    return _total(bind_brier(y_true, y_proba, pos_label, labels, scale_by_half), sample_weight)
+    return mean_loss(bind_brier(y_true, y_proba, pos_label, labels, scale_by_half), sample_weight)
 
 
 def bind_top_k(y_true: Any, y_score: Any, k: int = 2, labels: Any = None) -> Statistic:
@@ -211,7 +220,7 @@ def bind_top_k(y_true: Any, y_score: Any, k: int = 2, labels: Any = None) -> Sta
 @documented(
     y_score="array-like\nOne column a class; for two classes, the greater label's score.",
     k="int\nHow many of the best-scored classes count. Of tied classes the later comes first.",
-    labels=_LABELS_DOC,
+    labels=LABELS_DOC,
 )
 def top_k_accuracy_score(
     y_true: ArrayLike,
@@ -223,4 +232,41 @@ def top_k_accuracy_score(
     labels: ArrayLike | None = None,
 ) -> float:
     """Return the share of rows whose true class is among the `k` with the highest scores."""
-    return _total(bind_top_k(y_true, y_score, k, labels), sample_weight, normalize)
+    return mean_loss(bind_top_k(y_true, y_score, k, labels), sample_weight, normalize)
+
+
+def bind_hinge(y_true: Any, pred_decision: Any, labels: Any = None) -> Statistic:
+    truth, margins = as_labels(y_true, "y_true"), as_numbers(pred_decision, "pred_decision")
+    check_length(len(margins), "pred_decision", len(truth))
+    margins = margins[:, 0] if margins.shape[1:] == (1,) else margins
+    if margins.shape[1:] == (2,):
+        raise ValueError("pred_decision has two columns; for two classes pass one margin a row.")
+    if margins.ndim == 2 or labels is not None:
+        width = margins.shape[1] if margins.ndim == 2 else 2
+        listed = None if labels is None else np.unique(as_class_list(labels, truth.is_text))
+        classes, positive = column_classes(truth, listed, width, "pred_decision"), 1
+    else:
+        check_binary(truth, "Pass pred_decision with one column a class.")
+        codes = present_codes(truth)
+        if len(codes) == 1 and truth.decode(codes)[0] not in (-1, 0, 1):
+            raise ValueError("y_true has one class, whose side is unclear; list both in labels.")
+        classes, positive = truth.codes, int(codes[1]) if len(codes) == 2 else 1
+    return Statistic(RowLoss(_Loss(Loss.HINGE, 0, positive)), None, classes, margins, high=math.inf)
+
+
+@documented(
+    pred_decision="array-like\nThe greater label's margin, or with more classes, one column each.",
+    labels=LABELS_DOC,
+)
+def hinge_loss(
+    y_true: ArrayLike,
+    pred_decision: ArrayLike,
+    *,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Return the mean amount by which the true class's margin falls short of 1.
+
+    Among several classes, the margin is its lead over the best other one.
+    """
+    return mean_loss(bind_hinge(y_true, pred_decision, labels), sample_weight)

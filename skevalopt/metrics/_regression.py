@@ -1,112 +1,63 @@
 """Metrics of predicted values."""
 
 import math
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skevalopt._base.arrays import (
-    Array,
-    as_finite_floats,
-    as_numbers,
-    as_relative_weights,
-    check_length,
-)
-from skevalopt._base.checks import check_flag, check_option
-from skevalopt._base.threads import CHUNK_ROWS, map_chunks
+from skevalopt._base.checks import check_flag
 from skevalopt._base.warn import warn_undefined
-from skevalopt._kernels import losses
 from skevalopt._summaries import (
     TINY_SQUARE,
     LargestLoss,
+    LossQuantile,
     Moments,
     MomentSums,
-    RowLoss,
     Rows,
-    Statistic,
-    refuse_overflow,
 )
 from skevalopt.metrics._docs import documented
-
-Loss = losses.Loss
-_AVERAGES = ("raw_values", "uniform_average")
-
-
-def value_pairs(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, Array, Array | None]:
-    """Return targets and predictions with one column an output, and the weights."""
-    true, predicted = as_numbers(y_true, "y_true"), as_numbers(y_pred, "y_pred")
-    check_length(len(predicted), "y_pred", len(true))
-    true, predicted = (y[:, None] if y.ndim == 1 else y for y in (true, predicted))
-    if true.shape != predicted.shape:
-        raise ValueError(
-            f"y_pred has {predicted.shape[1]} outputs but y_true has {true.shape[1]}; pass one "
-            "column an output in both."
-        )
-    return true, predicted, as_relative_weights(sample_weight, len(true))
-
-
-def _mean_errors(loss: Loss, y_true: Any, y_pred: Any, sample_weight: Any) -> Array:
-    """Return each output's weighted mean loss."""
-    true, predicted, weights = value_pairs(y_true, y_pred, sample_weight)
-    parts = map_chunks(
-        lambda a, b: losses.error_sums(loss, true, predicted, weights, None, a, b),
-        len(true),
-        CHUNK_ROWS // true.shape[1] + 512,
-    )
-    with np.errstate(invalid="ignore", over="ignore"):
-        sums = reduce(np.add, parts)
-    if not np.isfinite(sums).all():
-        refuse_overflow(true, predicted)
-    return sums[:-1] / sums[-1]
-
-
-def _row_errors(loss: Loss, true: Array, predicted: Array) -> Array:
-    out = np.empty(len(true))
-    losses.error_sums(loss, true[:, None], predicted[:, None], None, out, 0, len(true))
-    return out
-
-
-def _bind_values(summary: Any, formula: Any, y_true: Any, y_pred: Any, **traits: Any) -> Any:
-    true, predicted, _ = value_pairs(y_true, y_pred, None)
-    if true.shape[1] > 1:
-        return None
-    traits.setdefault("high", math.inf)
-    return Statistic(summary, formula, true[:, 0], predicted[:, 0], **traits)
-
-
-def bind_mean_error(loss: Loss, y_true: Any, y_pred: Any, multioutput: Any = None) -> Any:
-    return _bind_values(RowLoss(partial(_row_errors, loss)), None, y_true, y_pred)
+from skevalopt.metrics._value_losses import (
+    ABSOLUTE,
+    OUTPUT_AVERAGES,
+    RELATIVE,
+    SQUARED,
+    SQUARED_LOG,
+    bind_values,
+    deviance,
+    each_output,
+    over_outputs,
+    pinball,
+    value_pairs,
+)
 
 
 def bind_root_mean_squared_error(y_true: Any, y_pred: Any, multioutput: Any = None) -> Any:
-    return _bind_values(Moments(), _root_mean_square, y_true, y_pred)
+    return bind_values(Moments(), _root_mean_square, y_true, y_pred)
 
 
 def bind_max_error(y_true: Any, y_pred: Any) -> Any:
-    summary = LargestLoss(partial(_row_errors, Loss.ABSOLUTE))
-    return _bind_values(summary, None, y_true, y_pred, method="percentile")
+    return bind_values(LargestLoss(ABSOLUTE), None, y_true, y_pred, method="percentile")
+
+
+def bind_median_error(y_true: Any, y_pred: Any, multioutput: Any = None) -> Any:
+    return bind_values(LossQuantile(ABSOLUTE, 0.5), None, y_true, y_pred, method="percentile")
+
+
+def bind_pinball(y_true: Any, y_pred: Any, alpha: float = 0.5, multioutput: Any = None) -> Any:
+    return pinball(alpha).bind(y_true, y_pred)
+
+
+def bind_deviance(y_true: Any, y_pred: Any, power: float = 0) -> Any:
+    return deviance(power).bind(y_true, y_pred)
 
 
 def bind_explained(
     count_bias: bool, y_true: Any, y_pred: Any, multioutput: Any = None, force_finite: bool = True
 ) -> Any:
     formula = partial(_explained_share, count_bias, force_finite)
-    return _bind_values(Moments(), formula, y_true, y_pred, low=-math.inf, high=1, cancels=True)
-
-
-def _over_outputs(values: Array, multioutput: Any, options: Any = _AVERAGES) -> Any:
-    if isinstance(multioutput, str) or multioutput is None:
-        check_option(multioutput, "multioutput", options)
-        return values if multioutput == "raw_values" else float(values.sum() / len(values))
-    shares = as_finite_floats(multioutput, "multioutput")
-    if len(values) == 1 or shares.shape != values.shape or shares.min() < 0 or not shares.any():
-        raise ValueError(
-            "multioutput must be a name or, for several outputs, one non-negative weight each, "
-            f"not all zero; got {shares.tolist()} for {len(values)} output(s)."
-        )
-    return float(np.average(values, weights=shares))
+    return bind_values(Moments(), formula, y_true, y_pred, low=-math.inf, high=1, cancels=True)
 
 
 @documented()
@@ -118,8 +69,8 @@ def mean_squared_error(
     multioutput: Any = "uniform_average",
 ) -> Any:
     """Return the mean of the squared errors."""
-    errors = _mean_errors(Loss.SQUARED, y_true, y_pred, sample_weight)
-    return _over_outputs(errors, multioutput)
+    errors = SQUARED.means(y_true, y_pred, sample_weight)
+    return over_outputs(errors, multioutput)
 
 
 @documented()
@@ -131,12 +82,10 @@ def root_mean_squared_error(
     multioutput: Any = "uniform_average",
 ) -> Any:
     """Return the square root of each output's mean squared error."""
-    squares = _mean_errors(Loss.SQUARED, y_true, y_pred, sample_weight)
+    squares = SQUARED.means(y_true, y_pred, sample_weight)
     if squares.min() < TINY_SQUARE:  # They may have underflowed.
-        return _over_outputs(
-            _root_mean_square(_moments(y_true, y_pred, sample_weight)), multioutput
-        )
-    return _over_outputs(np.sqrt(squares), multioutput)
+        return over_outputs(_root_mean_square(_moments(y_true, y_pred, sample_weight)), multioutput)
+    return over_outputs(np.sqrt(squares), multioutput)
 
 
 @documented()
@@ -148,8 +97,8 @@ def mean_absolute_error(
     multioutput: Any = "uniform_average",
 ) -> Any:
     """Return the mean of the absolute errors."""
-    errors = _mean_errors(Loss.ABSOLUTE, y_true, y_pred, sample_weight)
-    return _over_outputs(errors, multioutput)
+    errors = ABSOLUTE.means(y_true, y_pred, sample_weight)
+    return over_outputs(errors, multioutput)
 
 
 @documented()
@@ -161,8 +110,8 @@ def mean_absolute_percentage_error(
     multioutput: Any = "uniform_average",
 ) -> Any:
     """Return the mean of ``|error| / |target|``, as a share. A target of 0 counts as 2.2e-16."""
-    errors = _mean_errors(Loss.RELATIVE, y_true, y_pred, sample_weight)
-    return _over_outputs(errors, multioutput)
+    errors = RELATIVE.means(y_true, y_pred, sample_weight)
+    return over_outputs(errors, multioutput)
 
 
 @documented()
@@ -175,10 +124,95 @@ def max_error(
     return float(bound.value(sample_weight)[0])
 
 
+@documented()
+def median_absolute_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    multioutput: Any = "uniform_average",
+    sample_weight: ArrayLike | None = None,
+) -> Any:
+    """Return the absolute error that has half of the rows' weight on either side."""
+    outputs = each_output(*value_pairs(y_true, y_pred, sample_weight))
+    return over_outputs(
+        np.hstack([LossQuantile(ABSOLUTE, 0.5).of(x) for x in outputs]), multioutput
+    )
+
+
+@documented()
+def mean_squared_log_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    multioutput: Any = "uniform_average",
+) -> Any:
+    """Return the mean squared error of ``log(1 + value)``. All values must lie above -1."""
+    return over_outputs(SQUARED_LOG.means(y_true, y_pred, sample_weight), multioutput)
+
+
+@documented()
+def root_mean_squared_log_error(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    multioutput: Any = "uniform_average",
+) -> Any:
+    """Return the square root of each output's `mean_squared_log_error`."""
+    return over_outputs(np.sqrt(SQUARED_LOG.means(y_true, y_pred, sample_weight)), multioutput)
+
+
+@documented()
+def mean_pinball_loss(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    alpha: float = 0.5,
+    multioutput: Any = "uniform_average",
+) -> Any:
+    """Judge predicted quantiles: a shortfall costs `alpha` a unit, and an excess ``1 - alpha``."""
+    return over_outputs(pinball(alpha).means(y_true, y_pred, sample_weight), multioutput)
+
+
+@documented()
+def mean_tweedie_deviance(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    power: float = 0,
+) -> float:
+    """Judge predicted means of one output, whose variance grows as the mean to the `power`.
+
+    For a power other than 0, predictions must be positive. Targets must be 0 or more for a power
+    from 1, and positive from 2.
+    """
+    means = deviance(power).means(y_true, y_pred, sample_weight)
+    if len(means) > 1:
+        raise ValueError("y_true has several outputs; pass a deviance one column at a time.")
+    return float(means[0])
+
+
+@documented()
+def mean_poisson_deviance(
+    y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> float:
+    """Judge positive predictions of counts or frequencies: `mean_tweedie_deviance` of power 1."""
+    return mean_tweedie_deviance(y_true, y_pred, sample_weight=sample_weight, power=1)
+
+
+@documented()
+def mean_gamma_deviance(
+    y_true: ArrayLike, y_pred: ArrayLike, *, sample_weight: ArrayLike | None = None
+) -> float:
+    """Judge positive amounts by their relative errors: `mean_tweedie_deviance` of power 2."""
+    return mean_tweedie_deviance(y_true, y_pred, sample_weight=sample_weight, power=2)
+
+
 def _moments(y_true: Any, y_pred: Any, sample_weight: Any) -> MomentSums:
-    true, predicted, weights = value_pairs(y_true, y_pred, sample_weight)
-    columns = {"truth": true, "predicted": predicted}
-    rows = Rows(columns if weights is None else columns | {"weight": weights})
+    rows = Rows.of(*value_pairs(y_true, y_pred, sample_weight))
     return Moments().value(rows, lambda moments: moments)
 
 
@@ -201,7 +235,7 @@ def _explained(
 ) -> Any:
     moments = _moments(y_true, y_pred, sample_weight)
     shares = _explained_share(bias, check_flag(force_finite, "force_finite"), moments)
-    result = _over_outputs(shares, multioutput, (*_AVERAGES, "variance_weighted", None))
+    result = over_outputs(shares, multioutput, (*OUTPUT_AVERAGES, "variance_weighted", None))
     if bias and moments.n_rows[0] < 2:
         warn_undefined("R² needs at least two rows; the result is NaN.")
         return np.nan

@@ -28,6 +28,9 @@ from skevalopt._summaries import (
 )
 from skevalopt.metrics import _curve_formulas as formulas
 from skevalopt.metrics._confusion import ConfusionMatrix
+from skevalopt.metrics._count_curves import values_at_thresholds
+from skevalopt.metrics._label_catalog import LABEL_METRICS
+from skevalopt.metrics._metric import look_up
 from skevalopt.metrics._targets import check_binary, positive_code
 
 
@@ -181,6 +184,23 @@ class ThresholdSweep:
     def recall_at_precision(self, precision: float) -> float:
         """Return the best recall among the thresholds with at least this precision, or 0."""
         return formulas.defined(self._read(formulas.recall_at_precision(precision)), "Recall")
+
+    def recall_at_fpr(self, fpr: float) -> float:
+        """Return the best recall among the thresholds with at most this false positive rate."""
+        return formulas.defined(self._read(formulas.recall_at_fpr(fpr)), "Recall at an FPR")
+
+    def lift_at(self, share: float) -> float:
+        """Return how many times more common positives are in this top share than in all rows."""
+        return formulas.defined(self._read(formulas.lift_at(share)), "Lift")
+
+    def metric_curve(self, metric: Any, **options: Any) -> tuple[Array, Array]:
+        """Return a metric of predicted classes at each threshold, and the descending thresholds.
+
+        `metric` is a name such as ``"f1"`` or ``"fbeta(beta=2)"``, or comes from ``row_metric``. It
+        sees the label 1 for the positive class and 0 for the other.
+        """
+        chosen = look_up(metric, "metric", LABEL_METRICS).with_options(options)
+        return values_at_thresholds(chosen, *self._running()), self.thresholds.copy()
 
     def roc_curve(self, *, drop_intermediate: bool = True) -> tuple[Array, Array, Array]:
         """Return false and true positive rates, and thresholds from infinity down."""

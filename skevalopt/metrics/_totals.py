@@ -85,7 +85,7 @@ class Averaging:
         # As in a call on its rows alone, a scope's average leaves out the classes that it lacks.
         self.present = totals.present if labels is None and average != "binary" else None
         if average == "binary":
-            cells = _binary_cells(totals, pos_label, negatives)
+            cells = binary_cells(totals, pos_label, negatives)
         else:
             if pos_label not in (None, 1):
                 warn(
@@ -162,7 +162,8 @@ def _zero_division(value: Any) -> tuple[bool, float]:
     raise InvalidOptionError(f"zero_division must be 'warn', 0, 1 or NaN, got {value!r}.")
 
 
-def _binary_cells(totals: ClassTotals, pos_label: Any, negatives: bool) -> Array:
+def binary_cells(totals: ClassTotals, pos_label: Any, negatives: bool) -> Array:
+    """Return the positive class's tp, fp and fn and, if asked, its tn."""
     if totals.stored_negatives is not None or len(totals.labels) > 2:
         kind = "multiclass" if totals.stored_negatives is None else "multilabel"
         raise ValueError(

@@ -133,7 +133,12 @@ def overlap_of(splits: Sequence[Split], name: str) -> float:
     elif all(len(test) < 2 for _, test in splits):
         fault = "tests on single rows, as leave-one-out does"
     elif all(np.max(train) < np.min(test) for train, test in splits):
-        fault = "always tests on later rows, as a time-series split does"
+        raise ValueError(
+            f"{name} always tests on later rows, as a time-series split does, so the corrected "
+            "t-test does not hold, and shuffled folds would leak the future. Predict each later "
+            "period from the earlier ones, and pass the predictions to compare_predictions, with "
+            "blocks of time as groups."
+        )
     elif len({np.sort(test).tobytes() for _, test in splits}) == 1:
         fault = "always tests on the same rows"
     else:

@@ -3,9 +3,12 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import PredefinedSplit, check_cv
@@ -17,6 +20,7 @@ from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import stream
 from skevalopt.model_selection._rows import Clusters, Rows, Split, count_rows, take
 
+_CALLS_PER_WORKER = 8
 # These hand their rows to the estimators inside them unchanged and in order.
 _KEEPS_ROWS = {
     "ColumnTransformer",
@@ -150,10 +154,19 @@ def run_fits(
     verbose: int,
 ) -> Iterator[Any]:
     """Yield ``task(*item)`` in order, holding only a few items and results at a time."""
-    results = Parallel(n_jobs=n_jobs, return_as="generator")(
-        delayed(task)(*item) for item in arguments
-    )
+    calls = (delayed(task)(*item) for item in arguments)
+    try:
+        stream_of = Parallel(n_jobs=n_jobs, return_as="generator")
+    except ValueError:  # The backend, such as "multiprocessing", returns only whole lists.
+        stream_of = partial(_in_batches, n_jobs)
+    results = stream_of(calls)
     return with_progress(results, total=total, label="Fitting", show=bool(verbose))
+
+
+def _in_batches(n_jobs: int | None, calls: Iterator[Any]) -> Iterator[Any]:
+    with Parallel(n_jobs=n_jobs) as parallel:
+        while batch := list(islice(calls, _CALLS_PER_WORKER * effective_n_jobs(n_jobs))):
+            yield from parallel(batch)
 
 
 def _is_estimator(part: Any) -> bool:

@@ -58,6 +58,7 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--weight", metavar="COL", help="importance weights")
     add("--by", **columns, help="report each value too; repeat for each combination")
     add("--groups", metavar="COL", help="clusters of dependent rows, such as users or days")
+    add("--query", metavar="COL", help="each row's ranked list; the label may then be graded")
     add("--pos-label", metavar="V", help="the positive class, unless it is 1, true or yes")
     add("--encoding", metavar="NAME", help="of text files, such as cp1252 (default: UTF-8)")
 

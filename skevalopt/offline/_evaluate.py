@@ -1,18 +1,20 @@
 """From a prediction log to its report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
 from skevalopt._base.checks import check_confidence_level, check_number
 from skevalopt.offline._measure import measure_log
+from skevalopt.offline._notes import make_notes
 from skevalopt.offline._plan import make_plan
 from skevalopt.offline._read import NotAClassError, find_pieces
 from skevalopt.offline._report import Report
-from skevalopt.offline._request import Request, as_metrics, as_names
+from skevalopt.offline._request import Kind, Request, as_metrics, as_names
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage import (
+    Log,
     is_dask_frame,
     load,
     load_on_cluster,
@@ -33,6 +35,7 @@ def evaluate(
     weight: str | None = None,
     by: Names = None,
     groups: str | None = None,
+    query: str | None = None,
     metrics: Any = None,
     baseline: str | None = None,
     pos_label: Any = None,
@@ -62,6 +65,9 @@ def evaluate(
         Each value of this column, or combination of these, is reported as a segment too.
     groups : str, optional
         The column of clusters, such as users or days, whose rows depend on each other.
+    query : str, optional
+        The column that names each row's ranked list, for the ``grouped_`` metrics; by default
+        `groups`. With it, the label may be a graded relevance, and the default metrics rank.
     metrics : str, metric or list of them, optional
         Catalog names without sign, perhaps with options as in ``"fbeta(beta=2)"``, or metrics from
         ``row_metric``. By default, a few that suit each model.
@@ -101,6 +107,7 @@ def evaluate(
         weight=weight,
         by=as_names(by, "by"),
         groups=groups,
+        query=query,
         metrics=as_metrics(metrics),
         baseline=baseline,
         pos_label=None if pos_label is None else str(pos_label),
@@ -117,14 +124,21 @@ def evaluate(
         else:
             pieces = local_pieces(data, request) if is_dask_frame(data) else find_pieces(data)
             read = partial(load, pieces, request, status, cleanup)
-        try:
-            log = read(request.kind)
-        except NotAClassError:
-            if request.kind:
-                raise
-            log = read("values")  # The first rows were whole numbers, and a later one is not.
-        plan, notes = make_plan(request, log.kind, log.survey)
-        numbers = measure_log(plan, log, status)
+        log = _read_as_it_fits(read, request)
+        plan = make_plan(request, log.kind, log.survey)
+        numbers, counts = measure_log(plan, log, status)
+    notes = make_notes(request, log.survey, plan, counts)
     return Report(
         label, request.by, weight, groups, baseline, request.confidence_level, (*notes,), numbers
     )
+
+
+def _read_as_it_fits(read: Callable[[Kind | None], Log], request: Request) -> Log:
+    """Read the labels as classes and, if they turn out to be none, again as numbers."""
+    try:
+        log = read(request.kind)
+    except NotAClassError:
+        if request.kind and not request.allows_grades:
+            raise
+        return read("grades" if request.kind else "values")
+    return read("grades") if request.allows_grades and log.survey.has_grades else log

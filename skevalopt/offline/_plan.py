@@ -1,7 +1,6 @@
 """Which metrics each model gets, settled once the whole log has been surveyed."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +8,8 @@ import numpy as np
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.warn import silenced
-from skevalopt.metrics import CATALOG, Metric
-from skevalopt.offline._names import class_key, fold_name, list_names, model_key
+from skevalopt.metrics import Metric, find_metric
+from skevalopt.offline._names import class_key, model_key
 from skevalopt.offline._read import Survey
 from skevalopt.offline._request import Kind, Request
 from skevalopt.stats import Cell, Inference, Source
@@ -19,6 +18,12 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")  # Not 007, which is another clas
 _DEFAULTS = {
     "scores": ("roc_auc", "average_precision"),
     "probabilities": ("roc_auc", "average_precision", "log_loss", "brier_score", "f1"),
+    "lists": (
+        "grouped_ndcg",
+        "grouped_ndcg(k=10)",
+        "grouped_average_precision",
+        "grouped_reciprocal_rank",
+    ),
     "two classes": ("accuracy", "precision", "recall", "f1"),
     "classes": ("accuracy", "balanced_accuracy", "f1_macro"),
     "values": ("root_mean_squared_error", "mean_absolute_error", "r2"),
@@ -41,12 +46,13 @@ class Plan:
         ]
 
 
-def make_plan(request: Request, kind: Kind, survey: Survey) -> tuple[Plan, list[str]]:
-    """Return the plan, and notes on what it assumes."""
+def make_plan(request: Request, kind: Kind, survey: Survey) -> Plan:
+    """Return the plan, or refuse metrics that do not suit the log."""
     if request.weight is not None and not survey.has_weight:
         raise ValueError(f"The weights in {request.weight!r} are all zero; give some row weight.")
-    has_positive = kind != "values" and _has_positive(request, kind, survey)
-    classes = {} if kind == "values" else _class_values(request, kind, survey, has_positive)
+    has_classes = kind in ("binary", "classes")
+    has_positive = has_classes and _has_positive(request, kind, survey)
+    classes = _class_values(request, kind, survey, has_positive) if has_classes else {}
     chosen = {
         (name, metric.title): metric
         for name in request.models
@@ -61,14 +67,12 @@ def make_plan(request: Request, kind: Kind, survey: Survey) -> tuple[Plan, list[
         for (name, title), metric in chosen.items()
     ]
     calibrated = [name for name in request.scores if name not in survey.not_probabilities]
-    plan = Plan(list(chosen), cells, Inference(request.confidence_level), calibrated)
-    return plan, _notes(request, survey, cells)
+    return Plan(list(chosen), cells, Inference(request.confidence_level), calibrated)
 
 
 def _has_positive(request: Request, kind: Kind, survey: Survey) -> bool:
     """Check the classes, and say whether one of two is the positive one."""
-    classes = survey.classes.keys()
-    is_usual = classes <= {"0", "1"} or classes <= {"-1", "1"}
+    classes, is_usual = survey.classes.keys(), survey.has_usual_classes
     for name in () if is_usual else request.predictions:
         if survey.spellings[name].keys().isdisjoint(survey.spellings[request.label]):
             raise ValueError(
@@ -117,9 +121,9 @@ def _class_values(
 def _metrics(request: Request, kind: str, survey: Survey, name: str) -> list[Metric]:
     outside = survey.not_probabilities.get(name)
     if is_score := name in request.scores:
-        kind = "scores" if outside else "probabilities"
-    metrics = request.metrics or [CATALOG[default] for default in _DEFAULTS[kind]]
-    metrics = [x for x in metrics if is_score or x.prediction not in ("score", "probability")]
+        kind = "lists" if request.query is not None else "scores" if outside else "probabilities"
+    metrics = request.metrics or [find_metric(default, "metrics") for default in _DEFAULTS[kind]]
+    metrics = [x for x in metrics if is_score or not x.reads_scores]
     for metric in metrics:
         if outside and metric.prediction == "probability":
             raise ValueError(f"{outside} is not from 0 to 1, as {metric.title} needs.")
@@ -139,7 +143,7 @@ def _cell(
     metric = metric.with_classes(as_class, classes.get(request.positive))
     truth = np.array(list(classes.values()) or [1.0, 2.0], object)
     predicted = truth
-    if metric.prediction in ("score", "probability"):
+    if metric.reads_scores:
         predicted = np.array([-1, 2] if name in survey.not_probabilities else [0.25, 0.75])
     try:
         with silenced():
@@ -151,6 +155,12 @@ def _cell(
         raise type(error)(
             f"metrics has {metric.title}, which fails on this log: {error}"
         ) from error
+    for column, domain in zip((request.label, name), statistic.domains, strict=True):
+        for value, place in survey.extremes.get(column, ()):
+            if not domain.holds(value):
+                raise ValueError(
+                    f"{place}: {value} is refused; {metric.title} {domain.advice(value)}"
+                )
     reads_classes = metric.prediction == "label"
     tables = (
         _table(statistic.truth) if classes else None,
@@ -164,22 +174,3 @@ def _cell(
 
 def _table(codes: Array) -> Array | None:
     return None if codes.dtype.kind in "iu" and (codes == np.arange(len(codes))).all() else codes
-
-
-def _notes(request: Request, survey: Survey, cells: list[Cell]) -> list[str]:
-    notes = []
-    if request.pos_label is not None:
-        notes.append(f"The positive class is {request.pos_label!r}.")
-    if any(cell.source.threshold is not None for cell in cells):
-        notes.append(
-            f"For metrics of classes, a score of {request.threshold:g} or more is positive."
-        )
-    if survey.not_probabilities and not request.metrics:
-        names = list_names(list(survey.not_probabilities))
-        notes.append(f"Scores outside 0 to 1 get no probability metrics: {names}.")
-    segments = [", ".join(map(str, segment)) for segment in survey.segments]
-    for what, texts in ("classes", list(survey.classes)), ("segments", segments):
-        counts = Counter(map(fold_name, texts))
-        if alike := sorted(text for text in texts if counts[fold_name(text)] > 1):
-            notes.append(f"These {what} look alike but count apart: {list_names(alike)}.")
-    return notes

@@ -9,7 +9,7 @@ from skevalopt._base.checks import InvalidOptionError
 from skevalopt.metrics import CATALOG, Metric, find_metric
 from skevalopt.offline._names import class_key, list_names
 
-Kind = Literal["binary", "classes", "values"]
+Kind = Literal["binary", "grades", "classes", "values"]
 
 _MOST_DEFAULT_METRICS = 5
 
@@ -24,6 +24,7 @@ class Request:
     weight: str | None
     by: tuple[str, ...]
     groups: str | None
+    query: str | None
     metrics: tuple[Metric, ...]
     baseline: str | None
     pos_label: str | None
@@ -33,7 +34,7 @@ class Request:
     encoding: str | None
 
     def __post_init__(self) -> None:
-        for argument in ("label", "weight", "groups", "baseline", "encoding"):
+        for argument in ("label", "weight", "groups", "query", "baseline", "encoding"):
             value = getattr(self, argument)
             if not isinstance(value, str) and (value is not None or argument == "label"):
                 raise InvalidOptionError(f"{argument} must be one name, got {value!r:.60}.")
@@ -51,10 +52,14 @@ class Request:
         except LookupError as error:
             raise ValueError(f"encoding={self.encoding!r} is not known; try cp1252.") from error
         self._check_metrics()
+        if self.query is not None and not self.scores:
+            raise ValueError(
+                "query (--query) ranks by scores; name the models in scores (--score)."
+            )
 
     def _check_metrics(self) -> None:
         readable = {
-            "binary": ("score", "probability", "label"),
+            "binary": ("score", "probability", "margin", "ranking", "label"),
             "classes": ("label",),
             "values": ("value",),
         }[self.kind or "classes"]
@@ -62,15 +67,18 @@ class Request:
             if metric.is_multilabel:
                 raise ValueError(
                     f"{metric.title} needs several labels a row, and a log has one; choose another "
-                    "average."
+                    "average or, for lists, a grouped_ metric."
                 )
             if metric.prediction not in readable:
                 raise ValueError(
                     f"{metric.title} does not suit these columns. Metrics of scores need --score; "
                     "those of values need --prediction alone, and no metric of classes beside them."
                 )
-            if metric.accepts("groups") and self.groups is None:
-                raise ValueError(f"{metric.title} needs groups (--groups); name their column.")
+            if metric.accepts("groups") and self.lists is None:
+                raise ValueError(
+                    f"{metric.title} needs groups (--groups) or query (--query); name the column "
+                    "of each row's list."
+                )
 
     @property
     def models(self) -> tuple[str, ...]:
@@ -78,8 +86,22 @@ class Request:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        named = self.label, *self.models, self.weight, self.groups, *self.by
+        named = self.label, *self.models, self.weight, self.groups, self.query, *self.by
         return tuple(dict.fromkeys(name for name in named if name is not None))
+
+    @property
+    def lists(self) -> str | None:
+        """The column that names the lists of grouped metrics."""
+        return self.groups if self.query is None else self.query
+
+    @property
+    def allows_grades(self) -> bool:
+        """Whether every metric can read a label that is a relevance instead of a class."""
+        if self.pos_label is not None or self.predictions:
+            return False
+        if not self.metrics:
+            return self.query is not None
+        return all(x.prediction == "ranking" and "pos_label" not in x.options for x in self.metrics)
 
     @property
     def positive(self) -> str:
@@ -96,10 +118,10 @@ class Request:
 
     def rows_within(self, memory_limit: int) -> int:
         """Return how many rows can be evaluated at once."""
-        extras = (self.weight, self.groups, self.by or None)
+        extras = (self.weight, self.groups, self.query, self.by or None)
         stored = 4 + 8 * (len(self.models) + sum(name is not None for name in extras))
         influence = 8 * (len(self.metrics) or _MOST_DEFAULT_METRICS) * (2 if self.baseline else 1)
-        if self.groups is not None:
+        if self.lists is not None:
             influence = 3 * influence + 48
         # Columns are held up to three times over while they are regrouped; the rest is the sort.
         return max(16, memory_limit // (3 * stored + influence + 64))
@@ -133,6 +155,8 @@ def describe_metrics() -> str:
     titles = {
         "score": "scores",
         "probability": "scores from 0 to 1",
+        "margin": "margins",
+        "ranking": "lists, by --query",
         "label": "predicted classes, or of scores at the threshold",
         "value": "predicted values",
     }

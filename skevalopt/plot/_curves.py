@@ -1,6 +1,5 @@
-"""Curves of binary scores: ROC, precision-recall, cost and calibration."""
+"""Curves of binary scores: ROC, precision-recall, cost, gain, and metrics by threshold."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,20 +8,13 @@ from numpy.typing import ArrayLike
 from skevalopt import metrics, stats
 from skevalopt._base.arrays import (
     Array,
-    as_numbers,
-    as_vector,
-    as_weights,
-    check_finite,
-    check_length,
 )
-from skevalopt._base.labels import as_labels, present_codes
-from skevalopt.metrics import positive_code
+from skevalopt._base.warn import silenced
+from skevalopt.metrics import CATALOG, ThresholdSweep, find_metric, running_totals
 from skevalopt.plot._bands import effective_size, roc_band
-from skevalopt.plot._style import GUIDE, display, finish, legend_axes, line_style
-from skevalopt.plot._thinning import thin_curve
-from skevalopt.stats import column_names, named_columns
+from skevalopt.plot._lines import UNIT_RANGE, binary_models, draw_lines, thinned
+from skevalopt.plot._style import GUIDE, display, finish, line_style
 
-UNIT_RANGE = (-0.02, 1.02)
 # More bands than this hide each other and the curves.
 MAX_BANDS = 4
 
@@ -61,12 +53,12 @@ def plot_roc(
     -------
     matplotlib Axes
     """
-    positive, weights, models = _inputs(y_true, y_scores, pos_label, sample_weight)
+    positive, weights, models = binary_models(y_true, y_scores, pos_label, sample_weight)
     curves, labels = [], []
     for name, scores in models.items():
-        curves.append(_thinned(*metrics.roc_curve(positive, scores, sample_weight=weights)[:2]))
-        labels.append(_area_label(name, "roc_auc", positive, scores, weights, confidence_level))
-    ax = _draw(ax, curves, labels)
+        curves.append(thinned(*metrics.roc_curve(positive, scores, sample_weight=weights)[:2]))
+        labels.append(_metric_label(name, "roc_auc", positive, scores, weights, confidence_level))
+    ax = draw_lines(ax, curves, labels)
     if confidence_level is not None and (len(models) <= MAX_BANDS if bands is None else bands):
         sizes = effective_size(~positive, weights), effective_size(positive, weights)
         for index, (fpr, tpr) in enumerate(curves):
@@ -74,7 +66,7 @@ def plot_roc(
             ax.fill_between(*band, color=line_style(index)["color"], alpha=0.15, linewidth=0)
     ax.plot([0, 1], [0, 1], **GUIDE)
     ax.set(xlim=UNIT_RANGE, ylim=UNIT_RANGE)
-    title = _area_title("AUC", confidence_level)
+    title = _legend_title("AUC", confidence_level)
     return finish(ax, "False positive rate", "True positive rate", title)
 
 
@@ -101,18 +93,18 @@ def plot_precision_recall(
     -------
     matplotlib Axes
     """
-    positive, weights, models = _inputs(y_true, y_scores, pos_label, sample_weight)
+    positive, weights, models = binary_models(y_true, y_scores, pos_label, sample_weight)
     curves, labels = [], []
     for name, scores in models.items():
         curve = metrics.precision_recall_curve(positive, scores, sample_weight=weights)
-        curves.append(_thinned(curve[1], curve[0]))
+        curves.append(thinned(curve[1], curve[0]))
         labels.append(
-            _area_label(name, "average_precision", positive, scores, weights, confidence_level)
+            _metric_label(name, "average_precision", positive, scores, weights, confidence_level)
         )
-    ax = _draw(ax, curves, labels, drawstyle="steps-post")
+    ax = draw_lines(ax, curves, labels, drawstyle="steps-post")
     ax.axhline(np.average(positive, weights=weights), **GUIDE)
     ax.set(xlim=UNIT_RANGE, ylim=UNIT_RANGE)
-    return finish(ax, "Recall", "Precision", _area_title("Average precision", confidence_level))
+    return finish(ax, "Recall", "Precision", _legend_title("Average precision", confidence_level))
 
 
 def plot_cost_curve(
@@ -137,41 +129,83 @@ def plot_cost_curve(
     -------
     matplotlib Axes
     """
-    positive, weights, models = _inputs(y_true, y_scores, pos_label, sample_weight)
+    positive, weights, models = binary_models(y_true, y_scores, pos_label, sample_weight)
     curves, labels = [], []
     for name, scores in models.items():
         balance, cost = metrics.cost_curve(positive, scores, sample_weight=weights)[:2]
-        curves.append(_thinned(balance, cost))
+        curves.append(thinned(balance, cost))
         labels.append(f"{display(name)}\n{metrics.auc(balance, cost):.3f}")
-    ax = _draw(ax, curves, labels)
+    ax = draw_lines(ax, curves, labels)
     ax.plot([0, 0.5, 1], [0, 0.5, 0], **GUIDE)
     highest = max(cost.max() for _, cost in curves)
     ax.set(xlim=(0, 1), ylim=(0, min(0.52, 1.3 * highest) or 0.52))
     return finish(ax, "Probability cost of the positive class", "Normalised expected cost", "Area")
 
 
-def plot_calibration(
+def plot_gain(
     y_true: ArrayLike,
-    y_probas: Any,
+    y_scores: Any,
     *,
-    n_bins: int = 10,
-    strategy: str = "uniform",
+    share: float = 0.1,
+    pos_label: Any = None,
+    sample_weight: ArrayLike | None = None,
+    confidence_level: float | None = None,
+    ax: Any = None,
+) -> Any:
+    """Draw the share of the positives that is found against the share of the rows that is taken.
+
+    Rows are taken from the highest score down. The grey lines are the gains of random scores and of
+    perfect ones.
+
+    Parameters
+    ----------
+    share : float
+        The legend gives each model's lift at this share of the rows.
+    confidence_level : float or None
+        The level of the lifts' intervals. They take a bootstrap, so by default they are left out.
+    y_true, y_scores, pos_label, sample_weight, ax
+        As in :func:`plot_roc`.
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    positive, weights, models = binary_models(y_true, y_scores, pos_label, sample_weight)
+    curves, labels = [], []
+    for name, scores in models.items():
+        sweep = ThresholdSweep.from_scores(positive, scores, None, weights)
+        tp, fp = running_totals(sweep.positives, sweep.negatives)
+        curves.append(thinned((tp + fp) / (tp[-1] + fp[-1]), tp / tp[-1]))
+        columns = positive, scores, weights
+        labels.append(_metric_label(name, "lift_at", *columns, confidence_level, share=share))
+    ax = draw_lines(ax, curves, labels)
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    ax.plot([0, np.average(positive, weights=weights), 1], [0, 1, 1], **GUIDE)
+    ax.set(xlim=UNIT_RANGE, ylim=UNIT_RANGE)
+    title = _legend_title(f"Lift in the top {100 * share:g}%", confidence_level)
+    return finish(ax, "Share of the rows, from the top score", "Share of the positives", title)
+
+
+def plot_threshold_metrics(
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    metrics: Any = ("precision", "recall", "f1"),
+    *,
     pos_label: Any = None,
     sample_weight: ArrayLike | None = None,
     ax: Any = None,
 ) -> Any:
-    """Draw the observed share of positives against the predicted probability.
+    """Draw one model's metrics of predicted classes against the threshold.
 
-    The legend gives each calibration error. A calibrated model follows the grey diagonal.
+    The legend gives each metric's best value on this sample, and the lowest threshold that has it.
+    For a threshold that holds on new data, use :func:`skevalopt.stats.threshold_for`.
 
     Parameters
     ----------
-    y_probas : dict, DataFrame or array-like
-        Each model's probabilities of the positive class by name, or those of one model.
-    n_bins : int
-        The number of bins.
-    strategy : {"uniform", "quantile"}
-        Bins of equal width, or with equal shares of the rows.
+    y_score : array-like of shape (n_samples,)
+        The scores. A row is predicted positive if its score is at least the threshold.
+    metrics : str, metric or list of them
+        Names such as ``"fbeta(beta=2)"``, or metrics from ``row_metric``.
     y_true, pos_label, sample_weight, ax
         As in :func:`plot_roc`.
 
@@ -179,68 +213,37 @@ def plot_calibration(
     -------
     matplotlib Axes
     """
-    positive, weights, models = _inputs(y_true, y_probas, pos_label, sample_weight)
-    options: dict[str, Any] = {"n_bins": n_bins, "strategy": strategy, "sample_weight": weights}
+    positive, weights, models = binary_models(y_true, y_score, pos_label, sample_weight)
+    if len(models) > 1:
+        raise ValueError("y_score has several models; pass one, and give each plot its own ax.")
+    listed = [metrics] if isinstance(metrics, str) or not hasattr(metrics, "__iter__") else metrics
+    if not (chosen := [find_metric(each, "metrics") for each in listed]):
+        raise ValueError("metrics is empty; name at least one, such as f1.")
+    sweep = ThresholdSweep.from_scores(positive, next(iter(models.values())), None, weights)
     curves, labels = [], []
-    for name, probas in models.items():
-        observed, predicted = metrics.calibration_curve(positive, probas, **options)[:2]
-        curves.append((predicted, observed))
-        error = metrics.calibration_error(positive, probas, **options)
-        labels.append(f"{display(name)}\n{error:.3f}")
-    ax = _draw(ax, curves, labels, marker="o", markersize=3.5)
-    ax.plot([0, 1], [0, 1], **GUIDE)
-    ax.set(xlim=UNIT_RANGE, ylim=UNIT_RANGE)
-    return finish(ax, "Predicted probability", "Observed share of positives", "Calibration error")
+    for metric in chosen:
+        with silenced():  # Some ratios are undefined at the ends, which then stay blank.
+            values, thresholds = (x[::-1].astype(float) for x in sweep.metric_curve(metric))
+        curves.append(thinned(thresholds, values))
+        best = np.nan_to_num(values if metric.greater_is_better else -values, nan=-np.inf).argmax()
+        labels.append(f"{display(metric.title)}\n{values[best]:.3g} at {thresholds[best]:.3g}")
+    ax = draw_lines(ax, curves, labels, drawstyle="steps-pre")
+    if all(values.min() >= 0 and values.max() <= 1 for _, values in curves):
+        ax.set_ylim(UNIT_RANGE)
+    return finish(ax, "Threshold", "Value of the metric", "Best value")
 
 
-def _inputs(
-    y_true: ArrayLike, y_scores: Any, pos_label: Any, sample_weight: ArrayLike | None
-) -> tuple[Array, Array | None, dict[str, Any]]:
-    """Return which rows are positive, the weights, and the scores by name."""
-    truth = as_labels(y_true, "y_true")
-    if (n_classes := len(present_codes(truth))) != 2:
-        raise ValueError(
-            f"This plot needs two classes and y_true has {n_classes}; for one class against the "
-            "rest, pass y_true == that_class."
-        )
-    positive = truth.codes == positive_code(truth, pos_label)
-    if isinstance(y_scores, Mapping) or hasattr(y_scores, "columns"):
-        models = named_columns(y_scores, "y_scores")
-    else:
-        models = {column_names([y_scores], ["model"])[0]: y_scores}
-    if not models:
-        raise ValueError("y_scores is empty; pass at least one model, as {'name': scores}.")
-    for name, values in models.items():
-        label = f"The score of {name!r}"
-        models[name] = scores = as_vector(as_numbers(values, label), label)
-        check_length(len(scores), label, len(truth))
-        check_finite(scores, label)
-    return positive, as_weights(sample_weight, len(truth)), models
-
-
-def _thinned(x: Array, y: Array) -> tuple[Array, Array]:
-    kept = thin_curve(x, y)
-    return x[kept], y[kept]
-
-
-def _draw(ax: Any, curves: list[tuple[Array, Array]], labels: list[str], **style: Any) -> Any:
-    ax = legend_axes(ax, labels)
-    for index, (curve, label) in enumerate(zip(curves, labels, strict=True)):
-        ax.plot(*curve, label=label, **line_style(index), **style)
-    return ax
-
-
-def _area_label(
-    name: str, metric: str, positive: Array, scores: Any, weights: Any, level: float | None
+def _metric_label(
+    name: str, metric: str, positive: Array, scores: Any, weights: Any, level: Any, **options: Any
 ) -> str:
+    options["sample_weight"] = weights
     if level is None:
-        area = getattr(metrics, f"{metric}_score")(positive, scores, sample_weight=weights)
-        return f"{display(name)}\n{area:.3f}"
-    area = stats.confidence_interval(
-        metric, positive, scores, sample_weight=weights, confidence_level=level, random_state=0
+        return f"{display(name)}\n{CATALOG[metric](positive, scores, **options):.3f}"
+    found = stats.confidence_interval(
+        metric, positive, scores, confidence_level=level, random_state=0, **options
     )
-    return f"{display(name)}\n{area.estimate:.3f} [{area.low:.3f}, {area.high:.3f}]"
+    return f"{display(name)}\n{found.estimate:.3f} [{found.low:.3f}, {found.high:.3f}]"
 
 
-def _area_title(area: str, level: float | None) -> str:
-    return area if level is None else f"{area} [{100 * level:g}% interval]"
+def _legend_title(metric: str, level: float | None) -> str:
+    return metric if level is None else f"{metric} [{100 * level:g}% interval]"

@@ -48,13 +48,15 @@ def legend_axes(ax: Any, labels: list[str]) -> Any:
     return get_axes(ax, 5.2 + text_inches(labels), max(4.0, height))
 
 
-def finish(ax: Any, xlabel: str, ylabel: str, legend_title: str | None = None) -> Any:
+def finish(
+    ax: Any, xlabel: str, ylabel: str, legend_title: str | None = None, top: float = 1
+) -> Any:
     """Label the axes and put the legend beside them, where it can hide no line."""
     ax.set(xlabel=xlabel, ylabel=ylabel)
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(
         loc="upper left",
-        bbox_to_anchor=(1.02, 1),
+        bbox_to_anchor=(1.02, top),
         borderaxespad=0,
         frameon=False,
         fontsize="small",

@@ -3,6 +3,8 @@
 from inspect import signature
 from typing import Any
 
+from sklearn.metrics import make_scorer
+
 from skevalopt.metrics import CATALOG
 
 # By the function's name, so that scikit-learn's own functions, which have the same names, count.
@@ -10,13 +12,16 @@ _ROW_MEANS = {
     metric.function.__name__
     for metric in CATALOG.values()
     if metric.mean_over_rows and "average" not in metric.options
-} | {
-    "mean_gamma_deviance",
-    "mean_pinball_loss",
-    "mean_poisson_deviance",
-    "mean_squared_log_error",
-    "mean_tweedie_deviance",
 }
+
+
+def _attribute_holding(value: Any) -> str:
+    """Find where a scorer keeps a part, since scikit-learn's private names may change."""
+    probe = vars(make_scorer(max, marked=True))
+    return next((name for name, held in probe.items() if held == value), "")
+
+
+_FUNCTION, _OPTIONS = _attribute_holding(max), _attribute_holding({"marked": True})
 
 
 def parts_of(scorer: Any) -> dict[str, Any] | None:
@@ -26,26 +31,26 @@ def parts_of(scorer: Any) -> dict[str, Any] | None:
 
 def reads_only_predictions(scorer: Any) -> bool:
     """Say whether the scorer is a metric of predictions, which never looks at X or the model."""
-    return hasattr(scorer, "_score_func")
+    return hasattr(scorer, _FUNCTION) and hasattr(scorer, _OPTIONS)
 
 
 def takes_weights(scorer: Any) -> bool:
     """Say whether the scorer's metric has a ``sample_weight`` that is not yet set."""
     return (
         reads_only_predictions(scorer)
-        and "sample_weight" in signature(scorer._score_func).parameters
-        and "sample_weight" not in scorer._kwargs
+        and "sample_weight" in signature(getattr(scorer, _FUNCTION)).parameters
+        and "sample_weight" not in getattr(scorer, _OPTIONS)
     )
 
 
 def is_row_mean(scorer: Any) -> bool:
     """Say whether the score is a mean of one term a row, as accuracy is and AUC is not."""
-    if not takes_weights(scorer) or not scorer._kwargs.get("normalize", True):
+    if not takes_weights(scorer) or not (options := getattr(scorer, _OPTIONS)).get("normalize", 1):
         return False
     if getattr(getattr(scorer, "_metric", None), "mean_over_rows", False):
         return True
-    metric = scorer._score_func
+    metric = getattr(scorer, _FUNCTION)
     package = getattr(metric, "__module__", "").partition(".")[0]
     return package in ("sklearn", "skevalopt") and (
-        getattr(metric, "__name__", "") in _ROW_MEANS or scorer._kwargs.get("average") == "samples"
+        getattr(metric, "__name__", "") in _ROW_MEANS or options.get("average") == "samples"
     )

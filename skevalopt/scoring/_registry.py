@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from skevalopt._base.warn import warn
+from skevalopt.scoring._inspect import takes_weights
 from skevalopt.scoring._scorers import METRICS, PREFIX, Scorer
 
 _originals: dict[str, Any] = {}
@@ -53,9 +54,9 @@ def patch_sklearn() -> None:
     """
     table = _table()
     for name in METRICS.keys() & table.keys():
-        _originals.setdefault(name, table[name])
-        # Under metadata routing these keep scikit-learn's rule that weights must be asked for.
-        table[name] = Scorer(METRICS[name], requests_weights=None)
+        original = _originals.setdefault(name, table[name])
+        requests = original.get_metadata_routing().score.requests
+        table[name] = Scorer(METRICS[name]).standing_in(requests, takes_weights(original))
 
 
 def unpatch_sklearn() -> None:

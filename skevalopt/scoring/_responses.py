@@ -5,25 +5,66 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from skevalopt.metrics import positive_position
+from skevalopt.metrics import Metric, positive_position
 
 METHODS = {
     "label": "predict",
     "value": "predict",
     "probability": "predict_proba",
+    "margin": "decision_function",
     "score": ("decision_function", "predict_proba"),
+    "ranking": ("decision_function", "predict_proba", "predict"),
 }
 
 
-def two_classes(estimator: Any) -> Any:
-    """Return the classes of a fitted binary classifier, else None."""
-    classes = getattr(estimator, "classes_", None) if is_classifier(estimator) else None
+def respond(
+    metric: Metric, estimator: Any, X: Any, y_true: Any, metadata: Any, cache: dict[Any, Any]
+) -> tuple[Any, dict[str, Any]]:
+    """Return the predictions, and the metric's arguments with what the estimator's classes add."""
+    arguments, classes = {**metric.options, **metadata}, _classes(estimator)
+    pos_label = arguments.get("pos_label", metric.default_of("pos_label"))
+    if classes is not None and len(classes) == 1:
+        _check_lone_class(metric, estimator, classes[0], pos_label, y_true)
+    y_pred = _response(estimator, X, METHODS[metric.prediction], classes, pos_label, cache)
+    if classes is None or not metric.reads_scores:
+        return y_pred, arguments
+    if pos_label is None and len(classes) == 2:
+        pos_label = classes.tolist()[-1]
+        if metric.accepts("pos_label") or (metric.has_positive_class and classes[0] > classes[1]):
+            arguments["pos_label"] = pos_label
+    # A test fold may lack a class, so only the estimator knows what its columns stand for.
+    if metric.accepts("labels") and "labels" not in arguments:
+        order = np.argsort(classes)
+        arguments["labels"] = classes[order]
+        if np.ndim(y_pred) == 2 and (order != np.arange(len(order))).any():
+            y_pred = y_pred[:, order]
+    return y_pred, arguments
+
+
+def _classes(estimator: Any) -> Any:
+    """Return the classes of a fitted classifier with one output, else None."""
+    classes: Any = getattr(estimator, "classes_", None) if is_classifier(estimator) else None
     is_flat = classes is not None and len(classes) and np.ndim(classes[0]) == 0
-    return np.asarray(classes) if is_flat and len(classes) <= 2 else None  # type: ignore[arg-type]
+    return np.asarray(classes) if is_flat else None
 
 
-def response(
-    estimator: Any, X: Any, methods: str | tuple[str, ...], pos_label: Any, cache: dict[Any, Any]
+def _check_lone_class(
+    metric: Metric, estimator: Any, known: Any, pos_label: Any, y_true: Any
+) -> None:
+    """Refuse a score that would be the same for any model."""
+    # For two classes, RidgeClassifierCV's stand-in hands over zeros in place of the labels.
+    is_stand_in = type(estimator).__name__ == "_IdentityClassifier"
+    lacks_positive = metric.has_positive_class and pos_label not in (None, known)
+    if is_stand_in or (lacks_positive and not np.any(np.asarray(y_true) == pos_label)):
+        raise ValueError(
+            f"{metric.scorer_name} cannot judge this estimator: it knows only the class {known}, "
+            "and y has nothing to tell it from. Use stratified folds or, in RidgeClassifierCV, "
+            "pass cv=5."
+        )
+
+
+def _response(
+    estimator: Any, X: Any, methods: Any, classes: Any, pos_label: Any, cache: dict[Any, Any]
 ) -> Any:
     """Return the output of the first method that the estimator has, for the positive class.
 
@@ -43,8 +84,7 @@ def response(
         return output
     if isinstance(output, list):  # One (rows, 2) array a label.
         return np.column_stack([column[:, -1] for column in output])
-    classes = two_classes(estimator)
-    if classes is None:
+    if classes is None or len(classes) > 2:
         return output
     if len(classes) < 2:
         raise ValueError("The estimator was fitted on one class, so it gives no scores to judge.")

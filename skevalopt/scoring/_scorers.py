@@ -1,26 +1,27 @@
 """Scorer objects for the catalog's metrics."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
+from sklearn import get_config
 from sklearn.metrics import make_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.reuse import reusing_results
 from skevalopt.metrics import CATALOG, Metric, find_metric, parse_spelling
-from skevalopt.scoring._responses import METHODS, response, two_classes
+from skevalopt.scoring._responses import METHODS, respond
 
 PREFIX = "skevalopt_"
-METRICS = {metric.scorer_name: metric for metric in CATALOG.values()}
+METRICS = {x.scorer_name: x.with_options(x.scorer_options) for x in CATALOG.values()}
 METRICS = dict(sorted(METRICS.items()))
 
 # scikit-learn's tools recognise scorers by this private class.
 _SklearnScorer: Any = type(make_scorer(max))
 
 
-def _usual_requests(needs_groups: bool, weights: bool | None = True) -> dict[str, Any]:
-    return {"sample_weight": weights} | ({"groups": True} if needs_groups else {})
+def _usual_requests(needs_groups: bool) -> dict[str, Any]:
+    return {"sample_weight": True} | ({"groups": True} if needs_groups else {})
 
 
 def _shared_cache(method_caller: Any) -> dict[Any, Any]:
@@ -33,7 +34,15 @@ def _shared_cache(method_caller: Any) -> dict[Any, Any]:
 
 
 class _PlainScorer(_SklearnScorer):
-    """Pickles without scikit-learn's private attributes, which change between its versions."""
+    """Reads none of scikit-learn's private attributes, which change between its versions.
+
+    Some of its tools take a scorer apart, so the attributes are there, as `make_scorer` sets them.
+    `_score` and `_accept_sample_weight` are hooks that it calls; scoring works without them.
+    """
+
+    def __init__(self, model: Any, requests: Mapping[str, Any]) -> None:
+        self.__dict__.update(vars(model))
+        self._requests, self._takes_weights = dict(requests), True
 
     def _definition(self) -> Any:
         raise NotImplementedError
@@ -41,60 +50,94 @@ class _PlainScorer(_SklearnScorer):
     def _define(self, definition: Any) -> None:
         raise NotImplementedError
 
-    def _set_requests(self, requests: Mapping[str, Any]) -> None:
-        self._metadata_request = MetadataRequest(owner=repr(self))
+    def _evaluate(
+        self, cache: dict[Any, Any], estimator: Any, X: Any, y_true: Any, metadata: dict[str, Any]
+    ) -> Any:
+        raise NotImplementedError
+
+    def __call__(
+        self, estimator: Any, X: Any, y_true: Any, sample_weight: Any = None, **metadata: Any
+    ) -> Any:
+        if sample_weight is not None:
+            metadata["sample_weight"] = sample_weight
+        return self._evaluate({}, estimator, X, y_true, metadata)
+
+    def _score(self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any) -> Any:
+        return self._evaluate(_shared_cache(method_caller), estimator, X, y_true, kwargs)
+
+    def _accept_sample_weight(self) -> bool:
+        return self._takes_weights
+
+    def set_score_request(self, **requests: Any) -> Self:
+        """Say which metadata the scorer asks for under routing. Other requests stay as they are."""
+        if not get_config()["enable_metadata_routing"]:
+            raise RuntimeError(
+                "set_score_request needs metadata routing; first call "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
+        self._requests = dict(self._routing(self._requests | requests).score.requests)
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return the scorer's requests, for scikit-learn."""
+        return self._routing(self._requests)
+
+    def _routing(self, requests: Mapping[str, Any]) -> MetadataRequest:
+        routing = MetadataRequest(owner=repr(self))
         for name, alias in requests.items():
-            self._metadata_request.score.add_request(param=name, alias=alias)
+            routing.score.add_request(param=name, alias=alias)
+        return routing
 
-    def __getstate__(self) -> tuple[Any, dict[str, Any]]:
-        return self._definition(), dict(self._metadata_request.score.requests)
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._definition(), dict(self._requests), self._takes_weights
 
-    def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._define(state[0])
-        self._set_requests(state[1])
+        self._requests, self._takes_weights = state[1], all(state[2:])  # 0.1.0 stored two items.
 
 
 class Scorer(_PlainScorer):
     """Scores a fitted estimator by one metric; higher is better."""
 
-    def __init__(self, metric: Metric, *, requests_weights: bool | None = True) -> None:
-        sign = 1 if metric.greater_is_better else -1
-        super().__init__(metric.function, sign, dict(metric.options), METHODS[metric.prediction])
+    def __init__(self, metric: Metric) -> None:
         self._metric, self._takes_groups = metric, metric.accepts("groups")
-        self._pos_label = self._get_pos_label()
-        self._set_requests(_usual_requests(self._takes_groups, requests_weights))
+        model = make_scorer(
+            metric.function,
+            response_method=METHODS[metric.prediction],
+            greater_is_better=metric.greater_is_better,
+            **metric.options,
+        )
+        super().__init__(model, _usual_requests(self._takes_groups))
+
+    def standing_in(self, requests: Mapping[str, Any], takes_weights: bool) -> Self:
+        """Ask for the same metadata as the scorer that this one replaces."""
+        self._requests, self._takes_weights = dict(requests), takes_weights
+        return self
 
     def _definition(self) -> tuple[Any, dict[str, Any]]:
         """Return the name and the options that are not the catalog's own, or a user's metric."""
-        usual = METRICS.get(self._metric.scorer_name)
+        usual, options = METRICS.get(self._metric.scorer_name), self._metric.options
         if usual is None or usual.function is not self._metric.function:
             return self._metric, {}
-        changed = (k for k, v in self._kwargs.items() if usual.options.get(k, self) is not v)
-        return usual.scorer_name, {name: self._kwargs[name] for name in changed}
+        changed = (k for k, v in options.items() if usual.options.get(k, self) is not v)
+        return usual.scorer_name, {name: options[name] for name in changed}
 
     def _define(self, definition: tuple[Any, dict[str, Any]]) -> None:
         Scorer.__init__(self, _find(definition[0]).with_options(definition[1]))
 
-    def _score(self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any) -> Any:
-        return self._evaluate(_shared_cache(method_caller), estimator, X, y_true, kwargs)
-
     def _evaluate(
         self, cache: dict[Any, Any], estimator: Any, X: Any, y_true: Any, metadata: dict[str, Any]
     ) -> Any:
-        arguments = self._kwargs | metadata
-        if self._takes_groups and "groups" not in arguments:
+        metric = self._metric
+        if self._takes_groups and "groups" not in {*metric.options, *metadata}:
             raise ValueError(
-                f"{self._metric.scorer_name} needs groups. Enable metadata routing, and pass them "
+                f"{metric.scorer_name} needs groups. Enable metadata routing, and pass them "
                 "with the other metadata, as in params={'groups': ...}."
             )
-        pos_label = arguments.get("pos_label", self._pos_label)
-        y_pred = response(estimator, X, self._response_method, pos_label, cache)
-        is_scored = self._response_method != "predict"
-        if pos_label is None and is_scored and self._metric.accepts("pos_label"):
-            classes = two_classes(estimator)
-            arguments["pos_label"] = None if classes is None else classes.tolist()[-1]
+        y_pred, arguments = respond(metric, estimator, X, y_true, metadata, cache)
         with reusing_results(cache):
-            return self._sign * self._metric(y_true, y_pred, **arguments)
+            value = metric(y_true, y_pred, **arguments)
+        return value if metric.greater_is_better else -value
 
     def __repr__(self) -> str:
         name, own = self._definition()
@@ -105,10 +148,9 @@ class MultiScorer(_PlainScorer):
     """Scores a fitted estimator by several metrics that share predictions, sorts and counts."""
 
     def __init__(self, scorers: Mapping[str, Scorer]) -> None:
-        super().__init__(_several_metrics, 1, {}, "predict")
         self._scorers = dict(scorers)
         needs_groups = any(scorer._takes_groups for scorer in scorers.values())
-        self._set_requests(_usual_requests(needs_groups))
+        super().__init__(make_scorer(_several_metrics), _usual_requests(needs_groups))
 
     def _definition(self) -> dict[str, Scorer]:
         return self._scorers
@@ -116,14 +158,13 @@ class MultiScorer(_PlainScorer):
     def _define(self, definition: dict[str, Scorer]) -> None:
         MultiScorer.__init__(self, definition)
 
-    def _score(
-        self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any
+    def _evaluate(
+        self, cache: dict[Any, Any], estimator: Any, X: Any, y_true: Any, metadata: dict[str, Any]
     ) -> dict[str, Any]:
-        cache: dict[Any, Any] = {}
-        ungrouped = {name: value for name, value in kwargs.items() if name != "groups"}
+        ungrouped = {name: value for name, value in metadata.items() if name != "groups"}
         return {
             name: scorer._evaluate(
-                cache, estimator, X, y_true, kwargs if scorer._takes_groups else ungrouped
+                cache, estimator, X, y_true, metadata if scorer._takes_groups else ungrouped
             )
             for name, scorer in self._scorers.items()
         }
@@ -190,7 +231,7 @@ def get_scorer(scoring: Any, **options: Any) -> Callable[..., Any]:
         # A name such as "f1_macro" has settled its average, and so has no positive class.
         settled: tuple[str, ...] = ("average", "pos_label") if "average" in metric.options else ()
         settled += tuple(parse_spelling(metric.spelling or "")[1])
-        own = {k: v for k, v in options.items() if metric.accepts(k) and k not in settled}
+        own = {k: v for k, v in options.items() if metric.has_option(k) and k not in settled}
         scorers[name] = Scorer(metric.with_options(own))
         unused -= set(own)
     if unused:

@@ -33,7 +33,7 @@ from skevalopt._summaries import (
 )
 from skevalopt.metrics import Metric, find_metric
 from skevalopt.stats._cells import Cell, Inference, Source
-from skevalopt.stats._driver import measure
+from skevalopt.stats._driver import GROUP_COUNTS, measure
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,9 +179,8 @@ def measure_arrays(
             )
         seed = draw_seed(None) if inference.seed is None else inference.seed
         inference = replace(inference, seed=seed % 2**64, patterns=patterns)
-    found = {
-        key: float(x[0]) for key, x in measure(MemoryShard(rows), cells, inference)[0][-1].items()
-    }
+    result = measure(MemoryShard(rows), cells, inference)[0][-1]
+    found = {key: float(x[0]) for key, x in result.items() if key not in GROUP_COUNTS}
 
     n_units, n_undefined = found.pop("n_units"), int(found.pop("n_undefined", 0))
     if math.isnan(found["estimate"]) and cells[0].known is None:

@@ -1,13 +1,14 @@
 """DeLong's test of two ROC AUCs on the same rows."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skevalopt._base.arrays import as_numbers, as_vector, check_finite, check_length
 from skevalopt._base.labels import as_labels, class_indices, classes_of
-from skevalopt.metrics import check_binary
+from skevalopt.metrics import check_binary, positive_code
 from skevalopt.stats._intervals import compare_predictions
 from skevalopt.stats._results import HypothesisTest
 
@@ -17,6 +18,7 @@ def delong_test(
     y_score_a: ArrayLike,
     y_score_b: ArrayLike,
     *,
+    pos_label: Any = None,
     alternative: str = "two-sided",
     confidence_level: float = 0.95,
 ) -> HypothesisTest:
@@ -27,9 +29,11 @@ def delong_test(
     Parameters
     ----------
     y_true : array-like
-        Two classes, each with at least two rows. The greater label is positive.
+        Two classes, each with at least two rows.
     y_score_a, y_score_b : array-like
         The two models' scores for the same rows.
+    pos_label : int, float, bool or str, optional
+        The class that high scores stand for. By default the greater label.
     alternative : {"two-sided", "greater", "less"}
         ``"greater"`` asks whether the first model's AUC is the greater one.
     confidence_level : float
@@ -47,6 +51,8 @@ def delong_test(
         check_length(len(scores), name, len(truth))
         check_finite(scores, name)
     positives = class_indices(truth, classes_of(truth))
+    if pos_label is not None:
+        positives = truth.codes == positive_code(truth, pos_label)
     if not 2 <= np.count_nonzero(positives) <= len(positives) - 2:
         raise ValueError("y_true needs at least two rows of each class to show how AUC varies.")
     test = compare_predictions(

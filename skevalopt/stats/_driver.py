@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from skevalopt._base.arrays import Floats
+from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.warn import silenced
 from skevalopt._summaries import (
     Draws,
@@ -30,6 +30,7 @@ from skevalopt.stats._analytic import rounding_noise, without_noise
 from skevalopt.stats._cells import Cell, Inference, Source
 from skevalopt.stats._conclusions import Design, Finding, Result
 
+GROUP_COUNTS = "n_groups", "n_left_out", "n_split"
 _SHARED = "weight", "cluster", "unit"
 
 
@@ -54,8 +55,14 @@ def measure(shards: Shards, cells: Sequence[Cell], inference: Inference) -> list
 
 
 def _measure_groups(shards: Shards, cells: list[Cell], inference: Inference) -> list[list[Result]]:
-    """Turn each group into one row, for a metric and all that are compared with it."""
+    """Turn each group into one row, for a metric and all that are compared with it.
+
+    The groups are the rows' "query" if they have one, and else their clusters. Results also count
+    the groups: all, those left out, and those that lie in several clusters.
+    """
     results: dict[int, list[Result]] = {}
+    if "query" in shards.outline()[0]:
+        shards = shards.transform(_clustered_by_query)
     with ordered_by(with_unit_weights(shards)[0], "cluster") as ordered:
         for first, cell in enumerate(cells):
             if cell.baseline is not None:
@@ -65,12 +72,25 @@ def _measure_groups(shards: Shards, cells: list[Cell], inference: Inference) -> 
             views = ordered.transform(partial(cell.source.view, False), range(len(ordered)))
             groups = cell.statistic.summary.collapse(views, keys)  # type: ignore[attr-defined]
             means = [
-                replace(cells[i], source=Source("weight sum", key), baseline=0 if place else None)
+                replace(cells[i], source=Source("is_left_out", key), baseline=0 if place else None)
                 for place, (i, key) in enumerate(zip(family, keys, strict=True))
             ]
             task = _resample_scopes if cell.is_resampled(inference) else _measure_rows
             results.update(zip(family, task(groups, means, inference), strict=True))
+            counts = groups.total(_count_groups)
+            for i in family:
+                results[i][0].update(zip(GROUP_COUNTS, counts, strict=True))
     return [results[i] for i in range(len(cells))]
+
+
+def _clustered_by_query(rows: Rows) -> Rows:
+    changes = {"cluster": rows.columns["query"], "outer": rows.columns.get("cluster")}
+    return Rows(rows.having(changes | {"query": None}).columns, rows.bounds)
+
+
+def _count_groups(groups: Rows) -> Array:
+    marks = (groups.columns[key].astype(np.int64) for key in ("is_left_out", "is_split"))
+    return np.array([np.diff(groups.bounds), *(groups.reduce(np.add, mark) for mark in marks)])
 
 
 def _resample_scopes(shards: Shards, cells: list[Cell], inference: Inference) -> list[list[Result]]:

@@ -1,12 +1,13 @@
-"""Thresholds whose precision or recall holds on new data."""
+"""Thresholds whose precision, recall or false positive rate holds on new data."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betainc, betaincinv
+from scipy.special import betainc
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.checks import check_confidence_level, check_number
@@ -27,16 +28,20 @@ class OperatingPoint:
         The threshold, and the sample's precision and recall at it.
     confidence_level : float
         The chance that a threshold chosen in this way meets the target on new data.
+    fpr : float
+        The sample's false positive rate at the threshold; NaN if it is not known.
     """
 
     threshold: float
     precision: float
     recall: float
     confidence_level: float
+    fpr: float = math.nan
 
     def __repr__(self) -> str:
+        fpr = "" if math.isnan(self.fpr) else f", false positive rate {self.fpr:.4g}"
         return (
-            f"threshold {self.threshold:.6g}: precision {self.precision:.4g} and recall "
+            f"threshold {self.threshold:.6g}: precision {self.precision:.4g}{fpr} and recall "
             f"{self.recall:.4g} on the sample; the target holds with "
             f"{100 * self.confidence_level:g}% confidence"
         )
@@ -47,14 +52,17 @@ def _pvalues(hits: Array, trials: Any, target: float) -> Array:
     return np.where(hits > 0, betainc(np.maximum(hits, 1), trials - hits + 1, target), 1.0)
 
 
-def _for_recall(tp: Array, target: float, alpha: float) -> int | None:
-    # Recall only rises as the threshold falls, so the first to pass needs no correction.
-    first, stop = 0, len(tp)
-    while first < stop:
-        middle = (first + stop) // 2
-        passes = _pvalues(tp[middle], tp[-1], target) <= alpha
-        first, stop = (first, middle) if passes else (middle + 1, stop)
-    return first if first < len(tp) else None
+def _first_to_pass(hits: Array, trials: float, target: float, alpha: float) -> int | None:
+    """The hits only rise, so the first to pass needs no correction."""
+    first = bisect_left(
+        hits, True, key=lambda count: bool(_pvalues(count, trials, target) <= alpha)
+    )
+    return first if first < len(hits) else None
+
+
+def _for_fpr(fp: Array, target: float, alpha: float) -> int | None:
+    from_below = _first_to_pass(fp[-1] - fp[::-1], fp[-1], 1 - target, alpha)
+    return None if from_below is None else len(fp) - 1 - from_below
 
 
 def _for_precision(tp: Array, predicted: Array, target: float, alpha: float) -> int | None:
@@ -88,10 +96,11 @@ def threshold_for(
     *,
     precision: float | None = None,
     recall: float | None = None,
+    fpr: float | None = None,
     confidence_level: float = 0.95,
     pos_label: Any = None,
 ) -> OperatingPoint:
-    """Pick a threshold whose precision or recall reaches a target on new data.
+    """Pick a threshold whose precision, recall or false positive rate meets a target on new data.
 
     The threshold that only just meets a target on a sample misses it about half the time. This
     one leaves the margin that exact binomial tests demand. The rows must be independent, and must
@@ -101,8 +110,9 @@ def threshold_for(
     ----------
     y_true, y_score : array-like
         Binary labels and their scores.
-    precision, recall : float, optional
-        The target; pass exactly one. Precision gives the lowest safe threshold, recall the highest.
+    precision, recall, fpr : float, optional
+        The target; pass exactly one. A least precision, or a highest false positive rate, gives the
+        lowest safe threshold. A least recall gives the highest.
     confidence_level : float
         The chance that the target holds.
     pos_label : int, float, bool or str, optional
@@ -117,31 +127,40 @@ def threshold_for(
     ValueError
         If the sample shows no threshold to be safe.
     """
-    if (precision is None) == (recall is None):
-        raise ValueError("Pass exactly one of precision and recall as the target.")
-    name = "recall" if precision is None else "precision"
-    target = check_number(recall if precision is None else precision, name, low=0, high=1)
+    targets = {"precision": precision, "recall": recall, "fpr": fpr}
+    given = [name for name, value in targets.items() if value is not None]
+    if len(given) != 1:
+        raise ValueError("Pass exactly one of precision, recall and fpr as the target.")
+    name = given[0]
+    target = check_number(targets[name], name, low=0, high=1)
     level = check_confidence_level(confidence_level)
     sweep = ThresholdSweep.from_scores(y_true, y_score, pos_label)
     tp, fp = (totals[1:] for totals in running_totals(sweep.positives, sweep.negatives))
     if not tp[-1]:
         raise ValueError("No threshold is safe, as y_true has no positive row; check pos_label.")
-    if precision is None:
-        position = _for_recall(tp, target, 1 - level)
+    alpha, hint = 1 - level, "or improve the model"
+    if name == "precision":
+        position = _for_precision(tp, tp + fp, target, alpha)
+    elif name == "recall":
+        position = _first_to_pass(tp, tp[-1], target, alpha)
+        hint = f"as its {tp[-1]:.0f} positives can show at most {alpha ** (1 / tp[-1]):.4g}"
     else:
-        position = _for_precision(tp, tp + fp, target, 1 - level)
+        position = _for_fpr(fp, target, alpha)
+        if not fp[0]:
+            floor = 1 - alpha ** (1 / fp[-1]) if fp[-1] else 1
+            hint = f"as its {fp[-1]:.0f} negatives can show no less than {floor:.4g}"
     if position is None:
-        hint = "or improve the model"
-        if precision is None:
-            ceiling = betaincinv(tp[-1], 1, 1 - level)
-            hint = f"as its {tp[-1]:.0f} positives can show at most {ceiling:.4g}"
+        side, remedy = (
+            ("less", "Raise fpr, lower") if name == "fpr" else ("more", f"Lower {name} or")
+        )
         raise ValueError(
-            f"No threshold keeps {name} at {target:g} or more with {100 * level:g}% confidence on "
-            f"this sample. Lower {name} or confidence_level, or add rows, {hint}."
+            f"No threshold keeps {name} at {target:g} or {side} with {100 * level:g}% confidence "
+            f"on this sample. {remedy} confidence_level, or add rows, {hint}."
         )
     return OperatingPoint(
         threshold=sweep.thresholds[position].item(),
         precision=float(tp[position] / (tp[position] + fp[position])),
         recall=float(tp[position] / tp[-1]),
         confidence_level=level,
+        fpr=float(fp[position] / fp[-1]) if fp[-1] else math.nan,
     )

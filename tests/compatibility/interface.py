@@ -39,6 +39,8 @@ def public_interface():
     for path in ("skevalopt", *(f"skevalopt.{part}" for part in PARTS)):
         module = importlib.import_module(path)
         for name in sorted(module.__all__):
+            if name not in vars(module) and path != "skevalopt":
+                continue  # scikit-learn's own, which changes with its version.
             member = getattr(module, name)
             lines.append(f"{path}.{name}{bare_signature(member)}")
             if inspect.isclass(member):

@@ -96,7 +96,7 @@ def test_their_own_test_files_pass(tmp_path):
 
 
 @newest
-@pytest.mark.parametrize("name", [name for name in ours.__all__ if hasattr(theirs, name)])
+@pytest.mark.parametrize("name", [name for name in theirs.__all__ if name in vars(ours)])
 def test_signatures_match(name):
     own, other = (inspect.signature(getattr(module, name)).parameters for module in (ours, theirs))
     assert list(own)[: len(other)] == list(other)

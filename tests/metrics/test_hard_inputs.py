@@ -22,7 +22,7 @@ from skevalopt.metrics import CATALOG
 FLAT = {
     name: metric
     for name, metric in CATALOG.items()
-    if not name.endswith("samples") and name != "grouped_roc_auc"
+    if not metric.is_multilabel and not metric.accepts("groups")
 }
 
 
@@ -166,6 +166,7 @@ def test_unused_and_unsorted_categories_are_no_classes():
 def test_every_metric_names_the_bad_argument(metric):
     y, weights = np.array([0.0, 1, 1, 0]), np.ones(4)
     predicted = y.copy() if metric.prediction == "label" else np.array([0.1, 0.9, 0.6, 0.3])
+    y += "gamma" in metric.name
     first, second = list(metric.function.__annotations__)[:2]
     for bad in (np.nan, np.inf, -np.inf):
         spoil = partial(np.where, np.arange(4) == 2, bad)

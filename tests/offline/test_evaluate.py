@@ -13,7 +13,7 @@ TASKS = {
     "values": {"label": "amount", "predictions": ["amount_a", "amount_b"]},
     "resampled": {"label": "y", "scores": ["a", "b"], "metrics": ["ks_statistic"]},
 }
-RESAMPLED = {
+RESAMPLED = {"recall_at_fpr", "lift_at", "median_absolute_error",
     "ks_statistic", "break_even_point", "precision_at_recall", "recall_at_precision",
     "calibration_error", "max_error",
 }  # fmt: skip
@@ -122,15 +122,22 @@ def test_bad_options(options, message):
 def test_every_metric_survives_segments_of_a_row_or_two(more, make_log):
     log = make_log(24).assign(part=np.sqrt(np.arange(24) * 3).astype(int), day=np.arange(24) // 2)
     log.loc[0, "w"] = 0
+    log.loc[[5, 6], ["y", "a", "b"]] = (
+        [0, 0.9, 0.9],
+        [0, 0.1, 0.1],
+    )  # Defines both likelihood ratios.
+    log = log.assign(**{name: log[name].abs() for name in ("amount", "amount_a", "amount_b")})
     for task, reads in (
-        ("scores", "score probability label"),
+        ("scores", "score probability margin ranking label"),
         ("classes", "label"),
         ("values", "value"),
     ):
         names = [name for name, metric in CATALOG.items() if metric.prediction in reads.split()]
         names = [name for name in names if not CATALOG[name].is_multilabel]
-        names = [name for name in names if task != "classes" or "_" in name]
-        names = [name for name in names if more or name != "grouped_roc_auc"]
+        names = [
+            name for name in names if task != "classes" or not CATALOG[name].has_positive_class
+        ]
+        names = [name for name in names if more or not CATALOG[name].accepts("groups")]
         closed = [name for name in names if name not in RESAMPLED]
         options = {**TASKS[task], **more, "by": "part"}
         options["baseline"] = (options.get("scores") or options["predictions"])[0]

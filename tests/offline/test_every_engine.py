@@ -19,6 +19,8 @@ OPTIONS = {
         "precision_at_recall": ["recall=0.6"],
         "recall_at_precision": ["precision=0.6"],
         "grouped_roc_auc": ["average='macro'"],
+        "grouped_ndcg": ["k=5, gain='exponential'"],
+        "recall_at_fpr": ["fpr=0.2"],
         "top_k_accuracy": ["k=1"],
         "brier_score": ["scale_by_half=False"],
         "calibration_error": ["n_bins=4", "n_bins=7, strategy='quantile'"],
@@ -35,6 +37,8 @@ OPTIONS = {
         "precision": ["average='weighted'"],
     },
     "values": {
+        "d2_pinball_score": ["alpha=0.9"],
+        "d2_tweedie_score": ["power=1.5"],
         "r2": ["force_finite=False"],
         "mean_squared_error": ["multioutput='uniform_average'"],
     },
@@ -68,7 +72,7 @@ def metrics_of(task, design):
 
 def test_every_metric_of_one_label_a_row_takes_part():
     tried = {name for task in COLUMNS for name in metrics_of(task, "weighted clusters")}
-    assert {name for name in CATALOG if not name.endswith("_samples")} <= tried
+    assert {name for name in CATALOG if not CATALOG[name].is_multilabel} <= tried
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +84,7 @@ def log(make_log):
         mail=lambda log: np.where(log.y, "spam", "ham"),
         day=lambda log: log.day.clip(upper=18),
         b=lambda log: log.b.clip(lower=0.5) - 0.2,
+        **{name: log[name].abs() + 0.1 for name in ("amount", "amount_a", "amount_b")},
     )
 
 

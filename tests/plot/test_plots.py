@@ -11,8 +11,10 @@ from scipy.stats import norm
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from sklearn.tree import DecisionTreeRegressor
+from statsmodels.stats.proportion import proportion_confint
 
 from skevalopt import plot, stats
+from skevalopt.metrics import lift_at
 from skevalopt.model_selection import bias_variance_curve
 from skevalopt.plot._bands import roc_band
 
@@ -28,6 +30,7 @@ CROWDED = {
     "precision_recall": lambda: plot.plot_precision_recall(Y, SCORES, confidence_level=None),
     "cost": lambda: plot.plot_cost_curve(Y, SCORES),
     "calibration": lambda: plot.plot_calibration(Y, SCORES),
+    "gain": lambda: plot.plot_gain(Y, SCORES),
     "confusion": lambda: plot.plot_confusion_matrix(NAMES * 3, NAMES * 2 + NAMES[::-1]),
     "intervals": lambda: plot.plot_intervals({n: stats.cv_ttest(TABLE[n], 0) for n in NAMES}),
     "critical_difference": lambda: plot.plot_critical_difference(TABLE),
@@ -148,3 +151,23 @@ def test_excess_losses_are_measured_from_the_lowest_of_all():
     assert [line.get_ydata().tolist() for line in ax.lines] == [[3, 1, 0.5], [2, 0]]
     assert (ax.get_xscale(), ax.get_yscale()) == ("linear", "log")
     assert plot.plot_loss_curves({"long": 1 / np.arange(1, 500)}).get_xscale() == "log"
+
+
+def test_gain_and_threshold_plots_draw_the_metrics():
+    ax = plot.plot_gain(Y, {"a": SCORE}, share=0.2)
+    found = np.interp(0.2, *ax.lines[0].get_data())
+    assert found == pytest.approx(0.2 * lift_at(Y, SCORE, share=0.2))
+    ax = plot.plot_threshold_metrics(Y, SCORE, metrics=("recall", "fbeta(beta=2)"))
+    thresholds, values = ax.lines[1].get_data()
+    assert values[40] == pytest.approx(metrics.fbeta_score(Y, thresholds[40] <= SCORE, beta=2))
+
+
+def test_calibration_of_rare_positives_has_filled_bins_counts_and_intervals():
+    generator = np.random.default_rng(0)
+    proba = 1 / (1 + np.exp(6 - generator.normal(size=50_000)))
+    y = generator.random(50_000) < proba
+    ax = plot.plot_calibration(y, proba)
+    counts, observed = ax.child_axes[0].lines[0].get_ydata(), ax.lines[0].get_ydata()
+    assert ax.get_xscale() == "log" and counts.sum() == 50_000 and counts.max() < 25_000
+    ends = proportion_confint(observed[5] * counts[5], counts[5], method="wilson")
+    assert ax.collections[0].get_segments()[5][:, 1] == pytest.approx(ends)

@@ -4,18 +4,21 @@ import sys
 from collections import Counter
 from textwrap import dedent
 
+import joblib
 import numpy as np
 import pytest
 import sklearn
 import sklearn.metrics
 from sklearn.datasets import make_classification, make_multilabel_classification, make_regression
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifierCV
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score, cross_validate
 
 import skevalopt
 from skevalopt import metrics
 from skevalopt._kernels import counting, sorting
+from skevalopt.metrics import CATALOG
+from skevalopt.model_selection import bootstrap_validate
 from skevalopt.scoring import get_scorer, get_scorer_names
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -46,7 +49,7 @@ def fitted():
 def test_equal_to_sklearns_scorer_wherever_that_works(name, fitted):
     n_compared = 0
     for case in fitted:
-        if name in ("neg_log_loss", "neg_brier_score") and case[2].ndim == 2:
+        if ("log_loss" in name or "brier" in name) and case[2].ndim == 2:
             continue  # Only one-hot rows have these losses.
         for options in ({}, {"sample_weight": WEIGHTS}):
             try:
@@ -60,7 +63,8 @@ def test_equal_to_sklearns_scorer_wherever_that_works(name, fitted):
 
 
 def test_every_name_scores_alone_as_in_a_list(fitted):
-    names = [n for n in get_scorer_names() if "samples" not in n and "grouped" not in n]
+    flat = [x for x in CATALOG.values() if not (x.is_multilabel or x.accepts("groups"))]
+    names = [metric.scorer_name for metric in flat]
     together = get_scorer(names)(*fitted[1], sample_weight=WEIGHTS)
     assert together == {name: get_scorer(name)(*fitted[1], sample_weight=WEIGHTS) for name in names}
     assert np.isfinite(list(together.values())).all()
@@ -256,3 +260,133 @@ def test_a_pickled_scorer_keeps_its_options_and_requests_but_none_of_scikit_lear
     score = scorer(model, X, y)
     expected = sklearn.metrics.fbeta_score(y, model.predict(X), beta=2)
     assert (score if scoring == "fbeta" else score["fbeta"]) == pytest.approx(expected)
+
+
+def test_every_string_for_classifiers_and_regressors_is_ours():
+    theirs = {name for name in sklearn.metrics.get_scorer_names() if "skevalopt" not in name}
+    clustering = {name for name in theirs if hasattr(sklearn.metrics.cluster, name)}
+    assert theirs - clustering <= set(get_scorer_names())
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("neg_log_loss", lambda *a, **k: -sklearn.metrics.log_loss(*a, **k)),
+        ("d2_log_loss_score", sklearn.metrics.d2_log_loss_score),
+        ("top_k_accuracy", sklearn.metrics.top_k_accuracy_score),
+    ],
+)
+def test_a_fold_that_lacks_a_class_is_scored_with_the_models_classes(name, function, fitted):
+    model, features, y = fitted[3]
+    features, y = features[y != 1], y[y != 1]
+    expected = function(y, model.predict_proba(features), labels=[0, 1, 2])
+    assert get_scorer(name)(model, features, y) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("only", ["ham", "spam"])
+def test_a_fold_of_one_class(only, fitted):
+    model, features, y = fitted[2]
+    features, y = features[y == only], y[y == only]
+    own = model.predict_proba(features)[:, int(only == "spam")]
+    margins = model.decision_function(features) * (1 if only == "spam" else -1)
+    scores = get_scorer(["neg_log_loss", "neg_brier_score", "neg_hinge_loss"])(model, features, y)
+    expected = np.log(own), -((1 - own) ** 2), -np.maximum(1 - margins, 0)
+    assert list(scores.values()) == pytest.approx([each.mean() for each in expected])
+
+
+def test_pos_label_reaches_every_score_in_a_list(fitted):
+    scores = get_scorer(["roc_auc", "neg_log_loss"], pos_label="ham")(*fitted[2])
+    assert scores == pytest.approx(get_scorer(["roc_auc", "neg_log_loss"])(*fitted[2]))
+
+
+def test_one_request_leaves_the_others():
+    with sklearn.config_context(enable_metadata_routing=True):
+        scorer = get_scorer("grouped_roc_auc").set_score_request(sample_weight=False)
+        options = {"cv": GroupKFold(2), "params": {"groups": np.arange(120) % 6}}
+        assert cross_val_score(LogisticRegression(), X, Y, scoring=scorer, **options).min() > 0.5
+
+
+@pytest.mark.parametrize("routed", [True, False])
+@pytest.mark.parametrize("name", ["neg_max_error", "positive_likelihood_ratio"])
+def test_the_patch_hands_weights_on_as_scikit_learn_does(name, routed):
+    def search():
+        with sklearn.config_context(enable_metadata_routing=routed):
+            model = LogisticRegression()
+            model = model.set_fit_request(sample_weight=True) if routed else model
+            found = GridSearchCV(model, {"C": [1]}, scoring=name, cv=2, error_score="raise")
+            return found.fit(X, Y, sample_weight=WEIGHTS.round()).best_score_
+
+    expected = search()
+    try:
+        skevalopt.patch_sklearn()
+        assert search() == pytest.approx(expected)
+    finally:
+        skevalopt.unpatch_sklearn()
+
+
+@pytest.mark.parametrize("name", ["f1", "accuracy", "matthews_corrcoef"])
+def test_ridges_shortcut_picks_rightly_or_is_refused(name):
+    try:
+        model = RidgeClassifierCV(alphas=[1e6, 1], scoring=f"skevalopt_{name}").fit(X, Y)
+    except ValueError as error:
+        assert "cv=5" in str(error)
+    else:
+        assert model.alpha_ == 1
+
+
+def test_a_ranking_scorer_reads_a_regressor():
+    grades, groups = Y * (1 + np.arange(120) % 3), np.arange(120) % 6
+    model = LinearRegression().fit(X, grades)
+    expected = metrics.grouped_ndcg(grades, model.predict(X), groups=groups, k=5)
+    assert get_scorer("grouped_ndcg(k=5)")(model, X, grades, groups=groups) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_backend_without_generators():
+    def run():
+        options = {"scoring": ["f1", "roc_auc"], "random_state": 0, "n_jobs": 2}
+        return bootstrap_validate(LogisticRegression(), X, Y, cv=20, **options)
+
+    with joblib.parallel_config(backend="multiprocessing"):
+        found = run()
+    with joblib.parallel_config(backend="threading"):
+        assert repr(found) == repr(run())
+
+
+def test_scorers_survive_a_renaming_of_private_attributes(tmp_path):
+    run_python(
+        """
+        import inspect, re
+        import numpy as np
+        import sklearn.metrics._scorer as module
+
+        source = re.sub(
+            r"\\._(score_func|sign|kwargs|response_method|get_pos_label)\\b|def _(get_pos_label)",
+            lambda match: match[0] + "_renamed",
+            inspect.getsource(module),
+        )
+        exec(source, vars(module))
+        import sklearn.metrics
+        for name in ("make_scorer", "get_scorer", "check_scoring"):
+            setattr(sklearn.metrics, name, getattr(module, name))
+        assert not hasattr(module.make_scorer(max), "_sign")
+
+        import pickle
+        from sklearn.datasets import make_classification
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.model_selection import cross_validate
+        from skevalopt.scoring import get_scorer, is_row_mean
+
+        X, y = make_classification(80, 4, random_state=0)
+        names = ["f1", "neg_log_loss"]
+        ours = {name: pickle.loads(pickle.dumps(get_scorer(name))) for name in names}
+        found, expected = (
+            cross_validate(LogisticRegression(), X, y, scoring=s, error_score="raise")
+            for s in (ours, names)
+        )
+        for name in names:
+            np.testing.assert_allclose(found["test_" + name], expected["test_" + name])
+        assert is_row_mean(ours["neg_log_loss"]) and is_row_mean(module.get_scorer("accuracy"))
+        """,
+        tmp_path,
+    )

@@ -22,7 +22,8 @@ from skevalopt.stats import compare_predictions, confidence_interval, delong_tes
 
 NO_CLOSED_FORM = {
     "ks_statistic", "break_even_point", "precision_at_recall", "recall_at_precision",
-    "calibration_error", "max_error", *(name for name in CATALOG if name.endswith("_samples")),
+    "recall_at_fpr", "lift_at", "calibration_error", "max_error", "median_absolute_error",
+    *(name for name in CATALOG if name.endswith("_samples")),
 }  # fmt: skip
 
 
@@ -33,10 +34,14 @@ def sample_for(name, n_rows, seed=0):
     y = generator.permutation(np.arange(n_rows) % (n_classes + 1) % n_classes)
     one_hot = np.eye(n_classes)[y]
     proba = softmax(generator.normal(size=(2, n_rows, n_classes)) + 1.5 * one_hot, axis=2)
+    if metric.prediction == "ranking" and not metric.needs_matrices:  # Weak, so lists differ.
+        return y, *(proba[:, :, 1] + generator.normal(size=(2, n_rows))).round(1)
+    if metric.needs_matrices:
+        return np.eye(4)[y * 2 + np.arange(n_rows) % 2], *np.tile(proba, 2).round(1)
     if name.endswith("_samples"):
         return one_hot, *(proba > 0.3)
     if metric.prediction == "value":
-        return y + 3.0, *(3 + proba[:, :, 1])
+        return y + 3 + generator.random(n_rows), *(3.5 + proba[:, :, 1])
     if metric.prediction == "label":
         return y, *proba.argmax(axis=2)
     return y, *(proba if n_classes > 2 else proba[:, :, 1].round(2))
@@ -52,8 +57,10 @@ def design_for(name, n_rows):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_standard_error_equals_that_from_nudging_each_clusters_weight(name):
     (y, a, b), design, metric = sample_for(name, 120), design_for(name, 120), CATALOG[name]
+    if metric.options.get("k"):
+        name = metric = metric.with_options({"k": 3})
     weights, groups = design["sample_weight"], design["groups"]
-    extra = {"groups": groups} if name == "grouped_roc_auc" else {}
+    extra = {"groups": groups} if metric.accepts("groups") else {}
 
     def slopes(y_pred):
         def at(step, group):
@@ -68,7 +75,8 @@ def test_standard_error_equals_that_from_nudging_each_clusters_weight(name):
         compare_predictions(name, y, a, b, **design),
     )
     assert interval.estimate == pytest.approx(metric(y, a, sample_weight=weights, **extra), 1e-13)
-    n = sum(len(set(y[groups == g])) == 2 for g in range(12)) if extra else 12
+    needed = {0, 1} if name == "grouped_roc_auc" else {1}
+    n = sum(needed <= set(y[groups == g]) for g in range(12)) if extra else 12
     for result, influence in ((interval, slopes(a)), (test, slopes(a) - slopes(b))):
         assert result.method == "analytic" and result.low < result.estimate < result.high
         assert result.standard_error == pytest.approx(
@@ -81,7 +89,7 @@ def test_standard_error_equals_that_from_nudging_each_clusters_weight(name):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_bootstrap_agrees_with_an_independent_route(name, plain):
     y, a, b = sample_for(name, 600)
-    design = {} if plain and name != "grouped_roc_auc" else design_for(name, 600)
+    design = {} if plain and not CATALOG[name].accepts("groups") else design_for(name, 600)
     route, method = (CATALOG[name], "percentile") if name in NO_CLOSED_FORM else (name, "analytic")
     for function, columns in ((confidence_interval, (y, a)), (compare_predictions, (y, a, b))):
         drawn = function(name, *columns, method="bca", n_resamples=300, random_state=0, **design)
@@ -414,3 +422,21 @@ def test_units_without_weight_are_as_if_absent(name, clustered):
         return interval.low, interval.high, compare_predictions(name, y, a, b, **options).pvalue
 
     assert results(slice(None)) == pytest.approx(results(weights > 0))
+
+
+def test_delong_takes_the_positive_class():
+    y, a, b = sample_for("roc_auc", 90)
+    named, expected = np.where(y, "bad", "good"), delong_test(y, a, b)
+    assert delong_test(named, a, b, pos_label="bad") == expected
+    assert delong_test(named, a, b).estimate == pytest.approx(-expected.estimate)
+
+
+@pytest.mark.parametrize("target", [0.02, 0.2])
+def test_a_threshold_for_a_false_positive_rate_holds(target):
+    generator, y = np.random.default_rng(0), np.arange(600) % 3 == 0
+    points = [threshold_for(y, generator.normal(size=600) + y, fpr=target) for _ in range(400)]
+    rates = stats.norm.sf([point.threshold for point in points])
+    assert 0.005 < np.mean(rates > target) < 0.07
+    assert max(point.fpr for point in points) < target
+    with pytest.raises(ValueError, match="400 negatives can show no less than 0.00746"):
+        threshold_for(y, y * 1.0, fpr=0.001)

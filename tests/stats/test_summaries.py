@@ -62,7 +62,7 @@ def test_errors_of_tied_counts(table):
     for name in OF_LABELS:
         metric = find_metric(name, "metric")
         if y.max() == 1 or not metric.has_positive_class:
-            expected = pytest.approx(nudged_error(metric, y, predicted), rel=1e-6, abs=1e-9)
+            expected = pytest.approx(nudged_error(metric, y, predicted), 1e-6, 1e-9, nan_ok=True)
             assert row_by_row(name, y, predicted).standard_error == expected, name
 
 
@@ -72,6 +72,7 @@ def test_errors_of_tied_counts(table):
         name
         for name, x in CATALOG.items()
         if x.prediction != "label" and "ovo" not in name and not x.accepts("groups")
+        if not x.is_multilabel and name not in ("d2_pinball_score", "d2_absolute_error_score")
         if x.name == "top_k_accuracy" or x.bind([0, 1], [0.2, 0.8]).method == "analytic"
     ],
 )

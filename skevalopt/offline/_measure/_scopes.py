@@ -16,23 +16,24 @@ from skevalopt.offline._plan import Plan
 from skevalopt.offline._read import Segment
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage import Log
-from skevalopt.stats import measure
+from skevalopt.stats import GROUP_COUNTS, measure
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
-_FIELDS = "estimate", "low", "high", "pvalue"
+_FIELDS = "estimate", "low", "high", *GROUP_COUNTS
+_PAIR_FIELDS = "estimate", "low", "high", "pvalue"
 # The states of the segments that are measured together hold about one number for each row.
 _FEWEST_STATE_NUMBERS, _MOST_STATE_NUMBERS = 1 << 12, 1 << 19
 
-_Segments = tuple[Array, Array, Array, Array]  # Codes, sizes, estimates, differences.
+_Segments = tuple[Array, Array, Array, Array]  # Codes, sizes, results, differences.
 
 
-def measure_log(plan: Plan, log: Log, status: Status) -> Numbers:
-    """Return the report's numbers."""
+def measure_log(plan: Plan, log: Log, status: Status) -> tuple[Numbers, Array]:
+    """Return the report's numbers, and the counts of groups by scope and cell."""
     segments = sorted(log.survey.segments, key=_natural_order)
     scopes = np.empty(len(segments), np.int64)
     scopes[[log.survey.segments[segment] for segment in segments]] = range(1, len(segments) + 1)
     n_rows = np.full(len(segments) + 1, log.survey.n_rows)
-    estimates = np.empty((len(n_rows), len(plan.names), 3))
+    estimates = np.empty((len(n_rows), len(plan.names), len(_FIELDS)))
     differences = np.empty((len(n_rows), len(plan.pairs), 4))
 
     status.begin("Measuring all rows")
@@ -45,19 +46,20 @@ def measure_log(plan: Plan, log: Log, status: Status) -> Numbers:
         status.begin("Measuring segments")
         for codes, *found in _measure_segments(plan, log.rows, status):
             n_rows[scopes[codes]], estimates[scopes[codes]], differences[scopes[codes]] = found
-    return Numbers(segments, n_rows, plan.names, estimates, plan.pairs, differences, curves)
+    own, counts = estimates[:, :, :3].copy(), estimates[:, :, 3:]
+    return Numbers(segments, n_rows, plan.names, own, plan.pairs, differences, curves), counts
 
 
 def _as_arrays(results: Sequence[list[dict[str, Array]]]) -> tuple[Array, Array]:
     """Return the estimates and the differences, each by scope, cell and field."""
     missing = np.full(len(results[0][0]["estimate"]), np.nan)
-    own, paired = (
-        np.reshape(
-            [[x.get(key, missing) for key in _FIELDS] for x in chosen], (-1, 4, len(missing))
-        )
-        for chosen in ([cell[0] for cell in results], [cell[1] for cell in results if cell[1:]])
-    )
-    return own[:, :3].transpose(2, 0, 1), paired.transpose(2, 0, 1)
+
+    def table(chosen: list[dict[str, Array]], fields: Sequence[str]) -> Array:
+        values = [[x.get(key, missing) for key in fields] for x in chosen]
+        return np.reshape(values, (-1, len(fields), len(missing))).transpose(2, 0, 1)
+
+    paired = [cell[1] for cell in results if cell[1:]]
+    return table([cell[0] for cell in results], _FIELDS), table(paired, _PAIR_FIELDS)
 
 
 def _measure_segments(plan: Plan, shards: Shards, status: Status) -> Iterator[_Segments]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -39,6 +40,8 @@ class Survey:
     spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # By column and class.
     segments: dict[Segment, int] = field(default_factory=dict)
     not_probabilities: dict[str, str] = field(default_factory=dict)  # By column: the first place.
+    # By column of numbers: the lowest and the highest, each with its place.
+    extremes: dict[str, list[tuple[float, str]]] = field(default_factory=dict)
 
     def __add__(self, other: "Survey") -> "Survey":
         merged = Survey(
@@ -51,10 +54,28 @@ class Survey:
             },
             dict(self.segments),
             other.not_probabilities | self.not_probabilities,
+            dict(self.extremes),
         )
+        for column, ends in other.extremes.items():
+            merged.note_extremes(column, ends)
         merged.code_classes(list(other.classes))
         merged.code_segments(list(other.segments))
         return merged
+
+    @property
+    def has_usual_classes(self) -> bool:
+        """Whether the classes are 0 and 1, or -1 and 1, however they are written."""
+        return self.classes.keys() <= {"0", "1"} or self.classes.keys() <= {"-1", "1"}
+
+    @property
+    def has_grades(self) -> bool:
+        """Whether the classes are other whole numbers than the usual two."""
+        return not self.has_usual_classes and all(x.lstrip("-").isdecimal() for x in self.classes)
+
+    def note_extremes(self, column: str, found: list[tuple[float, str]]) -> None:
+        """Keep the lowest and the highest of these values and the earlier ones."""
+        found = self.extremes.get(column, []) + found
+        self.extremes[column] = [pick(found, key=itemgetter(0)) for pick in (min, max)]
 
     def code_classes(self, keys: list[str]) -> Array:
         """Return the codes of classes, adding the new ones."""
@@ -87,7 +108,7 @@ def _check_segment_count(count: int) -> None:
 
 
 class NotAClassError(ValueError):
-    """A column of classes holds a fraction."""
+    """A column of classes holds a fraction, or a third class where scores need two."""
 
 
 @dataclass
@@ -126,12 +147,13 @@ class Guess:
 def decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block:
     """Check a batch's values, note them in the survey, and return them as a block.
 
-    Its keys are "label", a `model_key` for each model, and perhaps "weight", "cluster", "segment".
+    Its keys are "label", a `model_key` for each model, and perhaps "weight", "cluster", "query"
+    and "segment".
     """
 
     def read_outcomes(name: str) -> Array:
-        if kind == "values":
-            return read_numbers(batch, name)[0]
+        if kind in ("values", "grades"):
+            return _read_values(batch, name, survey)
         return _read_classes(batch, name, request, kind, survey)
 
     block = {"label": read_outcomes(request.label)}
@@ -148,10 +170,21 @@ def decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block:
         survey.has_weight |= highest > 0
     if request.groups is not None:
         block["cluster"] = read_clusters(batch, request.groups)
+    if request.query not in (None, request.groups):
+        block["query"] = read_clusters(batch, str(request.query))
     if request.by:
         block["segment"] = _read_segments(batch, request.by, survey)
     survey.n_rows += len(batch.row_numbers)
     return block
+
+
+def _read_values(batch: Batch, name: str, survey: Survey) -> Array:
+    values, lowest, highest = read_numbers(batch, name)
+    known = survey.extremes.get(name)
+    if not known or lowest < known[0][0] or highest > known[1][0]:
+        positions = int(values.argmin()), int(values.argmax())
+        survey.note_extremes(name, [(float(values[i]), batch.describe(name, i)) for i in positions])
+    return values
 
 
 def _read_scores(batch: Batch, name: str, survey: Survey) -> Array:
@@ -205,11 +238,10 @@ def _refuse_third_class(
     counts = count_parts(table.take(codes), len(survey.classes))
     rarest = np.where(counts > 0, counts, len(codes) + 1)[::-1].argmin()
     position = int((table.take(codes) == len(counts) - 1 - rarest).argmax())
-    batch.refuse(
-        name,
-        position,
-        f"scores need two classes, but the log has {survey.list_classes()}; correct the labels, "
-        "or name columns of predicted classes with --prediction.",
+    raise NotAClassError(
+        f"{batch.describe(name, position)}: scores need two classes, but the log has "
+        f"{survey.list_classes()}; correct the labels, or name columns of predicted classes with "
+        "--prediction. For graded relevance, pass --query and only metrics of lists."
     )
 
 

@@ -20,6 +20,7 @@ from skevalopt.offline._names import first_line, model_key
 from skevalopt.offline._read import (
     Batch,
     Guess,
+    NotAClassError,
     Piece,
     Reading,
     Survey,
@@ -206,6 +207,8 @@ def load_on_cluster(
         raise ValueError(NO_ROWS)
     decoded = decoded.select(position for position, size in enumerate(sizes) if size)
     survey = decoded.total(operator.itemgetter(1))
+    if kind == "binary" and len(survey.classes) > 2:  # No one piece had them all.
+        raise NotAClassError(f"scores need two classes, but the log has {survey.list_classes()}.")
     # Shards no larger than the log's own pieces, so that no worker ends up with all the rows.
     decoded.capacity = min(max_rows, max(_FEWEST_SHARD_ROWS, *sizes))
     check_shard_count(survey.n_rows, decoded.capacity)
