@@ -1,5 +1,7 @@
 """Sphinx settings. Build with `make docs`."""
 
+from typing import Any
+
 project = "skevalopt"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 exclude_patterns = ["_build"]
@@ -9,3 +11,13 @@ autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 napoleon_use_ivar = True
 napoleon_use_rtype = False
+
+
+def is_handed_on(app: Any, what: str, name: str, member: Any, skip: bool, options: Any) -> Any:
+    """Leave scikit-learn's own objects in `skevalopt.metrics` to its manual."""
+    home = getattr(member, "__module__", None) or getattr(member, "__name__", "")
+    return home.startswith("sklearn.metrics") or None
+
+
+def setup(app: Any) -> None:
+    app.connect("autodoc-skip-member", is_handed_on)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from skevalopt._summaries._rows import Block, Rows, group_rows, join_blocks
 
 _PROBED_ROWS = 1 << 16
 # A bucket's rows fit the cache, and the buckets' cursors do too.
-_BUCKET_BITS, _MOST_BUCKET_BITS = 16, 10
+_BUCKET_BITS, _MOST_BUCKET_BITS = 17, 10
 # Not the factor of `number_rows`, or a bucket's groups would crowd one part of its table.
 _SPREADER = np.uint64(0xD6E8FEB86659FD93)
+_WRAPPING: dict[str, Any] = {"dtype": np.uint64, "casting": "unsafe"}
 
 
 def map_groups(task: Callable[[Rows], Block], block: Block, groups: Array) -> Block:
@@ -67,13 +69,17 @@ def _in_buckets(block: Block, groups: Array) -> tuple[Block, Array, bool]:
     inner = np.empty(size, np.int32) if is_dense else groups
 
     def write(start: int, stop: int) -> None:
-        own = groups[start:stop].astype(np.uint64)
+        own = groups[start:stop]
         if is_dense:
-            offsets = (own - np.uint64(lowest % 2**64)).astype(np.int32)
+            offsets = np.subtract(
+                own, np.uint64(lowest % 2**64), out=inner[start:stop], **_WRAPPING
+            )
             np.bitwise_and(offsets, (1 << bits) - 1, out=parts[start:stop])
-            np.right_shift(offsets, bits, out=inner[start:stop])
+            offsets >>= bits
         else:
-            parts[start:stop] = (own * _SPREADER) >> np.uint64(32) >> np.uint64(32 - bits)
+            hashes = np.multiply(own, _SPREADER, **_WRAPPING)
+            np.right_shift(hashes, np.uint64(33), out=parts[start:stop], **_WRAPPING)
+            parts[start:stop] >>= 31 - bits
 
     map_chunks(write, size, 2 * _PROBED_ROWS)
     return *group_rows(block | {"group": inner}, parts, 1 << bits), is_dense
