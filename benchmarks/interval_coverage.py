@@ -1,78 +1,107 @@
-"""How often default 95% intervals hold the truth, and paired tests reject a true null.
+"""How often default 95% intervals and tests are wrong, and whether they then have a caveat.
 
-A seeded simulation, not a timing. The truth is the metric on four million rows of the same source.
+A seeded simulation, not a timing. Run ``python benchmarks/interval_coverage.py [runs] [words]``;
+words pick the families of situations whose names have them.
 """
 
-import numpy as np
-from scipy.special import expit, ndtri
+import sys
+import warnings
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
 
-from skevalopt.metrics import CATALOG
+import numpy as np
+from joblib import Parallel, delayed
+from situations import ORDINARY, SITUATIONS, Situation
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.model_selection import GridSearchCV
+
+from skevalopt import config_context
+from skevalopt.metrics import find_metric
+from skevalopt.model_selection import compare_candidates, compare_estimators
 from skevalopt.stats import compare_predictions, confidence_interval, threshold_for
 
-METRICS = ("roc_auc", "average_precision", "f1", "log_loss", "mean_squared_error")
-DESIGNS = ("independent rows", "weights", "100 clusters")
-ROWS_PER_CLUSTER = 10
-TRUTH_ROWS = 4_000_000
+MOST_WRONG, MOST_ORDINARY_CAVEATS = 0.07, 0.05
 
 
-def draw(generator: np.random.Generator, design: str, n_rows: int) -> tuple[dict, dict]:
-    """Return (truth, model a, model b) by kind of prediction, and the design's arguments.
+class Rates(NamedTuple):
+    """Shares of the runs. The first three each have the interval's and then the paired test's."""
 
-    About 30% of the rows are positive, and the two models are equally good. Clusters shift the
-    signal and each model's errors. Weights are log-normal and rise with the signal.
-    """
-    groups = np.arange(n_rows) // ROWS_PER_CLUSTER
+    wrong: np.ndarray
+    silently_wrong: np.ndarray
+    caveats: np.ndarray
+    tiny_pvalues: float  # Below 0.001, for equal models.
 
-    def noise() -> np.ndarray:
-        own = generator.normal(size=n_rows)
-        if design != "100 clusters":
-            return own
-        return np.sqrt(0.7) * own + np.sqrt(0.3) * generator.normal(size=groups[-1] + 1)[groups]
-
-    signal = noise()
-    y = (generator.random(n_rows) < expit(1.5 * signal - 1.2)).astype(np.int64)
-    errors = noise(), noise()
-    scores = [expit(1.3 * signal - 1.2 + 0.6 * error) for error in errors]
-    data = {
-        "score": (y, *scores),
-        "probability": (y, *scores),
-        "label": (y, *((score > 0.4).astype(np.int64) for score in scores)),
-        "value": (signal, *(signal + error for error in errors)),
-    }
-    if design == "weights":
-        return data, {"sample_weight": np.exp(0.3 * signal + 0.6 * generator.normal(size=n_rows))}
-    return data, {"groups": groups} if design == "100 clusters" else {}
+    def breaks_promise(self, situation: Situation, slack: float = 0) -> bool:
+        wrong = self.wrong if situation.is_cured else self.silently_wrong
+        too_many = (
+            situation.family == ORDINARY and self.caveats.max() > MOST_ORDINARY_CAVEATS + slack
+        )
+        return bool(wrong.max() > MOST_WRONG + slack or too_many)
 
 
 def rates(
-    design: str, names: tuple[str, ...], n_runs: int, truth_rows: int = TRUTH_ROWS
-) -> dict[str, tuple[float, float]]:
-    """Return each metric's coverage and false-positive rate at 1,000 rows."""
+    situation: Situation, n_runs: int, population: int = 4_000_000, n_resamples: int = 500
+) -> dict[str, Rates]:
+    """Return each metric's rates."""
     generator = np.random.default_rng(0)
-    data, arguments = draw(generator, design, truth_rows)
-    weights = arguments.get("sample_weight")
-    truths = {
-        name: CATALOG[name](*data[CATALOG[name].prediction][:2], sample_weight=weights)
-        for name in names
+    n_rows = len(next(iter(situation.source(generator, 1)[0].values()))[0])
+    everyone, _ = situation.source(generator, population // n_rows)
+    metrics = {name: find_metric(name, "metric") for name in situation.metrics}
+    truths, outcomes = {}, {name: [] for name in metrics}
+    with warnings.catch_warnings(action="ignore"), config_context(n_threads=1):
+        for name, metric in metrics.items():
+            y, *models = everyone[metric.prediction]
+            first, second = (metric(y, each) for each in models)
+            own = situation.truths.get(name, (first + second) / 2)
+            truths[name] = (own, 0) if situation.are_equal else (first, first - second)
+        for run in range(n_runs):
+            columns, design = situation.source(generator, 1)
+            for name, metric in metrics.items():
+                y, a, b = columns[metric.prediction]
+                options = design | {"n_resamples": n_resamples, "random_state": run}
+                options |= {"labels": [0, 1]} if name == "log_loss" else {}
+                interval = confidence_interval(name, y, a, **options)
+                test = compare_predictions(name, y, a, b, **options)
+                pairs = zip((interval, test), truths[name], strict=True)
+                wrong = [found.low > truth or found.high < truth for found, truth in pairs]
+                is_tiny = test.pvalue < 0.001 and situation.are_equal
+                outcomes[name].append([*wrong, interval.caveats != (), test.caveats != (), is_tiny])
+    tables = {name: np.array(rows) for name, rows in outcomes.items()}
+    return {
+        name: Rates(
+            x[:, :2].mean(0), (x[:, :2] & ~x[:, 2:4]).mean(0), x[:, 2:4].mean(0), x[:, 4].mean()
+        )
+        for name, x in tables.items()
     }
-    counts = np.zeros((len(names), 2))
-    for run in range(n_runs):
-        data, arguments = draw(generator, design, 1000)
-        for row, name in zip(counts, names, strict=True):
-            y, a, b = data[CATALOG[name].prediction]
-            interval = confidence_interval(name, y, a, random_state=run, **arguments)
-            test = compare_predictions(name, y, a, b, random_state=run, **arguments)
-            row += interval.low <= truths[name] <= interval.high, test.pvalue < 0.05
-    return dict(zip(names, map(tuple, counts / n_runs), strict=True))
 
 
-def small_sample_auc(n_runs: int, auc: float = 0.95) -> float:
-    """Return the coverage of AUC's interval on 60 rows with 15 positives."""
-    generator, y = np.random.default_rng(0), np.repeat([1, 0], [15, 45])
-    shift = np.sqrt(2) * ndtri(auc)
-    draws = (generator.normal(size=60) + shift * y for _ in range(n_runs))
-    intervals = (confidence_interval("roc_auc", y, scores) for scores in draws)
-    return float(np.mean([0 <= each.low <= auc <= each.high <= 1 for each in intervals]))
+class Memoriser(ClassifierMixin, BaseEstimator):
+    """One nearest neighbour on a single column: as unstable as a learner can be."""
+
+    def __init__(self, column: int = 0) -> None:
+        self.column = column
+
+    def fit(self, X: np.ndarray, y: np.ndarray) -> "Memoriser":
+        self.seen_, self.y_, self.classes_ = X[:, self.column], y, np.array([0, 1])
+        return self
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.y_[abs(X[:, self.column, None] - self.seen_).argmin(axis=1)]
+
+
+def on_noise(n_candidates: int, run: int) -> bool:
+    """Say whether a comparison tells learners apart that each see their own column of noise."""
+    generator = np.random.default_rng(run)
+    X, y = generator.normal(size=(200, n_candidates)), generator.integers(2, size=200)
+    if n_candidates == 2:
+        models = {"a": Memoriser(0), "b": Memoriser(1)}
+        found = compare_estimators(models, X, y, scoring="accuracy", random_state=run)
+    else:
+        grid = {"column": range(n_candidates)}
+        search = GridSearchCV(Memoriser(), grid, scoring="skevalopt_accuracy", refit=False)
+        found = compare_candidates(search.fit(X, y), X, y)
+    return len(found.tied_with_best) < n_candidates
 
 
 def thresholds_hold(n_runs: int, **target: float) -> float:
@@ -89,18 +118,39 @@ def thresholds_hold(n_runs: int, **target: float) -> float:
     return held / n_runs
 
 
-def main(n_runs: int = 4000) -> None:
+def table(situations: list[Situation], n_runs: int) -> Iterator[str]:
+    """Yield the worst rates of each family, and then each cell that breaks the promise."""
+    yield "| Situation | Cells | Wrong, no caveat | Wrong | Has a caveat | p < 0.001 |"
+    yield "| --- | ---: | ---: | ---: | ---: | ---: |"
+    situations = sorted(situations, key=lambda x: [y.family for y in situations].index(x.family))
+    results = Parallel(-1, return_as="generator")(delayed(rates)(x, n_runs) for x in situations)
+    broken = []
+    for family, own in groupby(zip(situations, results, strict=True), lambda x: x[0].family):
+        cells = [(each, name, found) for each, table in own for name, found in table.items()]
+        wrong, silent, caveats, tiny = map(np.array, zip(*(x[2] for x in cells), strict=True))
+        yield (
+            f"| {family} | {wrong.size} | {silent.max():.1%} | {wrong.max():.1%} "
+            f"| {caveats.min():.0%} to {caveats.max():.0%} | {tiny.mean():.2%} |"
+        )
+        broken += [
+            f"{family}, {x.name}, {name}: {r}" for x, name, r in cells if r.breaks_promise(x)
+        ]
+    yield from ("\nPast the promise: " + line for line in broken)
+
+
+def main(n_runs: str = "2000", *words: str) -> None:
     """Print the table."""
-    results = [rates(design, METRICS, n_runs) for design in DESIGNS]
-    print(f"\n## Coverage / false positives, {n_runs} runs\n\n| Metric | {' | '.join(DESIGNS)} |")
-    print("| --- |" + " ---: |" * len(DESIGNS))
-    for name in METRICS:
-        cells = [f"{result[name][0]:.1%} / {result[name][1]:.1%}" for result in results]
-        print(f"| `{name}` | {' | '.join(cells)} |")
-    print(f"\nAUC 0.95, 60 rows, 15 positives: {small_sample_auc(n_runs):.1%}")
+    chosen = [x for x in SITUATIONS if not words or any(word in x.family for word in words)]
+    for line in table(chosen, int(n_runs)):
+        print(line, flush=True)
+    if words and "others" not in words:
+        return
+    for name, count, runs in ("estimators", 2, int(n_runs)), ("candidates", 50, int(n_runs) // 5):
+        found = Parallel(-1)(delayed(on_noise)(count, run) for run in range(runs))
+        print(f"\ncompare_{name}, {count} on noise, {runs} runs: rejects {np.mean(found):.1%}")
     for name in ("precision", "recall"):
-        print(f"threshold_for, {name} 0.8: {thresholds_hold(n_runs, **{name: 0.8}):.1%}")
+        print(f"threshold_for, {name} 0.8: holds {thresholds_hold(int(n_runs), **{name: 0.8}):.1%}")
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Floats
+from skevalopt._summaries._counts import RARE_ROWS, RARE_SHARE
 from skevalopt._summaries._protocol import Draws, Statistic, Summary
 from skevalopt._summaries._rows import Rows
 from skevalopt._summaries._shards import MemoryShard, Shards
@@ -58,6 +59,12 @@ class ClassSweeps(Summary):
                 out[picked] += counted * area
                 in_shares[picked] += counted
         return (out - in_shares * sums[1] / sums[0]) / sums[0]
+
+    def count_rare_classes(self, state: Floats, statistic: Statistic, row: Floats) -> Any:
+        weights = state[state > 0]
+        is_rare = weights < (RARE_ROWS - 0.5) * row
+        share = np.average(is_rare, weights=weights if self.weighted else None)
+        return is_rare.sum() * (share > RARE_SHARE)
 
     def support(self, state: Any, statistic: Statistic, unit_weight: Floats) -> Floats:
         return state[state > 0].min() / unit_weight

@@ -19,6 +19,10 @@ from skevalopt._summaries._sums import Sums, SumState, Terms
 _TABLE_CLASSES = 4
 # The rarest classes move an average most; this many of them stand for all.
 _RAREST = 8
+# Below this many rows, a class's score bends too much with one row for a slope to describe it.
+_CURVED_ROWS = 20
+# A mean is doubtful if classes of fewer rows than this have more than this share in it.
+RARE_ROWS, RARE_SHARE = 5, 0.1
 
 
 @dataclass(slots=True)
@@ -116,6 +120,47 @@ class Counts(Sums):
 
     def read(self, state: SumState, formula: Any) -> Any:
         return formula(self._totals(state))
+
+    def for_rare_classes(
+        self, slope: SumState, state: SumState, statistic: Statistic, row: Floats
+    ) -> SumState:
+        """Give a rare class's cells the change from leaving a row out, as a jackknife does."""
+        counts, scores_of = self._totals(state).counts, statistic.class_scores
+        is_rare = counts[:, 0] + counts[:, 2] < _CURVED_ROWS * row
+        if scores_of is None or not is_rare.any():
+            return slope
+
+        def slopes_over(steps: Floats) -> Floats:
+            changes = np.empty_like(counts)
+            for outcome in range(3):
+                fewer = counts.copy()
+                fewer[:, outcome] -= steps[:, outcome]
+                new_scores, new_weights = scores_of(fewer, self.labels)
+                lost = weights * (scores - mean) - new_weights * (new_scores - mean)
+                left = weights.sum(axis=0) - weights + new_weights
+                changes[:, outcome] = (lost / left)[: len(counts)]
+            return np.nan_to_num(changes / steps, posinf=0, neginf=0)
+
+        scores, weights = scores_of(counts, self.labels)
+        mean = (scores * weights).sum(axis=0) / weights.sum(axis=0)
+        whole = np.where(counts < 1.5 * row, counts, row)
+        bend = (slopes_over(whole) - slopes_over(1e-6 * whole)) * is_rare[:, None]
+        if not self._is_table:
+            cells = np.concatenate([bend, 0 * bend[:, :1]], axis=1)
+        else:
+            diagonal = np.eye(len(bend), dtype=bool)[:, :, None]
+            cells = np.where(diagonal, bend[:, None, 0], bend[:, None, 2] + bend[None, :, 1])
+        return slope._replace(sums=slope.sums + cells.reshape(slope.sums.shape))
+
+    def count_rare_classes(self, state: SumState, statistic: Statistic, row: Floats) -> Any:
+        if statistic.class_scores is None:
+            return 0
+        counts = self._totals(state).counts
+        weights = statistic.class_scores(counts, self.labels)[1]
+        sizes = np.pad(counts[:, 0] + counts[:, 2], [(0, len(weights) - len(counts)), (0, 0)])
+        is_rare = (sizes < (RARE_ROWS - 0.5) * row) & (weights > 0)
+        matters = (weights * is_rare).sum(axis=0) > RARE_SHARE * weights.sum(axis=0)
+        return is_rare.sum(axis=0) * matters
 
     def support(self, state: SumState, statistic: Statistic, unit_weight: Floats) -> Floats:
         """Find the units from how far one more can move the metric, as a share of its range."""

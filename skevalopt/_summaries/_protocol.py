@@ -34,6 +34,30 @@ class Spread:
         first, *rest = map_chunks(lambda a, b: part(np.array([a, b])), len(values))
         return sum(rest, first)
 
+    @property
+    def total(self) -> Floats:
+        return self.unit * self.powers[0]
+
+    @property
+    def effective_size(self) -> Floats:
+        """How many equal weights would give a mean as precise as these do (Kish)."""
+        return np.where(self.count > 0, self.powers[0] ** 2 / self.powers[1], 0)
+
+    @property
+    def typical(self) -> Floats:
+        """The total over the effective size."""
+        return self.unit * self.powers[1] / self.powers[0]
+
+    @property
+    def dominant_count(self) -> Floats:
+        """About how many of the values make up the sum of their squares."""
+        return self.powers[1] ** 2 / self.powers[3]
+
+    @property
+    def largest(self) -> Floats:
+        """About the size of those values."""
+        return self.unit * np.sqrt(self.powers[3] / self.powers[1])
+
     def __add__(self, other: "Spread") -> "Spread":
         unit, exponents = np.maximum(self.unit, other.unit), np.arange(1, 5)[:, None]
         with np.errstate(under="ignore"):
@@ -93,6 +117,7 @@ class Summary(ABC):
     # How rows may be cut into shards.
     needs: ClassVar[Literal["any_rows", "score_ranges", "whole_groups"]] = "any_rows"
     is_discrete: ClassVar[bool] = False  # Whether rows come in a few kinds, as labels do.
+    is_extreme: ClassVar[bool] = False  # Whether it is a maximum, which no resample can exceed.
 
     @property
     def state_size(self) -> int:
@@ -110,6 +135,14 @@ class Summary(ABC):
     def slope(self, state: Any, formula: Any, classical: Any) -> Any:
         """Return what `influence` needs of the state. `classical` asks for DeLong's variance."""
         raise NotImplementedError
+
+    def for_rare_classes(self, slope: Any, state: Any, statistic: "Statistic", row: Floats) -> Any:
+        """Return slopes that allow for classes of a few rows, which each weigh about `row`."""
+        return slope
+
+    def count_rare_classes(self, state: Any, statistic: "Statistic", row: Floats) -> Any:
+        """Return how many classes have too few rows, where they are enough to spoil a mean."""
+        return 0
 
     def influence(self, rows: Rows, slope: Any) -> Floats:
         """Return each row's weight times the metric's slope in that weight.
@@ -136,6 +169,22 @@ class Summary(ABC):
         return self.read(self.of(MemoryShard(rows), [formula]), formula)
 
 
+@dataclass(frozen=True)
+class Reader:
+    """Reads further formulas from a single scope's summary, and from its replicates."""
+
+    summary: Summary
+    state: Any
+    shards: Shards
+    seed: int
+
+    def value(self, formula: Any) -> Any:
+        return self.summary.read(self.state, formula)
+
+    def replicates(self, formula: Any, count: int) -> Floats:
+        return self.summary.replicates(self.shards, self.state, formula, Draws(self.seed, count))
+
+
 @dataclass(frozen=True, eq=False)
 class Statistic:
     """A metric with its options, bound to one model's columns."""
@@ -154,6 +203,14 @@ class Statistic:
     cancels: bool = False  # It is a difference of terms near 1, so it has their rounding error.
     is_checked: bool = False  # Calling the metric's function would refuse nothing more.
     domains: tuple[Domain, Domain] = (Domain(), Domain())  # Of the truth and the predictions.
+    positive: int | None = None  # Of two classes, the positive one's code in the truth.
+    rests_on: tuple[str, ...] = ("positives", "negatives")  # Those of them that must not be few.
+    reads_ranks: bool = False  # Few of a class then get a score interval too.
+    # Of a mean over classes: from their counts and labels to each one's score and weight.
+    class_scores: Callable[[Floats, Array], tuple[Floats, Floats]] | None = None
+    # Where noise raises the metric: from the estimate, its replicates, a tail's chance and a
+    # `Reader` to the most that noise may have added, and to a bias that may differ between models.
+    excess: Callable[[float, Floats, float, Reader], tuple[float, float]] | None = None
 
     def rows(self, sample_weight: Any) -> Rows:
         """Return the bound columns as one scope, with a user's weights."""

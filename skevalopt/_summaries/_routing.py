@@ -96,13 +96,18 @@ def sum_clusters(rows: Rows, columns: Iterable[Array | None]) -> Rows:
     return Rows(sums, bounds)
 
 
-def cluster_spreads(summed: Shards, may_be_few: bool) -> tuple[list[Spread], bool]:
+def cluster_spreads(
+    summed: Shards, may_be_few: bool, whole_weight: Any = None
+) -> tuple[list[Spread], bool]:
     """Return the spread of each column of `sum_clusters`, once each cluster is a single row.
 
-    Also say whether the clusters were few enough to be added up without a shuffle.
+    Also say whether the clusters were few enough to be added up without a shuffle. Given each
+    scope's `whole_weight`, the last column holds the clusters' weights, and the others become what
+    leaving a cluster out would change: they are divided by the share of the weight that remains.
     """
+    of_clusters = partial(_spreads, whole_weight)
     if len(summed) == 1:
-        return summed.total(_spreads), True
+        return summed.total(of_clusters), True
     most = min(_FEW_CLUSTERS, summed.capacity // 2)
 
     def if_few(rows: Rows) -> Rows | None:
@@ -112,16 +117,20 @@ def cluster_spreads(summed: Shards, may_be_few: bool) -> tuple[list[Spread], boo
         return a and b and if_few(_sum_again(Rows(join_blocks([a.columns, b.columns]))))
 
     if may_be_few and (few := summed.total(if_few, merge=merge)):
-        return _spreads(few), True
+        return of_clusters(few), True
     n_parts = len(summed) * 5 // 4 + 1  # Room for the chance in how the clusters divide.
     shuffled, _ = summed.transform(partial(_route_clusters, n_parts)).shuffle(n_parts)
-    spreads = shuffled.transform(_sum_again).total(_spreads, merge=add_each)
+    spreads = shuffled.transform(_sum_again).total(of_clusters, merge=add_each)
     shuffled.release()
     return spreads, False
 
 
-def _spreads(rows: Rows) -> list[Spread]:
-    return [Spread.of(rows.columns[str(i)], rows.bounds) for i in range(len(rows.columns) - 1)]
+def _spreads(whole_weight: Any, rows: Rows) -> list[Spread]:
+    columns = [rows.columns[str(i)] for i in range(len(rows.columns) - 1)]
+    if whole_weight is not None:
+        remaining = np.maximum(1 - columns.pop() / rows.per_row(whole_weight), 1e-9)
+        columns = [column / remaining for column in columns]
+    return [Spread.of(column, rows.bounds) for column in columns]
 
 
 def add_each(first: list[Spread], second: list[Spread]) -> list[Spread]:

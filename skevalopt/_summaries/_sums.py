@@ -163,6 +163,7 @@ class LargestLoss(Summary):
     """The largest of one loss of 0 or more a row, among the rows that have weight."""
 
     loss: RowFunction
+    is_extreme = True
     # A replicate misses all of this many units with a chance of 1e-28.
     _CANDIDATES = 64
 

@@ -35,7 +35,7 @@ from skevalopt._summaries import (
 )
 from skevalopt.metrics import _curve_formulas as formulas
 from skevalopt.metrics._docs import documented
-from skevalopt.metrics._sweep import binary_scores
+from skevalopt.metrics._sweep import binary_scores, swept
 from skevalopt.metrics._targets import as_targets, check_binary, column_classes, positive_code
 
 _AVERAGES = ("micro", "macro", "samples", "weighted", None)
@@ -254,13 +254,10 @@ def _bind_area(
     if not isinstance(truth, Labels):
         return None
     if np.size(y_score) == len(truth) and len(codes := present_codes(truth)) <= 2:
-        summary = Sweep(positive_code(truth, *pos_label) if pos_label else int(codes[-1]))
+        positive = positive_code(truth, *pos_label) if pos_label else int(codes[-1])
         columns = truth.codes, binary_scores(truth, y_score, None, "y_pred")[0]
         method = "analytic" if area in (ROC_AREA, PRECISION_AREA) else "percentile"
-        is_u = area is ROC_AREA
-        return Statistic(
-            summary, area, *columns, method=method, is_u_statistic=is_u, is_checked=True
-        )
+        return swept(area, *columns, positive, method=method, is_u_statistic=area is ROC_AREA)
     if average not in ("macro", "weighted") or np.size(y_score) == len(truth):
         return None
     scores = as_scores(y_score, "y_pred")[0]

@@ -16,16 +16,14 @@ from skevalopt.metrics._classification import confusion_matrix, multilabel_confu
 from skevalopt.metrics._count_curves import OUTCOMES, outcome_counts
 from skevalopt.metrics._curve_formulas import running_totals
 from skevalopt.metrics._docs import documented
-from skevalopt.metrics._label_catalog import LABEL_METRICS
+from skevalopt.metrics._label_catalog import BY_FUNCTION
 from skevalopt.metrics._likelihood_ratios import class_likelihood_ratios
 from skevalopt.metrics._metric import Metric
 from skevalopt.metrics._per_class import precision_recall_fscore_support
 from skevalopt.metrics._sweep import ThresholdSweep
 
-# Each function's first entry has no average settled.
-_BY_FUNCTION = {metric.function: metric for metric in reversed(LABEL_METRICS.values())}
 _READ_ONLY_COUNTS = (
-    *_BY_FUNCTION,
+    *BY_FUNCTION,
     class_likelihood_ratios,
     confusion_matrix,
     multilabel_confusion_matrix,
@@ -95,7 +93,7 @@ def _from_counts(
     top = np.array([sweep.negatives[1:].sum(), alarms, sweep.positives[1:].sum(), hits])
     if np.isscalar(first := on_outcomes(top)):
         with suppress(InvalidOptionError):  # An option that no formula has, such as normalize.
-            return sweep.metric_curve(_BY_FUNCTION.get(function, function), **options)[0]
+            return sweep.metric_curve(function, **options)[0]
     rest = outcome_counts(*running_totals(sweep.positives, sweep.negatives), 1)
     return np.asarray([first, *map(on_outcomes, rest.T)])
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from skevalopt._base.arrays import (
@@ -13,11 +14,14 @@ from skevalopt._base.arrays import (
 )
 from skevalopt._base.checks import check_integer, check_option
 from skevalopt._base.labels import as_labels
-from skevalopt._summaries import Bins, QuantileBins, Statistic
+from skevalopt._summaries import Bins, QuantileBins, Reader, Statistic
 from skevalopt.metrics._docs import documented
 from skevalopt.metrics._probability import check_probabilities, default_positive
 
 MAX_BINS = 1_000_000
+_SPREAD_REPLICATES, _NOISE_REPLICATES = 32, 512
+# A gap of this many standard errors has a certain sign.
+_CLEAR_ERRORS = 3.5
 
 
 def bind_calibration(
@@ -31,7 +35,8 @@ def bind_calibration(
     bins = (Bins if strategy == "uniform" else QuantileBins)(
         default_positive(truth, pos_label), n_bins
     )
-    return Statistic(bins, _mean_gap, truth.codes, proba, method="percentile", is_checked=True)
+    traits: dict[str, Any] = {"method": "percentile", "is_checked": True, "excess": _excess}
+    return Statistic(bins, _mean_gap, truth.codes, proba, positive=bins.positive, **traits)
 
 
 def curve_of_bins(sums: Array) -> tuple[Array, Array]:
@@ -40,8 +45,29 @@ def curve_of_bins(sums: Array) -> tuple[Array, Array]:
     return positive / weight, predicted / weight
 
 
+def _gaps(sums: Array) -> Any:
+    return (sums[:, 1] - sums[:, 2]) / sums[:, 0].sum(axis=0)
+
+
 def _mean_gap(sums: Array) -> Any:
-    return abs(sums[:, 1] - sums[:, 2]).sum(axis=0) / sums[:, 0].sum(axis=0)
+    return abs(_gaps(sums)).sum(axis=0)
+
+
+def _excess(estimate: float, drawn: Array, tail: float, reader: Reader) -> tuple[float, float]:
+    """Return how much noise may have added, but for a chance of `tail`, and on average.
+
+    In a bin whose true gap may be zero, noise of either sign adds to the error.
+    """
+    gaps = reader.value(_gaps)
+    spreads = np.nanstd(reader.replicates(_gaps, _SPREAD_REPLICATES), axis=1, keepdims=True)
+    is_clear = abs(gaps) > _CLEAR_ERRORS * spreads
+
+    def added(sums: Array) -> Any:
+        noise = _gaps(sums) - gaps
+        return np.where(is_clear, np.sign(gaps) * noise, abs(noise)).sum(axis=0)
+
+    amounts = reader.replicates(added, _NOISE_REPLICATES)
+    return float(np.nanquantile(amounts, 1 - tail)), max(0.0, float(np.nanmean(amounts)))
 
 
 _PROBA_DOC = "array-like\nThe probability of the positive class."

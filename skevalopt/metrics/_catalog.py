@@ -19,6 +19,12 @@ from skevalopt.metrics._sweep import bind_sweep
 from skevalopt.metrics._value_losses import ABSOLUTE, RELATIVE, SQUARED, SQUARED_LOG, deviance
 
 
+def _bind_ks(y_true: Any, y_score: Any, **options: Any) -> Statistic:
+    # Noise pushes it upwards, which BCa corrects unless it is near 0.
+    bound = bind_sweep(_curve_formulas.ks_statistic, "bca", y_true, y_score, **options)
+    return replace(bound, excess=_curve_formulas.ks_excess)
+
+
 def _bind_lift(y_true: Any, y_score: Any, share: float, **options: Any) -> Statistic:
     bound = bind_sweep(
         _curve_formulas.lift_at, "percentile", y_true, y_score, share=share, **options
@@ -30,14 +36,14 @@ def _score_metrics() -> Iterator[Metric]:
     yield Metric("roc_auc", areas.roc_auc_score, "score", areas.bind_roc_auc)
     precision = areas.average_precision_score
     yield Metric("average_precision", precision, "score", areas.bind_average_precision)
-    for name, method, options in (
-        ("ks_statistic", "bca", {}),  # Noise pushes it upwards, which BCa corrects.
-        ("break_even_point", "percentile", {}),
-        ("precision_at_recall", "percentile", {"recall": 0.9}),
-        ("recall_at_precision", "percentile", {"precision": 0.9}),
-        ("recall_at_fpr", "percentile", {"fpr": 0.01}),
+    yield Metric("ks_statistic", _curves.ks_statistic, "score", _bind_ks)
+    for name, options in (
+        ("break_even_point", {}),
+        ("precision_at_recall", {"recall": 0.9}),
+        ("recall_at_precision", {"precision": 0.9}),
+        ("recall_at_fpr", {"fpr": 0.01}),
     ):
-        binder = partial(bind_sweep, getattr(_curve_formulas, name), method)
+        binder = partial(bind_sweep, getattr(_curve_formulas, name), "percentile")
         yield Metric(name, getattr(_curves, name), "score", binder, options=options)
     yield Metric("lift_at", _curves.lift_at, "score", _bind_lift, options={"share": 0.1})
     for pairing in ("ovr", "ovo"):

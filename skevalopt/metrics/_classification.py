@@ -22,6 +22,7 @@ from skevalopt._summaries import ClassTotals, Counts, RowLoss, Statistic
 from skevalopt.metrics import _totals
 from skevalopt.metrics._confusion import ConfusionMatrix, as_costs
 from skevalopt.metrics._counting import (
+    BOTH_CLASSES,
     check_single_label,
     count_table,
     count_totals,
@@ -31,6 +32,7 @@ from skevalopt.metrics._counting import (
     label_pairs,
 )
 from skevalopt.metrics._docs import documented
+from skevalopt.metrics._rare_classes import RECALLS
 
 
 def _listed_table(true: Labels, predicted: Labels, weights: Array | None, labels: Any) -> Array:
@@ -188,7 +190,8 @@ def balanced_accuracy_score(
 
 def bind_balanced_accuracy(y_true: Any, y_pred: Any, adjusted: bool = False) -> Statistic | None:
     formula = partial(_totals.balanced_accuracy, adjusted=adjusted)
-    return counted(formula, y_true, y_pred, low=-1 if adjusted else 0, cancels=bool(adjusted))
+    traits: dict[str, Any] = {"low": -1, "cancels": True} if adjusted else {}
+    return counted(formula, y_true, y_pred, rests_on=BOTH_CLASSES, class_scores=RECALLS, **traits)
 
 
 @documented()
@@ -252,7 +255,7 @@ def bind_kappa(
 ) -> Statistic | None:
     if labels is None and weights is None:
         formula = partial(_totals.kappa, undefined=replace_undefined_by)
-        return counted(formula, y1, y2, low=-1, cancels=True)
+        return counted(formula, y1, y2, low=-1, cancels=True, rests_on=BOTH_CLASSES)
     classes, find, *columns = _listed_pairs(y1, y2, labels)
     size = len(classes)
 

@@ -24,6 +24,7 @@ from skevalopt.metrics._targets import as_target_pair
 
 MAX_TABLE_CLASSES = 32_768
 _MAX_PARTIAL_TABLES = 16
+BOTH_CLASSES = "positives", "negatives"
 
 
 def label_pairs(
@@ -115,13 +116,23 @@ def joint_classes(true: Labels, predicted: Labels) -> tuple[Array, Array]:
     return codes, _decode(true, predicted, codes)
 
 
-def counted(formula: Any, y_true: Any, y_pred: Any, **traits: Any) -> Statistic | None:
-    """Bind a formula of `ClassTotals` to one label a row; None for indicator matrices."""
+def counted(
+    formula: Any, y_true: Any, y_pred: Any, pos_label: Any = None, **traits: Any
+) -> Statistic | None:
+    """Bind a formula of `ClassTotals` to one label a row; None for indicator matrices.
+
+    Of two classes, `pos_label` or else the greater is the one that ``rests_on`` calls positive.
+    """
     true, predicted, _ = label_pairs(y_true, y_pred, None)
     if not isinstance(true, Labels):
         return None
     codes, classes = joint_classes(true, predicted)
     summary = Counts(classes, position_finder(codes, np.arange(len(codes))))
+    if len(codes) <= 2 and traits.get("rests_on"):
+        found = classes.tolist()
+        position = found.index(pos_label) if pos_label in found else -1
+        is_absent = len(found) == 1 and (found[0] in (0, -1) if pos_label is None else position < 0)
+        traits["positive"] = int(codes[position]) ^ is_absent
     return Statistic(summary, formula, true.codes, predicted.codes, **traits)
 
 

@@ -148,7 +148,8 @@ def _beside_class_shares(formula: Any, bound: Statistic) -> Statistic:
     if is_binary := bound.predicted.ndim == 1:
         loss, truth = replace(loss, positive=1), (truth == loss.positive).view(np.uint8)
     summary = ClassLoss(loss, 2 if is_binary else bound.predicted.shape[1])
-    return Statistic(summary, formula, truth, bound.predicted, **_TRAITS)
+    positive = 1 if summary.n_classes == 2 else None
+    return Statistic(summary, formula, truth, bound.predicted, positive=positive, **_TRAITS)
 
 
 def _of_probabilities(formula: Any, bound: Statistic, sample_weight: Any) -> float:

@@ -7,7 +7,7 @@ from functools import partial
 from skevalopt.metrics import _classification as classes
 from skevalopt.metrics import _likelihood_ratios as ratios
 from skevalopt.metrics import _per_class, _totals
-from skevalopt.metrics._counting import counted
+from skevalopt.metrics._counting import BOTH_CLASSES, counted
 from skevalopt.metrics._metric import Metric, mean_loss_metric, mean_metric
 
 
@@ -21,7 +21,7 @@ def _label_metrics() -> Iterator[Metric]:
     yield mean_loss_metric("hamming_loss", classes.hamming_loss, "label", wrong)
     balanced = classes.bind_balanced_accuracy
     yield Metric("balanced_accuracy", classes.balanced_accuracy_score, "label", balanced)
-    correlation = partial(counted, _totals.matthews, low=-1, cancels=True)
+    correlation = partial(counted, _totals.matthews, low=-1, cancels=True, rests_on=BOTH_CLASSES)
     yield Metric("matthews_corrcoef", classes.matthews_corrcoef, "label", correlation)
     yield Metric("cohen_kappa", classes.cohen_kappa_score, "label", classes.bind_kappa)
     cost = mean_loss_metric(
@@ -49,3 +49,5 @@ def _label_metrics() -> Iterator[Metric]:
 
 
 LABEL_METRICS = {metric.name: metric for metric in _label_metrics()}
+# Each function's first entry, which has no average settled.
+BY_FUNCTION = {metric.function: metric for metric in reversed(LABEL_METRICS.values())}

@@ -13,7 +13,13 @@ from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.labels import as_class_list, describe_classes, positions_in
 from skevalopt._base.warn import warn_undefined
 from skevalopt._summaries import ClassTotals, Statistic
-from skevalopt.metrics._counting import check_single_label, count_totals, counted, label_pairs
+from skevalopt.metrics._counting import (
+    BOTH_CLASSES,
+    check_single_label,
+    count_totals,
+    counted,
+    label_pairs,
+)
 from skevalopt.metrics._docs import documented
 from skevalopt.metrics._totals import binary_cells
 
@@ -129,4 +135,5 @@ def _formula(name: str, pos_label: Any = None, replace_undefined_by: Any = math.
 
 
 def bind_ratio(name: str, y_true: Any, y_pred: Any, **options: Any) -> Statistic | None:
-    return counted(_formula(name, **options), y_true, y_pred, high=math.inf)
+    formula, pos_label = _formula(name, **options), options.get("pos_label")
+    return counted(formula, y_true, y_pred, pos_label, high=math.inf, rests_on=BOTH_CLASSES)

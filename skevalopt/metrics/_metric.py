@@ -3,6 +3,7 @@
 import ast
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from inspect import signature
@@ -12,6 +13,7 @@ import numpy as np
 
 from skevalopt._base.checks import InvalidOptionError, check_option
 from skevalopt._base.labels import Labels, present_codes
+from skevalopt._base.warn import silenced
 from skevalopt._summaries import Statistic
 from skevalopt.metrics._targets import as_targets, check_binary, positive_code
 
@@ -128,6 +130,19 @@ class Metric:
             if not self.accepts("pos_label") or (is_binary and np.shape(y_pred)[1:] in ((), (1,))):
                 y_true = self._about_one_column(y_true, y_pred, options)
         return self.binder(y_true, y_pred, **options)
+
+    def bounds(self) -> tuple[float, float]:
+        """Return the metric's range on two classes or one output; unbounded if that fails."""
+        truth = (
+            np.eye(2) if self.needs_matrices else [1, 2] if self.prediction == "value" else [0, 1]
+        )
+        metric = (
+            replace(self, options={"average": "macro"}) if self.accepts("zero_division") else self
+        )
+        with suppress(ValueError), silenced():
+            if bound := metric.bind(truth, truth):
+                return bound.low, bound.high
+        return -math.inf, math.inf
 
     def one_number(self, y_true: Any, y_pred: Any, **arguments: Any) -> float:
         """Call the function, leaving out the arguments that are None."""

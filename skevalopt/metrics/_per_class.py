@@ -12,6 +12,7 @@ from skevalopt._summaries import ClassTotals, Statistic
 from skevalopt.metrics._classification import row_counts
 from skevalopt.metrics._counting import count_totals, counted, label_pairs
 from skevalopt.metrics._docs import documented
+from skevalopt.metrics._rare_classes import ClassScores
 from skevalopt.metrics._totals import (
     AVERAGES,
     F_AVERAGES,
@@ -19,6 +20,8 @@ from skevalopt.metrics._totals import (
     as_result,
     check_average,
 )
+
+_RESTS_ON = {"precision": (), "specificity": ("negatives",)}
 
 
 def averaging_of(
@@ -55,12 +58,20 @@ def bind_per_class(
 ) -> Statistic | None:
     """Bind the method of `Averaging` that has this name."""
 
-    def formula(totals: ClassTotals) -> Any:
-        averaging = Averaging(totals, negatives=method == "specificity", **options)
+    def score(averaging: Averaging) -> Any:
         return averaging.fbeta(beta) if method == "fbeta" else getattr(averaging, method)()
 
-    is_proportion = method != "fbeta" and options.get("average", "binary") == "binary"
-    return counted(formula, y_true, y_pred, is_proportion=is_proportion)
+    def formula(totals: ClassTotals) -> Any:
+        return score(Averaging(totals, negatives=method == "specificity", **options))
+
+    traits: dict[str, Any] = {}
+    if (average := options.get("average", "binary")) == "binary":
+        traits = {"is_proportion": method != "fbeta", "pos_label": options.get("pos_label", 1)}
+        traits["rests_on"] = _RESTS_ON.get(method, ("positives",))
+    elif average in ("macro", "weighted", "macro_harmonic") and method != "specificity":
+        chosen = options.get("labels"), options.get("zero_division", "warn")
+        traits = {"class_scores": ClassScores(score, average, *chosen)}
+    return counted(formula, y_true, y_pred, **traits)
 
 
 @documented()

@@ -97,6 +97,11 @@ def mean_loss(bound: Statistic, sample_weight: Any, normalize: Any = True) -> fl
     return total / weight if is_mean else total
 
 
+def _mean_of(loss: _Loss, classes: Array, scores: Array, high: float = math.inf) -> Statistic:
+    positive = loss.positive if scores.shape[1:] in ((), (2,)) else None
+    return Statistic(RowLoss(loss), None, classes, scores, high=high, positive=positive)
+
+
 def _true_columns(y_true: Any, labels: Any, proba: Array) -> Array:
     truth = as_targets(y_true, "y_true")
     n_columns = proba.shape[1] if proba.ndim == 2 else 2
@@ -119,8 +124,7 @@ def bind_log_loss(y_true: Any, y_proba: Any, labels: Any = None) -> Statistic:
     else:
         classes, positive = _true_columns(y_true, labels, proba), 1
     check_length(len(proba), "y_proba", len(classes))
-    summary = RowLoss(_Loss(Loss.LOGARITHMIC, eps, positive))
-    return Statistic(summary, None, classes, proba, high=math.inf)
+    return _mean_of(_Loss(Loss.LOGARITHMIC, eps, positive), classes, proba)
 
 
 def renamed_proba(y_proba: Any, y_pred: Any) -> Any:
@@ -179,7 +183,7 @@ def bind_brier(
     if isinstance(truth, Labels):  # The negative class's column has the same error.
         loss = _Loss(Loss.SQUARED, eps, default_positive(truth, pos_label), 2 * scale)
     codes = truth.codes if isinstance(truth, Labels) else truth
-    return Statistic(RowLoss(loss), None, codes, proba, high=2 * scale)
+    return _mean_of(loss, codes, proba, 2 * scale)
 
 
 @documented(
@@ -251,7 +255,7 @@ def bind_hinge(y_true: Any, pred_decision: Any, labels: Any = None) -> Statistic
         if len(codes) == 1 and truth.decode(codes)[0] not in (-1, 0, 1):
             raise ValueError("y_true has one class, whose side is unclear; list both in labels.")
         classes, positive = truth.codes, int(codes[1]) if len(codes) == 2 else 1
-    return Statistic(RowLoss(_Loss(Loss.HINGE, 0, positive)), None, classes, margins, high=math.inf)
+    return _mean_of(_Loss(Loss.HINGE, 0, positive), classes, margins)
 
 
 @documented(

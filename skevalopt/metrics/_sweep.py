@@ -29,7 +29,7 @@ from skevalopt._summaries import (
 from skevalopt.metrics import _curve_formulas as formulas
 from skevalopt.metrics._confusion import ConfusionMatrix
 from skevalopt.metrics._count_curves import values_at_thresholds
-from skevalopt.metrics._label_catalog import LABEL_METRICS
+from skevalopt.metrics._label_catalog import BY_FUNCTION, LABEL_METRICS
 from skevalopt.metrics._metric import look_up
 from skevalopt.metrics._targets import check_binary, positive_code
 
@@ -59,7 +59,15 @@ def bind_sweep(
     """Bind the `SweepFormula` that `formula` makes of the options."""
     labels, positive = _one_against_rest(y_true, pos_label)
     columns = labels.codes, binary_scores(labels, y_score, None, "y_pred")[0]
-    return Statistic(Sweep(positive), formula(**options), *columns, method=method, is_checked=True)
+    return swept(formula(**options), *columns, positive, method=method)
+
+
+def swept(
+    formula: SweepFormula, truth: Array, scores: Array, positive: int, **traits: Any
+) -> Statistic:
+    """Return the statistic of a sweep over checked columns."""
+    traits |= {"positive": positive, "reads_ranks": True, "is_checked": True}
+    return Statistic(Sweep(positive), formula, truth, scores, **traits)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -196,9 +204,10 @@ class ThresholdSweep:
     def metric_curve(self, metric: Any, **options: Any) -> tuple[Array, Array]:
         """Return a metric of predicted classes at each threshold, and the descending thresholds.
 
-        `metric` is a name such as ``"f1"`` or ``"fbeta(beta=2)"``, or comes from ``row_metric``. It
-        sees the label 1 for the positive class and 0 for the other.
+        `metric` is a name such as ``"f1"`` or ``"fbeta(beta=2)"``, its function, or comes from
+        ``row_metric``. It sees the label 1 for the positive class and 0 for the other.
         """
+        metric = BY_FUNCTION.get(metric, metric) if callable(metric) else metric
         chosen = look_up(metric, "metric", LABEL_METRICS).with_options(options)
         return values_at_thresholds(chosen, *self._running()), self.thresholds.copy()
 

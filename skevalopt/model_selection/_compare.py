@@ -19,10 +19,16 @@ from skevalopt._base.checks import (
     check_option,
 )
 from skevalopt._base.randomness import RandomState, draw_seed, stream
-from skevalopt.model_selection._ranking import ModelComparison, overlap_of, rank_models
+from skevalopt.model_selection._ranking import (
+    ModelComparison,
+    overlap_of,
+    rank_models,
+    repeat_caveats,
+)
 from skevalopt.model_selection._refitting import Refitter, run_fits, seeded
 from skevalopt.model_selection._rows import Split, as_data, take
 from skevalopt.model_selection._scorers import as_scorer, default_scoring
+from skevalopt.scoring import parts_of, range_of
 from skevalopt.stats import cv_ttest, ftest_5x2cv, ttest_5x2cv
 
 
@@ -53,9 +59,9 @@ def compare_estimators(
     test : {"corrected_t", "5x2cv_t", "5x2cv_f"}
         The test, as in :mod:`skevalopt.stats`. The 5x2cv tests make their own splits.
     cv : int, splitter or iterable of (train, test), optional
-        For the corrected t-test. By default three repeats of ten shuffled folds, stratified for
-        classifiers; a number gives that many such folds, once. Bootstrap, leave-one-out and
-        time-series splits are refused.
+        For the corrected t-test. By default ten shuffled folds, stratified for classifiers; a
+        number gives that many such folds. Repeated splits get a caveat. Bootstrap, leave-one-out
+        and time-series splits are refused.
     groups : array-like of shape (n_samples,), optional
         Clusters of dependent rows, which stay on one side of each split.
     confidence_level : float
@@ -107,7 +113,9 @@ def compare_estimators(
         names,
         np.reshape(scores, (len(names), -1)),
         partial(tests[test], confidence_level=level),
+        caveats=repeat_caveats(splits) if test == "corrected_t" else (),
         overlap=overlap,
+        bounds=range_of(contestants[0][2]),
         confidence_level=level,
     )
 
@@ -123,9 +131,9 @@ def compare_candidates(
 ) -> ModelComparison:
     """Test each candidate of a fitted search against the best, without fitting anything.
 
-    The test is the corrected t-test, Holm-adjusted. The best candidate was picked on the same
-    scores, so its lead is somewhat overstated. Bootstrap, leave-one-out and time-series splits are
-    refused, as are halving searches.
+    The test is the corrected t-test. The best candidate was picked on the same scores, so its lead
+    is somewhat overstated, and the p-values are Holm-adjusted over all pairs of candidates.
+    Bootstrap, leave-one-out and time-series splits are refused, as are halving searches.
 
     Parameters
     ----------
@@ -174,10 +182,18 @@ def compare_candidates(
         _candidate_names(results["params"]),
         scores,
         partial(cv_ttest, n_train=1, n_test=overlap, confidence_level=level),
+        caveats=repeat_caveats(splits),
         overlap=overlap,
+        bounds=_range_in_search(fitted_search, metric),
         confidence_level=level,
         params=results["params"],
     )
+
+
+def _range_in_search(search: Any, metric: Any) -> tuple[float, float]:
+    scorer = as_scorer(search.estimator, None) if search.scoring is None else search.scorer_
+    scorers = scorer if isinstance(scorer, Mapping) else parts_of(scorer) or {}
+    return range_of(scorers.get(metric, scorer))
 
 
 def _shared_splits(
@@ -187,10 +203,8 @@ def _shared_splits(
         if cv is not None:
             raise ValueError(f"test={test!r} makes its own five repeats of two folds; omit cv.")
         n_repeats, n_folds = 5, 2
-    elif cv is None:
-        n_repeats, n_folds = 3, 10
-    elif isinstance(cv, Integral):
-        n_repeats, n_folds = 1, check_integer(cv, "cv", low=2)
+    elif cv is None or isinstance(cv, Integral):
+        n_repeats, n_folds = 1, 10 if cv is None else check_integer(cv, "cv", low=2)
     else:
         splits = seeded(check_cv(cv), seed % 2**32).split(X, y, groups)
         if isinstance(cv, LeaveOneOut):  # Two splits show the fault; all would fill the memory.

@@ -10,8 +10,17 @@ import numpy as np
 
 from skevalopt._base.arrays import Floats
 from skevalopt._base.tables import Tabular, format_table
+from skevalopt._base.warn import silenced
 from skevalopt.model_selection._rows import Split
-from skevalopt.stats import HypothesisTest, PairwiseTests, holm_adjusted, mean_difference, wald_test
+from skevalopt.stats import (
+    HypothesisTest,
+    PairwiseTests,
+    describe_caveats,
+    holm_adjusted,
+    mean_difference,
+    wald_test,
+    warn_of,
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -25,7 +34,7 @@ class ModelComparison(Tabular):
     scores : ndarray of shape (n_models, n_splits)
         Their scores, in the scorer's sign.
     low, high : ndarray of shape (n_models,)
-        The corrected t interval of each mean score, which can pass the end of the metric's range.
+        The corrected t interval of each mean score, within the metric's range.
         Judge differences by `pairwise`, not by the overlap of these.
     pairwise : PairwiseTests
         The tests, with Holm-adjusted p-values.
@@ -33,6 +42,8 @@ class ModelComparison(Tabular):
         The level of the intervals; the tests use one minus it.
     params : tuple of dict or None
         The parameters of each candidate of a search.
+    caveats : tuple of str
+        Why the result may not hold its level on these data; empty if there is no such sign.
     """
 
     names: tuple[str, ...]
@@ -42,6 +53,7 @@ class ModelComparison(Tabular):
     pairwise: PairwiseTests
     confidence_level: float
     params: tuple[dict[str, Any], ...] | None = None
+    caveats: tuple[str, ...] = ()
 
     @property
     def best(self) -> str:
@@ -80,7 +92,7 @@ class ModelComparison(Tabular):
         return (
             f"{self.pairwise.method}, against the best; {self.scores.shape[1]} splits, "
             f"{100 * self.confidence_level:g}% intervals\n{format_table(rows)}"
-        )
+        ) + describe_caveats(self.caveats)
 
 
 def rank_models(
@@ -88,13 +100,16 @@ def rank_models(
     scores: Floats,
     test: Callable[[Floats, Floats], HypothesisTest],
     *,
+    caveats: tuple[str, ...],
     overlap: float,
+    bounds: tuple[float, float],
     confidence_level: float,
     params: Sequence[dict[str, Any]] | None = None,
 ) -> ModelComparison:
     """Rank models and test all pairs or, for a search's `params`, each against the best.
 
-    Models with a score that is not finite come last and are not tested.
+    Models with a score that is not finite come last and are not tested. The best was picked by
+    these scores, so its tests are adjusted as if all pairs had been tested.
     """
     scores = np.where(np.isfinite(scores), scores, np.nan)
     order = np.argsort(-scores.mean(axis=1), kind="stable")
@@ -103,7 +118,20 @@ def rank_models(
     pairs: Iterable[tuple[int, int]] = combinations(range(n_scored), 2)
     if params is not None:
         pairs = ((0, other) for other in range(1, n_scored))
-    tests = [replace(test(scores[a], scores[b]), names=(names[a], names[b])) for a, b in pairs]
+    # A metric's range may be wider on these data than where it was looked up.
+    lowest = bounds[0] if np.nanmin(scores) >= bounds[0] else -math.inf
+    highest = bounds[1] if np.nanmax(scores) <= bounds[1] else math.inf
+
+    def tested(a: int, b: int) -> HypothesisTest:
+        with silenced():
+            own = test(scores[a], scores[b])
+        low, high = np.clip([own.low, own.high], lowest - highest, highest - lowest).tolist()
+        changes: Any = {"names": (names[a], names[b]), "caveats": caveats + own.caveats}
+        return replace(own, low=low, high=high, **changes)
+
+    tests = [tested(*pair) for pair in pairs]
+    n_untested = math.comb(n_scored, 2) - len(tests)
+    pairwise = holm_adjusted(tests[0].method if tests else "No test", names, tests, n_untested)
     low, high = np.full((2, len(names)), np.nan)
     for row, values in enumerate(scores[:n_scored]):
         interval = wald_test(
@@ -116,9 +144,10 @@ def rank_models(
     return ModelComparison(
         names=tuple(names),
         scores=scores,
-        low=low,
-        high=high,
-        pairwise=holm_adjusted(tests[0].method if tests else "No test", names, tests),
+        low=low.clip(lowest),
+        high=high.clip(max=highest),
+        pairwise=pairwise,
+        caveats=warn_of(pairwise.caveats, "The comparison"),
         confidence_level=confidence_level,
         params=None if params is None else tuple(params[index] for index in order),
     )
@@ -146,4 +175,14 @@ def overlap_of(splits: Sequence[Split], name: str) -> float:
     raise ValueError(
         f"{name} {fault}, so the corrected t-test does not hold. Use k-fold, repeated k-fold or "
         "ShuffleSplit, or compare predictions on a test set with compare_predictions."
+    )
+
+
+def repeat_caveats(splits: Sequence[Split]) -> tuple[str, ...]:
+    """The correction takes repeats for news, which they are not where a learner memorises rows."""
+    n_rows = len(splits[0][0]) + len(splits[0][1])
+    if sum(len(test) for _, test in splits) <= 1.5 * n_rows:
+        return ()
+    return (
+        "Repeated splits overstate the evidence for unstable learners; use one pass of 10 folds.",
     )

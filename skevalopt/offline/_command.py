@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from skevalopt._base.extras import require
+from skevalopt._base.warn import silenced
 from skevalopt.offline._evaluate import evaluate
 from skevalopt.offline._read import find_files
 from skevalopt.offline._render import csv_pieces, json_pieces, printable, render_tables
@@ -112,7 +113,8 @@ def _run(options: dict[str, Any]) -> None:
         raise ValueError(f"--output and --html both name {html}; give each its own file.")
     if no_intervals:
         options["confidence_level"] = None
-    with connect(scheduler) if scheduler else nullcontext() as client:
+    # Every form of the output has the caveats, so no warning repeats them.
+    with connect(scheduler) if scheduler else nullcontext() as client, silenced():
         report = evaluate(**options, client=client, verbose=sys.stderr.isatty())
     if html:
         report.to_html(html)

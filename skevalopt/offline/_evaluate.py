@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 from skevalopt._base.checks import check_confidence_level, check_number
+from skevalopt._base.warn import warn
 from skevalopt.offline._measure import measure_log
 from skevalopt.offline._notes import make_notes
 from skevalopt.offline._plan import make_plan
-from skevalopt.offline._read import NotAClassError, find_pieces
+from skevalopt.offline._read import NotAClassError, are_grades, find_pieces
 from skevalopt.offline._report import Report
 from skevalopt.offline._request import Kind, Request, as_metrics, as_names
 from skevalopt.offline._status import Status
@@ -22,6 +23,7 @@ from skevalopt.offline._storage import (
     parse_limit,
     working_client,
 )
+from skevalopt.stats import UnreliableResultWarning
 
 Names = str | Sequence[str] | None
 
@@ -128,17 +130,23 @@ def evaluate(
         plan = make_plan(request, log.kind, log.survey)
         numbers, counts = measure_log(plan, log, status)
     notes = make_notes(request, log.survey, plan, counts)
+    if count := numbers.count_caveats():
+        warn(
+            f"{count:,} of the report's intervals may not hold their level; see the caveats in its "
+            f"rows, such as: {numbers.caveats[1][0]}",
+            UnreliableResultWarning,
+        )
     return Report(
         label, request.by, weight, groups, baseline, request.confidence_level, (*notes,), numbers
     )
 
 
 def _read_as_it_fits(read: Callable[[Kind | None], Log], request: Request) -> Log:
-    """Read the labels as classes and, if they turn out to be none, again as numbers."""
+    """Read the labels as their first rows suggest and, if later ones differ, again as numbers."""
     try:
-        log = read(request.kind)
+        log = read(None if request.allows_grades else request.kind)
     except NotAClassError:
         if request.kind and not request.allows_grades:
             raise
         return read("grades" if request.kind else "values")
-    return read("grades") if request.allows_grades and log.survey.has_grades else log
+    return read("grades") if request.allows_grades and are_grades(log.survey.classes) else log

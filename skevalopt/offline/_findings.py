@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,21 @@ class Numbers:
     pairs: list[tuple[str, str]]
     differences: Floats  # By scope and pair: estimate, low, high, p-value.
     curves: dict[str, Curves]
+    # The distinct caveats, then each result's and each difference's place among them. Reports that
+    # 0.1.0 pickled have none.
+    caveats: tuple[tuple[str, ...], ...] = ((),)
+    result_caveats: Array | None = None
+    difference_caveats: Array | None = None
+
+    def caveats_in(self, places: Array | None, scope: int) -> Iterator[list[str]]:
+        """Yield the sentences of each of a scope's results or differences."""
+        own = repeat(0) if places is None else places[scope].tolist()
+        return (list(self.caveats[place]) for place in own)
+
+    def count_caveats(self) -> int:
+        """Return how many results and differences have a caveat."""
+        tables = self.result_caveats, self.difference_caveats
+        return sum(int(np.count_nonzero(places)) for places in tables if places is not None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +70,7 @@ class Findings:
         numbers = self._numbers
         for scope in scopes:
             values, n_rows = _with_nulls(numbers.estimates[scope]), int(numbers.n_rows[scope])
+            caveats = numbers.caveats_in(numbers.result_caveats, scope)
             for (model, metric), (estimate, low, high) in zip(numbers.cells, values, strict=True):
                 yield {
                     "model": model,
@@ -63,12 +80,14 @@ class Findings:
                     "low": low,
                     "high": high,
                     "n": n_rows,
+                    "caveats": next(caveats),
                 }
 
     def _difference_rows(self, scopes: Iterable[int]) -> Iterator[dict[str, Any]]:
         numbers = self._numbers
         for scope in scopes if numbers.pairs else ():
             values = _with_nulls(numbers.differences[scope])
+            caveats = numbers.caveats_in(numbers.difference_caveats, scope)
             for (model, metric), row in zip(numbers.pairs, values, strict=True):
                 yield {
                     "model": model,
@@ -76,6 +95,7 @@ class Findings:
                     "segment": self._segment(scope),
                     "metric": metric,
                     **dict(zip(("estimate", "low", "high", "pvalue"), row, strict=True)),
+                    "caveats": next(caveats),
                 }
 
 

@@ -23,6 +23,11 @@ def make_notes(request: Request, survey: Survey, plan: Plan, counts: Array) -> l
     if survey.not_probabilities and not request.metrics and request.query is None:
         names = list_names(list(survey.not_probabilities))
         notes.append(f"Scores outside 0 to 1 get no probability metrics: {names}.")
+    if request.scores and (lowest := survey.extremes.get(request.label, [(0, "")])[0][0]) > 0:
+        notes.append(
+            f"Every row counts as relevant, as the lowest label is {lowest:g}; give the others "
+            "0, or pass pos_label."
+        )
     segments = [", ".join(map(str, segment)) for segment in survey.segments]
     for what, texts in ("classes", list(survey.classes)), ("segments", segments):
         folded = Counter(map(fold_name, texts))

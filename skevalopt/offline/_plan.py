@@ -10,7 +10,7 @@ from skevalopt._base.arrays import Array
 from skevalopt._base.warn import silenced
 from skevalopt.metrics import Metric, find_metric
 from skevalopt.offline._names import class_key, model_key
-from skevalopt.offline._read import Survey
+from skevalopt.offline._read import Survey, are_usual
 from skevalopt.offline._request import Kind, Request
 from skevalopt.stats import Cell, Inference, Source
 
@@ -72,7 +72,7 @@ def make_plan(request: Request, kind: Kind, survey: Survey) -> Plan:
 
 def _has_positive(request: Request, kind: Kind, survey: Survey) -> bool:
     """Check the classes, and say whether one of two is the positive one."""
-    classes, is_usual = survey.classes.keys(), survey.has_usual_classes
+    classes, is_usual = survey.classes.keys(), are_usual(survey.classes)
     for name in () if is_usual else request.predictions:
         if survey.spellings[name].keys().isdisjoint(survey.spellings[request.label]):
             raise ValueError(

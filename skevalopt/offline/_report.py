@@ -54,7 +54,7 @@ class Report(Findings, Tabular):
         """Each model minus the baseline, one dict a segment, model and metric.
 
         The keys are ``model``, ``baseline``, ``segment``, ``metric``, ``estimate``, ``low``,
-        ``high`` and ``pvalue``. The list also has ``to_frame()``.
+        ``high``, ``pvalue`` and ``caveats``. The list also has ``to_frame()``.
         """
         return Differences(self._difference_rows(self._all_scopes()))
 
@@ -62,7 +62,8 @@ class Report(Findings, Tabular):
         """Return one dict a segment, model and metric.
 
         The keys are ``model``, ``segment`` (None for the whole log, else a dict from column to
-        name), ``metric``, ``estimate``, ``low``, ``high`` and ``n``, the number of rows.
+        name), ``metric``, ``estimate``, ``low``, ``high``, ``n`` (the number of rows) and
+        ``caveats``: a list of sentences on why the interval may not hold its level.
         """
         return list(self._result_rows(self._all_scopes()))
 

@@ -54,7 +54,7 @@ def plot_calibration(
         Bins of equal width on the axis, or with equal shares of the rows.
     scale : {"auto", "linear", "log"}
         The scale of both axes. ``"auto"`` is logarithmic if under 5% of the rows are positive. A
-        bin without positives then lies on the lower edge.
+        bin without positives then lies on the lower edge, as a hollow point.
     confidence_level : float or None
         The level of each bin's interval, which is Wilson's; None leaves them out.
     y_true, pos_label, sample_weight, ax
@@ -78,18 +78,21 @@ def plot_calibration(
         tables.append(_binned(positive, probas, weights, floor, options))
     if is_log:
         lowest = min(x[x > 0].min(initial=share) for bins in tables for x in bins[:2])
-        floor = max(lowest / 2, floor / _LOG_REACH)
+        floor = max(min(lowest / 2, share / 10), floor / _LOG_REACH)
     curves = [(bins.predicted.clip(floor), bins.observed.clip(floor)) for bins in tables]
     ax = draw_lines(ax, curves, labels, marker="o", markersize=3.5, clip_on=False)
     strip = ax.inset_axes((0, 1.05, 1, _STRIP_TOP - 1.05), sharex=ax)
     highest = max(np.max(curve) for curve in curves)
-    for index, (bins, (across, _)) in enumerate(zip(tables, curves, strict=True)):
+    for index, (bins, (across, up)) in enumerate(zip(tables, curves, strict=True)):
         style = line_style(index)
         strip.plot(across, bins.n_rows, marker="o", markersize=2.5, linewidth=0.8, **style)
         if level is not None:
             low, high = wilson(bins.observed, bins.effective_rows, ndtri((1 + level) / 2))
             ax.vlines(across, low.clip(floor), high, style["color"], linewidth=1, alpha=0.5)
-    limits = (floor, min(1.1, 2.5 * highest)) if is_log else UNIT_RANGE
+        if (is_below := np.minimum(bins.predicted, bins.observed) < floor).any():
+            hollow = {"facecolors": "white", "edgecolors": style["color"], "clip_on": False}
+            ax.scatter(across[is_below], up[is_below], 28, zorder=3, **hollow)
+    limits = (floor, min(1.1, 2.5 * max(highest, share))) if is_log else UNIT_RANGE
     ax.plot([floor, 1], [floor, 1], **GUIDE)
     axis = "log" if is_log else "linear"
     ax.set(xscale=axis, yscale=axis, xlim=limits, ylim=limits)

@@ -227,7 +227,9 @@ def plot_threshold_metrics(
         curves.append(thinned(thresholds, values))
         best = np.nan_to_num(values if metric.greater_is_better else -values, nan=-np.inf).argmax()
         labels.append(f"{display(metric.title)}\n{values[best]:.3g} at {thresholds[best]:.3g}")
-    ax = draw_lines(ax, curves, labels, drawstyle="steps-pre")
+    ax = draw_lines(
+        ax, curves, labels, drawstyle="steps-pre", marker="o" if len(thresholds) < 20 else None
+    )
     if all(values.min() >= 0 and values.max() <= 1 for _, values in curves):
         ax.set_ylim(UNIT_RANGE)
     return finish(ax, "Threshold", "Value of the metric", "Best value")

@@ -4,7 +4,13 @@ from skevalopt.scoring._scorers import get_scorer, get_scorer_names
 
 # isort: split
 # For the package's other parts. Only the names in __all__ are public.
-from skevalopt.scoring._inspect import is_row_mean, parts_of, reads_only_predictions, takes_weights
+from skevalopt.scoring._inspect import (
+    is_row_mean,
+    parts_of,
+    range_of,
+    reads_only_predictions,
+    takes_weights,
+)
 from skevalopt.scoring._registry import patch_sklearn, register_scorer_names, unpatch_sklearn
 from skevalopt.scoring._scorers import find_scorer
 

@@ -1,5 +1,6 @@
 """What resampling needs to know about a scorer, ours or scikit-learn's."""
 
+import math
 from inspect import signature
 from typing import Any
 
@@ -13,6 +14,7 @@ _ROW_MEANS = {
     for metric in CATALOG.values()
     if metric.mean_over_rows and "average" not in metric.options
 }
+_BY_FUNCTION = {metric.function.__name__: metric for metric in reversed(CATALOG.values())}
 
 
 def _attribute_holding(value: Any) -> str:
@@ -54,3 +56,16 @@ def is_row_mean(scorer: Any) -> bool:
     return package in ("sklearn", "skevalopt") and (
         getattr(metric, "__name__", "") in _ROW_MEANS or options.get("average") == "samples"
     )
+
+
+def range_of(scorer: Any) -> tuple[float, float]:
+    """Return the lowest and the highest score, in the scorer's sign, as far as they are known."""
+    metric, function = getattr(scorer, "_metric", None), getattr(scorer, _FUNCTION, None)
+    if metric is None and getattr(function, "__module__", "").startswith(
+        ("sklearn.", "skevalopt.")
+    ):
+        metric = _BY_FUNCTION.get(getattr(function, "__name__", ""))
+    if metric is None:
+        return -math.inf, math.inf
+    low, high = metric.bounds()
+    return (low, high) if metric.greater_is_better else (-high, -low)

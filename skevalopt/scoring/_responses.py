@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from skevalopt.metrics import Metric, positive_position
+from skevalopt._base.labels import Labels, class_indices, classes_of, describe_classes, positions_in
+from skevalopt._base.reuse import reusing_results
+from skevalopt._base.warn import warn
+from skevalopt.metrics import Metric, as_targets, positive_position
 
 METHODS = {
     "label": "predict",
@@ -19,26 +22,51 @@ METHODS = {
 
 def respond(
     metric: Metric, estimator: Any, X: Any, y_true: Any, metadata: Any, cache: dict[Any, Any]
-) -> tuple[Any, dict[str, Any]]:
-    """Return the predictions, and the metric's arguments with what the estimator's classes add."""
+) -> tuple[Any, Any, dict[str, Any]]:
+    """Return the truth, the predictions and the arguments, as the estimator's classes need them."""
     arguments, classes = {**metric.options, **metadata}, _classes(estimator)
     pos_label = arguments.get("pos_label", metric.default_of("pos_label"))
     if classes is not None and len(classes) == 1:
         _check_lone_class(metric, estimator, classes[0], pos_label, y_true)
     y_pred = _response(estimator, X, METHODS[metric.prediction], classes, pos_label, cache)
     if classes is None or not metric.reads_scores:
-        return y_pred, arguments
+        return y_true, y_pred, arguments
     if pos_label is None and len(classes) == 2:
         pos_label = classes.tolist()[-1]
-        if metric.accepts("pos_label") or (metric.has_positive_class and classes[0] > classes[1]):
-            arguments["pos_label"] = pos_label
-    # A test fold may lack a class, so only the estimator knows what its columns stand for.
-    if metric.accepts("labels") and "labels" not in arguments:
-        order = np.argsort(classes)
+        if metric.has_positive_class and not metric.is_multilabel and np.ndim(y_pred) == 1:
+            needs_telling = metric.prediction == "ranking" or classes[0] > classes[1]
+            if needs_telling or metric.accepts("pos_label"):
+                arguments["pos_label"] = pos_label
+    if "labels" in arguments or metric.prediction == "ranking":
+        return y_true, y_pred, arguments
+    with reusing_results(cache):
+        return _with_classes(metric, y_true, y_pred, classes, arguments)
+
+
+def _with_classes(
+    metric: Metric, y_true: Any, y_pred: Any, classes: Any, arguments: dict[str, Any]
+) -> tuple[Any, Any, dict[str, Any]]:
+    """A test fold may lack a class, so only the estimator knows what its columns stand for."""
+    if not isinstance(truth := as_targets(y_true, "y_true"), Labels):
+        return y_true, y_pred, arguments
+    columns = positions_in(classes, present := classes_of(truth))
+    if columns.min() < 0:
+        raise ValueError(
+            f"y has the classes {describe_classes(present[columns < 0])}, on which the estimator "
+            "was not fitted. Use stratified folds, or merge rare classes."
+        )
+    is_lacking = len(present) < len(classes)
+    is_against_rest = metric.accepts("average") and arguments.get("multi_class") != "ovo"
+    if is_lacking and is_against_rest and np.ndim(y_pred) == 2 and len(present) > 1:
+        warn(f"y lacks some of the model's classes; {metric.name} is over those that it has.")
+        is_own = class_indices(truth, present)[:, None] == np.arange(len(present))
+        return is_own, y_pred[:, columns], arguments
+    order = np.argsort(classes)
+    if np.ndim(y_pred) == 2 and (order != np.arange(len(order))).any():
+        y_pred = y_pred[:, order]
+    if is_lacking and metric.accepts("labels"):
         arguments["labels"] = classes[order]
-        if np.ndim(y_pred) == 2 and (order != np.arange(len(order))).any():
-            y_pred = y_pred[:, order]
-    return y_pred, arguments
+    return y_true, y_pred, arguments
 
 
 def _classes(estimator: Any) -> Any:

@@ -134,7 +134,7 @@ class Scorer(_PlainScorer):
                 f"{metric.scorer_name} needs groups. Enable metadata routing, and pass them "
                 "with the other metadata, as in params={'groups': ...}."
             )
-        y_pred, arguments = respond(metric, estimator, X, y_true, metadata, cache)
+        y_true, y_pred, arguments = respond(metric, estimator, X, y_true, metadata, cache)
         with reusing_results(cache):
             value = metric(y_true, y_pred, **arguments)
         return value if metric.greater_is_better else -value

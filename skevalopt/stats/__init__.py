@@ -1,5 +1,6 @@
 """Intervals and tests on predictions or scores. Nothing here fits a model."""
 
+from skevalopt.stats._caveats import UnreliableResultWarning
 from skevalopt.stats._delong import delong_test
 from skevalopt.stats._fold_tests import (
     BayesianComparison,
@@ -18,6 +19,7 @@ from skevalopt.stats._threshold import OperatingPoint, threshold_for
 # isort: split
 # For the package's other parts. Only the names in __all__ are public.
 from skevalopt.stats._analytic import wilson
+from skevalopt.stats._caveats import caveats_of, describe_caveats, warn_of
 from skevalopt.stats._cells import Cell, Inference, Source
 from skevalopt.stats._columns import column_names, named_columns
 from skevalopt.stats._driver import GROUP_COUNTS, measure
@@ -33,6 +35,7 @@ __all__ = [
     "HypothesisTest",
     "OperatingPoint",
     "PairwiseTests",
+    "UnreliableResultWarning",
     "bayesian_cv_test",
     "binomial_test",
     "cochran_q_test",

@@ -25,17 +25,21 @@ def without_noise(values: Floats, noise: Any) -> Floats:
     return np.where(abs(values) < noise, 0.0, values)
 
 
-def error_and_df(influence: Spread, n_units: Array, classical: Array) -> tuple[Floats, Floats]:
-    """Return the standard error and its degrees of freedom, from independent rows or clusters.
+def standard_error(influence: Spread, n_units: Array, classical: Array, left_out: Array) -> Floats:
+    """Return the standard error from independent rows or clusters.
 
-    DeLong's and Wilson's `classical` forms take the variance as known. Otherwise a few units may
-    dominate it, so Satterthwaite's rule lowers the degrees of freedom.
+    DeLong's and Wilson's `classical` forms need no further factor. Values that are `left_out`
+    changes get the jackknife's.
     """
+    factor = np.where(classical, 1, (n_units / (n_units - 1)) ** np.where(left_out, -1, 1))
+    return np.where(n_units < 2, math.nan, influence.unit * np.sqrt(influence.powers[1] * factor))
+
+
+def satterthwaite(influence: Spread, n_units: Array) -> Floats:
+    """Return the degrees of freedom of a variance, which are few if a few units dominate it."""
     _, squares, _, fourths = influence.powers
     excess = fourths - squares**2 / n_units
-    df = np.minimum(n_units - 1, np.where(excess > 0, 2 * squares**2 / excess, math.inf))
-    error = influence.unit * np.sqrt(squares * np.where(classical, 1, n_units / (n_units - 1)))
-    return np.where(n_units < 2, math.nan, error), np.where(classical | (n_units < 2), math.inf, df)
+    return np.where(excess > 0, 2 * squares**2 / excess, math.inf)
 
 
 def wilson(share: Any, n_trials: Any, reach: Any) -> Floats:
@@ -46,6 +50,23 @@ def wilson(share: Any, n_trials: Any, reach: Any) -> Floats:
     return np.array(
         [np.where(share == 0, 0, centre - half), np.where(share == 1, 1, centre + half)]
     )
+
+
+def rank_interval(
+    statistic: Statistic, estimate: Floats, n_positive: Floats, n_negative: Floats, *, level: float
+) -> Floats:
+    """Return a score interval, whose variance is that at its ends, not that of the sample.
+
+    A few rows often miss the hard cases altogether, and then show too little spread. AUC gets
+    Newcombe's variance; the other metrics that of a proportion of the rarer class, which is larger.
+    """
+    share, reach = np.clip(estimate / statistic.high, 0, 1), quantile(math.inf, (1 - level) / 2)
+    ends = wilson(share, np.minimum(n_positive, n_negative), reach)
+    for _ in range(4 if statistic.is_u_statistic else 0):
+        overlap = (1 - ends) / (2 - ends) + ends / (1 + ends)
+        trials = n_positive * n_negative / (1 + ((n_positive + n_negative) / 2 - 1) * overlap)
+        ends = np.array([wilson(share, trials[side], reach)[side] for side in (0, 1)])
+    return statistic.high * ends
 
 
 def analytic_interval(

@@ -33,7 +33,7 @@ from skevalopt._summaries import (
 )
 from skevalopt.metrics import Metric, find_metric
 from skevalopt.stats._cells import Cell, Inference, Source
-from skevalopt.stats._driver import GROUP_COUNTS, measure
+from skevalopt.stats._driver import measure
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ def _bind(
     if statistic is None:
         calls = _Calls(metric, (_as_rows(y_true), _as_rows(y_pred)), weights)
         statistic = Statistic(
-            calls, None, rows.columns["row"], rows.columns["row"], method="percentile"
+            calls, None, rows.columns["row"], rows.columns["row"], -math.inf, math.inf, "percentile"
         )
     return statistic, known
 
@@ -162,7 +162,8 @@ def measure_arrays(
             baseline = 1 if len(predictions) > len(cells) + 1 else None
             cells.append(Cell(Source(f"truth of {name}", name), statistic, baseline, known))
 
-    methods = {cell.statistic.method for cell in cells} - {"analytic"}
+    by_default = replace(inference, method="auto")
+    methods = {str(cell.method(by_default, len(cells) > 1)) for cell in cells} - {"analytic"}
     if methods and inference.method == "analytic":
         raise ValueError(
             f"method='analytic' has no closed form for {metric.title} on this input; "
@@ -180,9 +181,9 @@ def measure_arrays(
         seed = draw_seed(None) if inference.seed is None else inference.seed
         inference = replace(inference, seed=seed % 2**64, patterns=patterns)
     result = measure(MemoryShard(rows), cells, inference)[0][-1]
-    found = {key: float(x[0]) for key, x in result.items() if key not in GROUP_COUNTS}
+    found = {key: float(x[0]) for key, x in result.items()}
 
-    n_units, n_undefined = found.pop("n_units"), int(found.pop("n_undefined", 0))
+    n_units, n_undefined = found["n_units"], int(found.get("n_undefined", 0))
     if math.isnan(found["estimate"]) and cells[0].known is None:
         warn_undefined(
             f"{metric.title} is undefined, as y_true has only one class or lacks the positive one."

@@ -1,12 +1,16 @@
 """Intervals and p-values from bootstrap replicates."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from skevalopt._base.arrays import Floats
 from skevalopt._summaries import Spread
+
+_MOST_SKEW, _FEWEST_TO_JUDGE = 1.0, 100
 
 
 def acceleration(influence: Spread, noise: float) -> float:
@@ -21,22 +25,40 @@ def jackknife_spread(left_out: Floats) -> Spread:
     return Spread.of(defined.mean() - defined if len(defined) else defined)
 
 
-@dataclass
+@dataclass(frozen=True)
 class BootstrapDistribution:
-    """Defined replicates with BCa's two corrections, which are zero for the percentile method."""
+    """Defined replicates with BCa's two corrections, which are zero for the percentile method.
+
+    Replicates spread as if the variance were known. So levels are moved out to where Student's t
+    with `df` degrees of freedom has them, as in Hesterberg's expanded interval.
+    """
 
     replicates: Floats
+    df: float
     bias: float = 0.0
     acceleration: float = 0.0
 
-    @classmethod
-    def corrected(
-        cls, replicates: Floats, estimate: float, influence: Spread, noise: float
-    ) -> "BootstrapDistribution":
+    def corrected(self, estimate: float, influence: Spread, noise: float) -> Self:
         """Replicates within `noise` of the estimate count half below it."""
-        gaps = replicates - estimate
+        gaps = self.replicates - estimate
         below = (np.sum(gaps < -noise) + np.sum(gaps <= noise) + 1) / (2 * len(gaps) + 2)
-        return cls(replicates, float(ndtri(below)), acceleration(influence, noise))
+        return replace(self, bias=float(ndtri(below)), acceleration=acceleration(influence, noise))
+
+    @property
+    def _expansion(self) -> float:
+        return math.sqrt(1 + 1 / self.df)
+
+    def shifted(self, amount: float) -> Self:
+        return replace(self, replicates=self.replicates + amount)
+
+    @property
+    def is_erratic(self) -> bool:
+        """Whether the replicates are too lopsided to be trusted."""
+        if len(self.replicates) < _FEWEST_TO_JUDGE:
+            return False
+        spread = Spread.of(self.replicates - self.replicates.mean())
+        skew = spread.powers[2, 0] / spread.powers[1, 0] ** 1.5 * math.sqrt(len(self.replicates))
+        return bool(abs(skew) > _MOST_SKEW)
 
     @property
     def standard_error(self) -> float:
@@ -49,7 +71,7 @@ class BootstrapDistribution:
         """Return the value that the truth lies below with this confidence."""
         if len(self.replicates) < 2:
             return np.nan
-        z = self.bias + ndtri(level)
+        z = self.bias + self._expansion * stdtrit(self.df, level)
         share = ndtr(self.bias + z / max(1 - self.acceleration * z, 1e-9))
         return float(np.quantile(self.replicates, share))
 
@@ -62,5 +84,7 @@ class BootstrapDistribution:
             share = (np.sum(sign * self.replicates <= 0) + 1) / (len(self.replicates) + 1)
             z = ndtri(min(share, 1 - 1e-16)) - sign * self.bias
             level = z / max(1 + sign * self.acceleration * z, 1e-9) - sign * self.bias
-            pvalues.append(max(float(ndtr(level)), 1 / (len(self.replicates) + 1)))
+            pvalues.append(
+                max(float(stdtr(self.df, level / self._expansion)), 1 / (len(self.replicates) + 1))
+            )
         return pvalues[0], pvalues[1]

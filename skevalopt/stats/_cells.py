@@ -32,14 +32,14 @@ class Source:
     truth_table: Array | None = field(default=None, compare=False)
     predicted_table: Array | None = field(default=None, compare=False)
 
+    def truth_of(self, rows: Rows) -> Array:
+        return _decoded(rows.columns[self.truth], self.truth_table)
+
     def view(self, sorts_with_rows: bool, rows: Rows, position: int) -> Rows:
-        truth, predicted = rows.columns[self.truth], rows.columns[self.predicted]
+        truth, predicted = self.truth_of(rows), rows.columns[self.predicted]
         if self.threshold is not None:
             predicted = (predicted >= self.threshold).view(np.uint8)
-        truth, predicted = (
-            _decoded(truth, self.truth_table),
-            _decoded(predicted, self.predicted_table),
-        )
+        predicted = _decoded(predicted, self.predicted_table)
         view = rows.having({"truth": truth, "predicted": predicted})
         view.position, view.sorts_with_rows = position, sorts_with_rows
         return view
@@ -61,10 +61,13 @@ class Cell:
     known: float | None = None  # The estimate, if the metric's function has been called already.
     is_curve: bool = False  # Its value is then passed on as it is.
 
-    def method(self, inference: Inference) -> str | None:
+    def method(self, inference: Inference, is_paired: bool = False) -> str | None:
         if inference.level is None or self.is_curve:
             return None
-        return self.statistic.method if inference.method == "auto" else inference.method
+        if inference.method != "auto":
+            return inference.method
+        # The biases of two models largely cancel, and BCa's estimate of the rest is mostly noise.
+        return "percentile" if is_paired and self.statistic.excess else self.statistic.method
 
     def is_resampled(self, inference: Inference) -> bool:
         return self.method(inference) not in (None, "analytic")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from skevalopt._base.warn import silenced
 from skevalopt._summaries import (
     Draws,
     MemoryShard,
+    Reader,
     Rows,
     Shards,
     Spread,
@@ -28,7 +30,8 @@ from skevalopt._summaries import (
 )
 from skevalopt.stats._analytic import rounding_noise, without_noise
 from skevalopt.stats._cells import Cell, Inference, Source
-from skevalopt.stats._conclusions import Design, Finding, Result
+from skevalopt.stats._conclusions import Finding, Judge, Result
+from skevalopt.stats._sample import survey
 
 GROUP_COUNTS = "n_groups", "n_left_out", "n_split"
 _SHARED = "weight", "cluster", "unit"
@@ -127,15 +130,8 @@ class _Run:
         self.drawn: dict[tuple[int, bool], Floats] = {}
         self.shards, equal, self.has_weight = with_unit_weights(shards)
         self.is_clustered = "cluster" in shards.outline()[0]
-        if inference.level is None:
-            return
-        if self.is_clustered:
-            summed = self.shards.transform(lambda rows: sum_clusters(rows, [rows.weights]))
-            (sizes,), self.has_few_clusters = cluster_spreads(summed, True)
-        else:
-            sizes = self.shards.total(_weight_spread)
-        plain = equal & (not self.is_clustered)
-        self.design = Design(sizes, plain, inference.level, inference.alternative)
+        if inference.level is not None:
+            self.sample = survey(self.shards, [x for x in cells if not x.is_curve], equal)
 
     def measure_in_turn(self, is_ordered: bool) -> None:
         """Take a source at a time, the baselines' first. Rows carry their influence values on."""
@@ -186,8 +182,13 @@ class _Run:
             value = value if cell.is_curve else np.where(self.has_weight, value, np.nan)
             self.results[i] = [{"estimate": value}]
             if cell.wants_influence(inference):
-                delong = self.design.plain & cell.statistic.is_u_statistic
-                slope = summary.slope(states[summary], formula, delong)
+                state, sample = states[summary], self.sample
+                slope = summary.slope(
+                    state, formula, sample.is_plain & cell.statistic.is_u_statistic
+                )
+                if cell.statistic.class_scores is not None:
+                    row = sample.whole.rows.typical
+                    slope = summary.for_rare_classes(slope, state, cell.statistic, row)
                 jobs[i] = _Job(summary, slope, _carried_key(i), cell.baseline)
 
         laden = views if rows is summarised else rows.transform(view, range(len(rows)))
@@ -207,10 +208,11 @@ class _Run:
             return []
         if not self.is_clustered:
             return rows.total(partial(_row_spreads, jobs), merge=add_each)
-        summed = rows.transform(
-            lambda x: sum_clusters(x, (v for job in jobs for v in job.values(x)))
-        )
-        return cluster_spreads(summed, self.has_few_clusters)[0]
+        sample, whole_weight = self.sample, None
+        if has_leverage := bool(sample.is_uneven.any()):
+            whole_weight = np.where(sample.is_uneven, sample.whole.units.total, np.inf)
+        summed = rows.transform(partial(_cluster_sums, jobs, has_leverage))
+        return cluster_spreads(summed, sample.has_few_clusters, whole_weight)[0]
 
     def _conclude(self, i: int, state: Any, views: Shards, spreads: Iterator[Spread]) -> None:
         cell, results = self.cells[i], self.results[i]
@@ -220,29 +222,36 @@ class _Run:
             estimates.append(self.results[cell.baseline][0]["estimate"])
             noises.append(rounding_noise(cell.statistic, *estimates))
             results.append({"estimate": without_noise(estimates[0] - estimates[1], noises[1])})
-        method = cell.method(self.inference)
+        inference = self.inference
+        if cell.is_curve or inference.level is None:
+            return
+        asked = inference.level, inference.alternative
+        judge = Judge(cell.statistic, state, self.sample, self.sample.classes_of(cell), *asked)
         for result, noise in zip(results, noises, strict=True):
-            found = Finding(
-                result["estimate"], noise, next(spreads, None), result is not results[0]
-            )
-            if method == "analytic":
-                result |= self.design.analytic(found, cell.statistic, state)
-            elif method:
-                draw = partial(self._replicates, i, state, views, found.is_paired)
-                result |= self.design.bootstrap(found, method, draw)
+            is_paired = result is not results[0]
+            models = (results[0], self.results[cell.baseline or 0][0]) if is_paired else ()
+            found = Finding(result["estimate"], noise, next(spreads, None), models)
+            if (method := str(cell.method(inference, is_paired))) == "analytic":
+                result |= judge.analytic(found)
+            else:
+                draw = partial(self._replicates, i, state, views, is_paired)
+                result |= judge.bootstrap(
+                    found,
+                    method,
+                    draw,
+                    Reader(cell.statistic.summary, state, views, inference.seed),
+                )
 
     def _replicates(
         self, i: int, state: Any, views: Shards, is_paired: bool, leave_out: bool
     ) -> Floats:
         """A baseline is drawn in its own turn, so its replicates are there for the difference."""
         inference, cell = self.inference, self.cells[i]
+        summary, formula = cell.statistic.summary, cell.statistic.formula
+        draws = Draws(inference.seed, inference.n_resamples, patterns=inference.patterns)
         if (i, leave_out) not in self.drawn:
-            draws = Draws(inference.seed, inference.n_resamples, patterns=inference.patterns)
-            summary, formula = cell.statistic.summary, cell.statistic.formula
-            own = summary.replicates(
-                views, state, formula, draws.jackknife() if leave_out else draws
-            )
-            self.drawn[i, leave_out] = own
+            draws = draws.jackknife() if leave_out else draws
+            self.drawn[i, leave_out] = summary.replicates(views, state, formula, draws)
         own = self.drawn[i, leave_out]
         return own - self.drawn.get((cell.baseline or 0, leave_out), np.nan) if is_paired else own
 
@@ -285,8 +294,6 @@ def _row_spreads(jobs: list[_Job], rows: Rows) -> list[Spread]:
     return spreads
 
 
-def _weight_spread(rows: Rows) -> Spread:
-    if rows.weights is not None:
-        return Spread.of(rows.weights, rows.bounds)
-    sizes = np.diff(rows.bounds).astype(float)
-    return Spread(np.ones(len(sizes)), sizes, np.tile(sizes, (4, 1)))
+def _cluster_sums(jobs: list[_Job], with_weights: bool, rows: Rows) -> Rows:
+    values = (own for job in jobs for own in job.values(rows))
+    return sum_clusters(rows, chain(values, [rows.weights] * with_weights))

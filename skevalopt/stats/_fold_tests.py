@@ -1,7 +1,6 @@
 """Tests on the scores of two models over the same cross-validation splits."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -12,6 +11,7 @@ from scipy import stats
 
 from skevalopt._base.arrays import Floats, as_vector, check_length
 from skevalopt._base.checks import check_confidence_level, check_flag, check_number
+from skevalopt.stats._caveats import describe_caveats, warn_of
 from skevalopt.stats._columns import as_scores, pair_names, rounding_error
 from skevalopt.stats._pvalues import check_alternative, wald_test
 from skevalopt.stats._results import HypothesisTest
@@ -34,6 +34,8 @@ class BayesianComparison:
         As given.
     names : pair of str
         The two models.
+    caveats : tuple of str
+        Why the result may not hold its level on these data; empty if there is no such sign.
     """
 
     p_better: float
@@ -47,6 +49,7 @@ class BayesianComparison:
     rope: float
     confidence_level: float
     names: tuple[str, str]
+    caveats: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         first, second = self.names
@@ -58,7 +61,7 @@ class BayesianComparison:
             f"  P({first} is better) = {self.p_better:.3f}, "
             f"P(within {self.rope:g}) = {self.p_equivalent:.3f}, "
             f"P({second} is better) = {self.p_worse:.3f}"
-        )
+        ) + describe_caveats(self.caveats)
 
 
 def cv_ttest(
@@ -97,7 +100,7 @@ def cv_ttest(
     HypothesisTest
         `estimate` is the mean difference, or the mean of `scores_a` in a one-sample test. Equal
         scores give p = 1. A difference that is the same on every split gives an infinite
-        statistic and a warning.
+        statistic and a caveat.
 
     Examples
     --------
@@ -115,10 +118,10 @@ def cv_ttest(
         null_value, names = 0.0, pair_names(scores_a, scores_b)
         second = as_vector(as_scores(scores_b, "scores_b"), "scores_b")
     gap, standard_error = mean_difference(first, second, _overlap(n_train, n_test))
-    _warn_if_constant(gap, standard_error)
     kind = "one-sample" if names is None else "paired"
     return HypothesisTest(
         method=f"{'Uncorrected' if n_train is None else 'Corrected'} {kind} t-test",
+        caveats=_if_constant(gap, standard_error),
         **_wording(names, greater_is_better),
         **wald_test(
             null_value + gap,
@@ -176,7 +179,6 @@ def bayesian_cv_test(
     first = as_vector(as_scores(scores_a, "scores_a"), "scores_a")
     second = as_vector(as_scores(scores_b, "scores_b"), "scores_b")
     gap, scale = mean_difference(first, second, overlap)
-    _warn_if_constant(gap, scale)
     df = len(first) - 1
     if scale:
         below, above = stats.t.cdf([(-rope - gap) / scale, (gap - rope) / scale], df).tolist()
@@ -199,6 +201,7 @@ def bayesian_cv_test(
         rope=rope,
         confidence_level=level,
         names=pair_names(scores_a, scores_b),
+        caveats=_if_constant(gap, scale),
     )
 
 
@@ -230,7 +233,6 @@ def ttest_5x2cv(
     """
     check_alternative(alternative)
     gaps, variance = _five_by_two(scores_a, scores_b)
-    _warn_if_constant(gaps[0, 0], variance)
     fields = wald_test(
         gaps[0, 0],
         math.sqrt(variance),
@@ -239,6 +241,7 @@ def ttest_5x2cv(
         confidence_level=check_confidence_level(confidence_level),
     )
     fields["estimate"] = float(gaps.mean())
+    fields["caveats"] = _if_constant(gaps[0, 0], variance)
     wording = _wording(pair_names(scores_a, scores_b), greater_is_better)
     return HypothesisTest(method="5x2cv t-test", **wording, **fields)
 
@@ -270,7 +273,6 @@ def ftest_5x2cv(
     level = check_confidence_level(confidence_level)
     gaps, variance = _five_by_two(scores_a, scores_b)
     gap, mean_square = float(gaps.mean()), float(np.mean(gaps**2))
-    _warn_if_constant(mean_square, variance)
     statistic = mean_square / variance if variance else (math.inf if mean_square else 0.0)
     slack = stats.f.ppf(level, 10, 5) * variance - _spread(gaps, rounding_error(gaps), ddof=0)
     half_width = math.sqrt(slack) if slack >= 0 else math.nan
@@ -282,6 +284,7 @@ def ftest_5x2cv(
         low=gap - half_width,
         high=gap + half_width,
         df=(10, 5),
+        caveats=_if_constant(mean_square, variance),
         confidence_level=level,
         **_wording(pair_names(scores_a, scores_b), greater_is_better),
     )
@@ -330,13 +333,12 @@ def _overlap(n_train: float | None, n_test: float | None) -> float:
     return check_number(n_test, "n_test", low=0) / check_number(n_train, "n_train", low=0)
 
 
-def _warn_if_constant(gap: float, spread: float) -> None:
-    if gap and not spread:
-        warnings.warn(
-            "The difference in scores does not vary between splits, so its uncertainty cannot be "
-            "estimated and the result overstates the evidence. Use more splits or larger ones.",
-            stacklevel=3,
-        )
+def _if_constant(gap: float, spread: float) -> tuple[str, ...]:
+    caveat = (
+        "The difference does not vary between splits, so its error is unknown; use more splits or "
+        "larger ones."
+    )
+    return warn_of((caveat,) if gap and not spread else (), "The test")
 
 
 def _wording(names: tuple[str, str] | None, greater_is_better: bool) -> dict[str, Any]:

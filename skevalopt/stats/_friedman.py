@@ -54,6 +54,11 @@ class FriedmanTest(Tabular):
     scores: Floats
     greater_is_better: bool
 
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """Always empty, as `pvalue` errs on the safe side for small tables."""
+        return ()
+
     def critical_difference(self, alpha: float = 0.05) -> float:
         """Return the least gap in mean rank that Nemenyi's test finds significant at `alpha`."""
         alpha = check_number(alpha, "alpha", low=0, high=1)

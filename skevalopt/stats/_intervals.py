@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from skevalopt._base.checks import check_confidence_level, check_integer, check_option
 from skevalopt._base.randomness import RandomState, draw_seed
 from skevalopt.stats._binding import measure_arrays
+from skevalopt.stats._caveats import caveats_of, describe_caveats, warn_of
 from skevalopt.stats._cells import Inference
 from skevalopt.stats._pvalues import check_alternative
-from skevalopt.stats._results import HypothesisTest
+from skevalopt.stats._results import METHOD_NAMES, HypothesisTest
 
 MAX_RESAMPLES = 10_000_000
 
@@ -31,6 +32,8 @@ class ConfidenceInterval:
         The share of samples whose interval holds the true value.
     method : {"analytic", "percentile", "bca"}
         How the interval was found.
+    caveats : tuple of str
+        Why the interval may not hold its level on these data; empty if there is no such sign.
     """
 
     metric: str
@@ -40,12 +43,13 @@ class ConfidenceInterval:
     standard_error: float
     confidence_level: float
     method: str
+    caveats: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return (
             f"{self.metric}: {self.estimate:.4g}, {100 * self.confidence_level:g}% interval "
-            f"[{self.low:.4g}, {self.high:.4g}] ({self.method})"
-        )
+            f"[{self.low:.4g}, {self.high:.4g}] ({METHOD_NAMES[self.method]})"
+        ) + describe_caveats(self.caveats)
 
 
 def _inference(
@@ -104,14 +108,19 @@ def confidence_interval(
     --------
     >>> from skevalopt.stats import confidence_interval
     >>> confidence_interval("accuracy", [1] * 50, [1] * 45 + [0] * 5)
-    accuracy: 0.9, 95% interval [0.7864, 0.9565] (analytic)
+    accuracy: 0.9, 95% interval [0.7864, 0.9565] (closed form)
     """
     inference = _inference(method, confidence_level, n_resamples, random_state, "two-sided")
     sample = y_true, {"y_pred": y_pred}, sample_weight, groups
     name, _, method, found = measure_arrays(metric, options, *sample, inference)
     fields = {key: found[key] for key in ("estimate", "low", "high", "standard_error")}
+    caveats = warn_of(caveats_of(found["cause"], found["cause_count"]), f"The interval of {name}")
     return ConfidenceInterval(
-        metric=name, confidence_level=float(confidence_level), method=method, **fields
+        metric=name,
+        confidence_level=float(confidence_level),
+        method=method,
+        caveats=caveats,
+        **fields,
     )
 
 
@@ -151,6 +160,11 @@ def compare_predictions(
     inference = _inference(method, confidence_level, n_resamples, random_state, alternative)
     sample = y_true, {"y_pred_a": y_pred_a, "y_pred_b": y_pred_b}, sample_weight, groups
     name, direction, method, found = measure_arrays(metric, options, *sample, inference)
-    fields: dict[str, Any] = found | {"df": found["df"] if found["df"] < math.inf else None}
+    numbers = "estimate", "low", "high", "standard_error", "statistic", "pvalue"
+    fields: dict[str, Any] = {key: found[key] for key in numbers}
+    fields["df"] = found["df"] if found["df"] < math.inf else None
+    fields["caveats"] = warn_of(
+        caveats_of(found["cause"], found["cause_count"]), f"The test of {name}"
+    )
     fields |= {"confidence_level": float(confidence_level), "alternative": alternative}
     return HypothesisTest(method=method, effect=name, greater_is_better=direction, **fields)

@@ -14,6 +14,7 @@ from skevalopt._base.arrays import Floats, check_length
 from skevalopt._base.checks import check_confidence_level, check_number, check_option
 from skevalopt._base.labels import align_labels, as_labels, present_codes
 from skevalopt._base.tables import Tabular, format_table
+from skevalopt.stats._caveats import describe_caveats, warn_of
 from skevalopt.stats._columns import column_names, named_columns, numbered_names, pair_names
 from skevalopt.stats._pairwise import PairwiseTests, holm_adjusted
 from skevalopt.stats._pvalues import check_alternative, pvalue_from_tails, wald_test
@@ -21,6 +22,7 @@ from skevalopt.stats._results import HypothesisTest, significance
 
 Hits = NDArray[np.bool_]
 
+_FEW_DISPUTED = 20
 _MCNEMAR_METHODS = {
     "exact": "exact",
     "midp": "mid-p",
@@ -47,6 +49,8 @@ class CochranTest(Tabular):
         McNemar's exact test for every pair, Holm-adjusted.
     confidence_level : float
         The level of the pairs' intervals.
+    caveats : tuple of str
+        Why the result may not hold its level on these data; empty if there is no such sign.
     """
 
     statistic: float
@@ -57,6 +61,7 @@ class CochranTest(Tabular):
     accuracies: Floats
     pairwise: PairwiseTests
     confidence_level: float
+    caveats: tuple[str, ...] = ()
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """Return one dict a model, the most accurate first."""
@@ -70,7 +75,7 @@ class CochranTest(Tabular):
             f"Cochran's Q test\n  statistic {self.statistic:.4g}, df {self.df}, "
             f"p = {self.pvalue:.4g}\n  The accuracies span {self.estimate:.4g}; "
             f"{significance(self.pvalue, self.confidence_level)}.\n{format_table(self.to_dicts())}"
-        )
+        ) + describe_caveats(self.caveats)
 
 
 def binomial_test(
@@ -222,8 +227,17 @@ def cochran_q_test(y_true: ArrayLike, *y_preds: Any, confidence_level: float = 0
         names=tuple(hits),
         accuracies=by_model / len(by_row),
         pairwise=holm_adjusted("McNemar's exact tests of accuracy", list(hits), pairs),
+        caveats=_if_few(
+            np.count_nonzero(by_row % n_models), "judge by the exact tests in pairwise"
+        ),
         confidence_level=level,
     )
+
+
+def _if_few(n_disputed: Any, remedy: str) -> tuple[str, ...]:
+    """Return the caveat of a chi-squared approximation."""
+    caveat = f"The models differ on only {n_disputed} of the rows; {remedy}."
+    return warn_of((caveat,) if 0 < n_disputed < _FEW_DISPUTED else (), "The test")
 
 
 def _hits(y_true: ArrayLike, y_pred: ArrayLike, name: str) -> Hits:
@@ -269,6 +283,7 @@ def _mcnemar(
         alternative=alternative,
         df=None if is_binomial else 1,
         effect="accuracy",
+        caveats=_if_few(discordant * (method == "chi2"), "use method='exact'"),
         names=names,
         greater_is_better=True,
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Floats
 from skevalopt._base.tables import Tabular, format_table
+from skevalopt.stats._caveats import describe_caveats
 from skevalopt.stats._pvalues import holm
 from skevalopt.stats._results import HypothesisTest
 
@@ -44,6 +45,11 @@ class PairwiseTests(Tabular):
             matrix[first, second] = matrix[second, first] = row["pvalue"]
         return matrix
 
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """The caveats of all the tests, each once."""
+        return tuple(dict.fromkeys(sentence for test in self.tests for sentence in test.caveats))
+
     def to_dicts(self) -> list[dict[str, Any]]:
         """Return one dict a pair; `estimate` is first minus second and `pvalue` is adjusted."""
         return [
@@ -60,18 +66,22 @@ class PairwiseTests(Tabular):
         ]
 
     def __repr__(self) -> str:
-        return f"{self.method}\n{format_table(self.to_dicts())}"
+        return f"{self.method}\n{format_table(self.to_dicts())}{describe_caveats(self.caveats)}"
 
 
 def holm_adjusted(
-    method: str, names: Sequence[str], tests: Sequence[HypothesisTest]
+    method: str, names: Sequence[str], tests: Sequence[HypothesisTest], n_untested: int = 0
 ) -> PairwiseTests:
-    """Gather tests into a table, adjusting their p-values by Holm's rule."""
+    """Gather tests into a table, adjusting their p-values by Holm's rule.
+
+    Where the tests were picked by their results, the pairs that were left untested count too.
+    """
+    adjusted = holm([test.pvalue for test in tests], n_untested)
     return PairwiseTests(
         method=f"{method}, Holm-adjusted p-values",
         names=tuple(names),
         tests=tuple(tests),
-        adjusted_pvalues=tuple(holm([test.pvalue for test in tests]).tolist()),
+        adjusted_pvalues=tuple(adjusted.tolist()),
     )
 
 

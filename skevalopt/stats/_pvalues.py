@@ -88,10 +88,12 @@ def wald_test(
     }
 
 
-def holm(pvalues: ArrayLike) -> Floats:
+def holm(pvalues: ArrayLike, n_untested: int = 0) -> Floats:
     """Adjust p-values by Holm's step-down rule. NaN stays NaN and is not counted as a test."""
     raw = np.asarray(pvalues, dtype=np.float64)
     order = np.argsort(raw, kind="stable")[: np.count_nonzero(~np.isnan(raw))]
     adjusted = np.full(raw.shape, np.nan)
-    adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(len(order), 0, -1))
+    adjusted[order] = np.maximum.accumulate(
+        raw[order] * (n_untested + np.arange(len(order), 0, -1))
+    )
     return np.minimum(adjusted, 1.0)

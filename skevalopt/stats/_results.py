@@ -3,6 +3,14 @@
 import math
 from dataclasses import dataclass
 
+from skevalopt.stats._caveats import describe_caveats
+
+METHOD_NAMES = {
+    "analytic": "closed form",
+    "percentile": "percentile bootstrap",
+    "bca": "bias-corrected bootstrap",
+}
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class HypothesisTest:
@@ -35,6 +43,8 @@ class HypothesisTest:
         Whether more of `effect` is better; None when that is not known.
     null_value : float
         The effect under the null hypothesis.
+    caveats : tuple of str
+        Why the test may not hold its level on these data; empty if there is no such sign.
     """
 
     method: str
@@ -51,6 +61,7 @@ class HypothesisTest:
     names: tuple[str, str] | None = ("a", "b")
     greater_is_better: bool | None = None
     null_value: float = 0.0
+    caveats: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         subject = self.effect if self.names is None else f"{self.effect}, {' - '.join(self.names)}"
@@ -58,9 +69,23 @@ class HypothesisTest:
         if not math.isnan(self.low):
             level = f"{100 * self.confidence_level:g}%"
             size += f", {level} interval [{self.low:.4g}, {self.high:.4g}]"
-        df = "" if self.df is None else f", df {self.df}"
+        dfs = self.df if isinstance(self.df, tuple) else () if self.df is None else (self.df,)
+        df = " and ".join(f"{each:.1f}".removesuffix(".0") for each in dfs)
+        df = df and f", df {df}"
         test = f"statistic {self.statistic:.4g}{df}, p = {self.pvalue:.4g} ({self.alternative})"
-        return "\n  ".join([self.method, size, test, self._verdict()])
+        lines = self._title(), size, test, self._verdict()
+        return "\n  ".join(lines) + describe_caveats(self.caveats)
+
+    def _title(self) -> str:
+        if self.method == "analytic":
+            return (
+                f"Paired {'z' if self.df is None else 't'}-test, with a closed-form standard error"
+            )
+        return (
+            f"Paired {METHOD_NAMES[self.method]} test"
+            if self.method in METHOD_NAMES
+            else self.method
+        )
 
     def _verdict(self) -> str:
         gap = self.estimate - self.null_value

@@ -38,6 +38,11 @@ class OperatingPoint:
     confidence_level: float
     fpr: float = math.nan
 
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """Always empty, as the tests behind a threshold are exact."""
+        return ()
+
     def __repr__(self) -> str:
         fpr = "" if math.isnan(self.fpr) else f", false positive rate {self.fpr:.4g}"
         return (

@@ -17,6 +17,8 @@ PARTS = (
 
 
 def bare_signature(function):
+    if inspect.isclass(function) and issubclass(function, Warning):
+        return ""
     signature = inspect.signature(function)
     parameters = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
     return str(signature.replace(parameters=parameters, return_annotation=signature.empty))

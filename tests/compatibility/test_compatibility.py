@@ -71,4 +71,10 @@ def test_the_newest_release_stored_every_kind_of_object():
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 def test_reports_keep_every_stored_field(release):
     stored = json.loads((release / "report.json").read_text())
-    assert_holds(json.loads(make_report().to_json()), stored)
+    current = json.loads(make_report().to_json())
+    # On so few rows, 0.1.0 claimed too much. An interval may have widened since, and no more.
+    for part in ("results", "differences"):
+        for new, old in zip(current[part], stored[part], strict=True):
+            assert new["low"] <= old.pop("low") + 1e-9 and new["high"] >= old.pop("high") - 1e-9
+            assert new.get("pvalue", 1) >= old.pop("pvalue", 1) - 1e-9
+    assert_holds(current, stored)

@@ -78,7 +78,9 @@ def test_candidates(kind, monkeypatch):
     raw = [
         cv_ttest(result.scores[0], row, n_train=4, n_test=1).pvalue for row in result.scores[1:3]
     ]
-    np.testing.assert_allclose(result.to_frame().pvalue[1:3], multipletests(raw, method="holm")[1])
+    np.testing.assert_allclose(
+        result.to_frame().pvalue[1:3], multipletests([*raw, 1], method="holm")[1][:2]
+    )
     by_f1 = compare_candidates(search, X, Y, metric="f1").to_dicts()[0]["score"]
     assert by_f1 == pytest.approx(np.nanmax(search.cv_results_["mean_test_f1"]))
 

@@ -117,7 +117,7 @@ def test_bad_options(options, message):
         evaluate({"y": [0, 1], "a": [0.2, 0.4], "p": ["u", "v"]}, label="y", **options)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*may not hold their level")
 @pytest.mark.parametrize("more", [{}, {"weight": "w", "groups": "day"}])
 def test_every_metric_survives_segments_of_a_row_or_two(more, make_log):
     log = make_log(24).assign(part=np.sqrt(np.arange(24) * 3).astype(int), day=np.arange(24) // 2)

@@ -133,6 +133,7 @@ def test_a_report_has_the_numbers_of_the_functions_and_intervals(task, design, l
             random_state=0,
             **BOOTSTRAP,
         )
+        assert row["caveats"] == list(expected.caveats), row
         for key in row.keys() & {"estimate", "low", "high", "pvalue"}:
             assert row[key] == pytest.approx(getattr(expected, key), 1e-7, 1e-10), (key, row)
 

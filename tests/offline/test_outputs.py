@@ -57,8 +57,8 @@ def test_json(report, path, command):
         "differences": report.differences,
     }
     assert json.loads(report.to_json()) == expected == command.json(path, *ARGUMENTS)
-    assert " ".join(report.to_dicts()[0]) == "model segment metric estimate low high n"
-    keys = "model baseline segment metric estimate low high pvalue"
+    assert " ".join(report.to_dicts()[0]) == "model segment metric estimate low high n caveats"
+    keys = "model baseline segment metric estimate low high pvalue caveats"
     assert " ".join(report.differences[0]) == keys
 
 

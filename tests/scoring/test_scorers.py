@@ -390,3 +390,25 @@ def test_scorers_survive_a_renaming_of_private_attributes(tmp_path):
         """,
         tmp_path,
     )
+
+
+@pytest.mark.parametrize("coding", [[1, 2], [-1, 1], ["a", "b"]])
+def test_a_classifiers_greater_class_is_the_relevant_one(coding):
+    y, groups = np.array(coding)[Y], np.arange(120) // 10
+    model = LogisticRegression().fit(X, y)
+    expected = metrics.grouped_ndcg(Y, model.decision_function(X), groups=groups)
+    assert get_scorer("grouped_ndcg")(model, X, y, groups=groups) == expected
+
+
+@pytest.mark.parametrize("name", ["average_precision", "roc_auc_ovr"])
+def test_areas_of_a_fold_that_lacks_a_class(name, fitted):
+    model, features, y = fitted[3]
+    features, y = features[y > 0], y[y > 0]
+    is_auc = name == "roc_auc_ovr"
+    scores = (model.predict_proba if is_auc else model.decision_function)(features)
+    area = sklearn.metrics.roc_auc_score if is_auc else sklearn.metrics.average_precision_score
+    with pytest.warns(UserWarning, match="over those that it has"):
+        found = get_scorer(name)(model, features, y)
+    assert found == pytest.approx(np.mean([area(y == j, scores[:, j]) for j in (1, 2)]))
+    with pytest.raises(ValueError, match=r"\[7\], on which the estimator was not fitted"):
+        get_scorer(name)(model, features, np.where(y == 1, 7, y))

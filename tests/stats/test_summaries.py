@@ -58,7 +58,7 @@ def row_by_row(name, y, predicted):
 
 @pytest.mark.parametrize("table", TABLES)
 def test_errors_of_tied_counts(table):
-    y, predicted = rows_of(TABLES[table])
+    y, predicted = rows_of(3 * np.array(TABLES[table]))  # No class is then rare.
     for name in OF_LABELS:
         metric = find_metric(name, "metric")
         if y.max() == 1 or not metric.has_positive_class:
@@ -252,5 +252,6 @@ def test_intervals_for_any_number_of_classes():
     y = np.arange(60_000) % 20_000
     result = confidence_interval("recall_macro", y, np.where(np.arange(60_000) < 40_000, y, y // 2))
     assert result.method == "analytic" and result.standard_error == pytest.approx(
-        np.sqrt(2 / 9 / 60_000), rel=1e-3
+        3 / 2 * np.sqrt(2 / 9 / 60_000),
+        rel=1e-3,  # The jackknife's, with three rows a class.
     )

@@ -16,11 +16,11 @@ from skevalopt.offline._plan import Plan
 from skevalopt.offline._read import Segment
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage import Log
-from skevalopt.stats import GROUP_COUNTS, measure
+from skevalopt.stats import GROUP_COUNTS, caveats_of, measure
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
-_FIELDS = "estimate", "low", "high", *GROUP_COUNTS
-_PAIR_FIELDS = "estimate", "low", "high", "pvalue"
+_FIELDS = "estimate", "low", "high", *GROUP_COUNTS, "cause", "cause_count"
+_PAIR_FIELDS = "estimate", "low", "high", "pvalue", "cause", "cause_count"
 # The states of the segments that are measured together hold about one number for each row.
 _FEWEST_STATE_NUMBERS, _MOST_STATE_NUMBERS = 1 << 12, 1 << 19
 
@@ -34,7 +34,7 @@ def measure_log(plan: Plan, log: Log, status: Status) -> tuple[Numbers, Array]:
     scopes[[log.survey.segments[segment] for segment in segments]] = range(1, len(segments) + 1)
     n_rows = np.full(len(segments) + 1, log.survey.n_rows)
     estimates = np.empty((len(n_rows), len(plan.names), len(_FIELDS)))
-    differences = np.empty((len(n_rows), len(plan.pairs), 4))
+    differences = np.empty((len(n_rows), len(plan.pairs), len(_PAIR_FIELDS)))
 
     status.begin("Measuring all rows")
     extra = curve_cells(plan)
@@ -46,8 +46,18 @@ def measure_log(plan: Plan, log: Log, status: Status) -> tuple[Numbers, Array]:
         status.begin("Measuring segments")
         for codes, *found in _measure_segments(plan, log.rows, status):
             n_rows[scopes[codes]], estimates[scopes[codes]], differences[scopes[codes]] = found
-    own, counts = estimates[:, :, :3].copy(), estimates[:, :, 3:]
-    return Numbers(segments, n_rows, plan.names, own, plan.pairs, differences, curves), counts
+    tables = plan.names, estimates[:, :, :3].copy(), plan.pairs, differences[:, :, :4].copy()
+    caveats, places = _numbered_caveats(np.hstack([estimates[:, :, -2:], differences[:, :, -2:]]))
+    own, paired = np.split(places, [len(plan.names)], axis=1)
+    return Numbers(segments, n_rows, *tables, curves, caveats, own, paired), estimates[:, :, 3:-2]
+
+
+def _numbered_caveats(causes: Array) -> tuple[tuple[tuple[str, ...], ...], Array]:
+    """Turn pairs of cause and count into the distinct caveats, none first, and their places."""
+    has_one, places = causes[:, :, 0] > 0, np.zeros(causes.shape[:2], np.int32)
+    distinct, found = np.unique(causes[has_one] @ [1, 1j], return_inverse=True)
+    places[has_one] = found + 1
+    return ((), *(caveats_of(each.real, each.imag) for each in distinct)), places
 
 
 def _as_arrays(results: Sequence[list[dict[str, Array]]]) -> tuple[Array, Array]:

@@ -1,5 +1,13 @@
 """From paths and tables to blocks of checked columns."""
 
 from skevalopt.offline._read._batch import Batch, Piece, Reading, find_columns
-from skevalopt.offline._read._decoding import Guess, NotAClassError, Segment, Survey, decode
+from skevalopt.offline._read._decoding import (
+    Guess,
+    NotAClassError,
+    Segment,
+    Survey,
+    are_grades,
+    are_usual,
+    decode,
+)
 from skevalopt.offline._read._sources import Table, find_files, find_pieces

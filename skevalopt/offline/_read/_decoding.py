@@ -1,6 +1,7 @@
 """From batches of raw columns to checked blocks, and what is learnt of the log on the way."""
 
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 
@@ -62,16 +63,6 @@ class Survey:
         merged.code_segments(list(other.segments))
         return merged
 
-    @property
-    def has_usual_classes(self) -> bool:
-        """Whether the classes are 0 and 1, or -1 and 1, however they are written."""
-        return self.classes.keys() <= {"0", "1"} or self.classes.keys() <= {"-1", "1"}
-
-    @property
-    def has_grades(self) -> bool:
-        """Whether the classes are other whole numbers than the usual two."""
-        return not self.has_usual_classes and all(x.lstrip("-").isdecimal() for x in self.classes)
-
     def note_extremes(self, column: str, found: list[tuple[float, str]]) -> None:
         """Keep the lowest and the highest of these values and the earlier ones."""
         found = self.extremes.get(column, []) + found
@@ -99,6 +90,16 @@ class Survey:
         return list_names(sorted(spelt.values()))
 
 
+def are_usual(keys: Iterable[str]) -> bool:
+    """Say whether classes are 0 and 1, or -1 and 1, however they are written."""
+    return {*keys} <= {"0", "1"} or {*keys} <= {"-1", "1"}
+
+
+def are_grades(keys: Collection[str]) -> bool:
+    """Say whether classes are other whole numbers than the usual two."""
+    return not are_usual(keys) and all(key.lstrip("-").isdecimal() for key in keys)
+
+
 def _check_segment_count(count: int) -> None:
     if count > MAX_SEGMENTS:
         raise ValueError(
@@ -113,7 +114,7 @@ class NotAClassError(ValueError):
 
 @dataclass
 class Guess:
-    """Tells predicted classes from predicted values by a log's first rows, however it is cut."""
+    """Tells classes from values or grades by a log's first rows, however it is cut."""
 
     request: Request
     rows_left: int = _ROWS_TO_JUDGE_BY
@@ -134,6 +135,8 @@ class Guess:
 
     def kind(self) -> Kind:
         """Return "values" after a fraction. Later ones raise `NotAClassError` in `decode`."""
+        if self.request.scores:
+            return "grades" if self.has_fraction or are_grades(self.keys) else "binary"
         keys = () if self.has_fraction else self.keys
         if len(keys) > _CLASSES_BEYOND_DOUBT and all(key.lstrip("-").isdecimal() for key in keys):
             raise ValueError(
@@ -238,10 +241,11 @@ def _refuse_third_class(
     counts = count_parts(table.take(codes), len(survey.classes))
     rarest = np.where(counts > 0, counts, len(codes) + 1)[::-1].argmin()
     position = int((table.take(codes) == len(counts) - 1 - rarest).argmax())
-    raise NotAClassError(
+    raise (NotAClassError if are_grades(survey.classes) else ValueError)(
         f"{batch.describe(name, position)}: scores need two classes, but the log has "
         f"{survey.list_classes()}; correct the labels, or name columns of predicted classes with "
-        "--prediction. For graded relevance, pass --query and only metrics of lists."
+        "--prediction. Graded relevance needs numbers, --query, only metrics of lists, and no "
+        "--pos-label."
     )
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from skevalopt._base.tables import format_table
 from skevalopt.offline._findings import Findings
 
-UNDEFINED = "n/a"
-_SEGMENTS_IN_REPR = 10
+UNDEFINED, CAVEAT_MARK = "n/a", "†"
+_SEGMENTS_IN_REPR, _CAVEATS_SHOWN = 10, 6
 
 _DIRECTION_OVERRIDES = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
@@ -84,7 +84,7 @@ def format_result(row: Mapping[str, Any]) -> tuple[str, str]:
     details = [f"[{ends[0]}, {ends[1]}]"] if len(ends) == 2 else []
     if (pvalue := row.get("pvalue")) is not None:
         details.append("p<0.001" if pvalue < 0.001 else f"p={pvalue:.3f}")
-    return estimate, " ".join(details)
+    return estimate, " ".join(details + [CAVEAT_MARK] * bool(row["caveats"]))
 
 
 def describe_method(report: Findings) -> list[str]:
@@ -96,14 +96,21 @@ def describe_method(report: Findings) -> list[str]:
         sentences.append(f"Brackets are {level} intervals that take {units} to be independent.")
     if report.weight is not None:
         sentences.append(f"Rows are weighted by {report.weight!r}.")
+    if caveats := [each for own in report._numbers.caveats for each in own]:
+        sentences.append(f"{CAVEAT_MARK} marks an interval that may not hold its level:")
+        sentences += caveats[:: -(-len(caveats) // _CAVEATS_SHOWN)]
     return [*sentences, *report.notes]
+
+
+def _as_text(row: dict[str, Any]) -> dict[str, Any]:
+    return row | {"segment": describe_segment(row["segment"]), "caveats": " ".join(row["caveats"])}
 
 
 def render_plain(report: Findings) -> str:
     """Return the whole log and the largest segments as plain tables."""
     scopes, left_out = shown_scopes(report, _SEGMENTS_IN_REPR)
     tables = [
-        format_table([{**row, "segment": describe_segment(row["segment"])} for row in rows])
+        format_table([_as_text(row) for row in rows])
         for rows in (report._result_rows(scopes), report._difference_rows(scopes))
     ]
     return "\n\n".join(filter(None, [*tables, "\n".join([*report.notes, *left_out])]))

@@ -11,7 +11,18 @@ from skevalopt.offline._render._display import describe_segment
 
 FORMAT_VERSION = 1
 
-_CSV_COLUMNS = ["model", "baseline", "segment", "metric", "estimate", "low", "high", "pvalue", "n"]
+_CSV_COLUMNS = [
+    "model",
+    "baseline",
+    "segment",
+    "metric",
+    "estimate",
+    "low",
+    "high",
+    "pvalue",
+    "n",
+    "caveats",
+]
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -35,6 +46,7 @@ def csv_pieces(report: Findings) -> Iterator[str]:
     for rows in report._result_rows, report._difference_rows:
         for row in rows(report._all_scopes()):
             row["segment"] = row["segment"] and describe_segment(row["segment"])
+            row["caveats"] = " ".join(row["caveats"])
             writer.writerow([_as_cell(row.get(column)) for column in _CSV_COLUMNS])
             yield line.getvalue()[:-2] + "\n"
             line.seek(0)

@@ -1,0 +1,106 @@
+"""How many independent rows or clusters a sample has, in all and of each class."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._summaries import Rows, Shards, Spread, add_each, cluster_spreads, sum_clusters
+from skevalopt.stats._cells import Cell
+
+# Clusters count as uneven once their leverage would add about this share to a variance.
+_UNEVEN = 0.05
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The weights of some rows, and of their units: their clusters, or else the rows again."""
+
+    rows: Spread
+    units: Spread
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Arrays hold one value a scope. `classes` has each split's positives and negatives."""
+
+    whole: Sizes
+    classes: dict[Any, tuple[Sizes, Sizes]]
+    has_equal_weights: Array
+    is_clustered: bool
+    has_few_clusters: bool  # They can be added up without a shuffle.
+
+    @property
+    def n_units(self) -> Floats:
+        return self.whole.units.count
+
+    @cached_property
+    def is_plain(self) -> Array:
+        """Whether the units are rows of equal weight."""
+        return self.has_equal_weights & (not self.is_clustered)
+
+    @cached_property
+    def is_uneven(self) -> Array:
+        """Whether some clusters are so large that they pull the estimate towards themselves."""
+        total, squares, cubes, _ = self.whole.units.powers
+        return self.is_clustered & (2 * (cubes / squares / total - 1 / self.n_units) > _UNEVEN)
+
+    def classes_of(self, cell: Cell) -> dict[str, Sizes]:
+        """Return the classes on whose number the cell's metric rests, by name."""
+        both = dict(
+            zip(("positives", "negatives"), self.classes.get(_split(cell), ()), strict=False)
+        )
+        return {name: both[name] for name in cell.statistic.rests_on if both}
+
+
+def survey(shards: Shards, cells: Sequence[Cell], has_equal_weights: Array) -> Sample:
+    """Measure the sample that the cells share."""
+    splits = {_split(cell): cell for cell in cells if cell.statistic.positive is not None}
+    of_splits = list(splits.values())
+    rows = units = shards.total(partial(_row_sizes, of_splits), merge=add_each)
+    is_clustered, are_few = "cluster" in shards.outline()[0], False
+    if is_clustered:
+        units, are_few = cluster_spreads(shards.transform(partial(_sums, of_splits)), True)
+    whole, *own = map(Sizes, rows, units)
+    classes = dict(zip(splits, zip(own[::2], own[1::2], strict=True), strict=True))
+    return Sample(whole, classes, has_equal_weights, is_clustered, are_few)
+
+
+def _split(cell: Cell) -> tuple[Any, ...]:
+    table = cell.source.truth_table
+    positive = cell.statistic.positive
+    return cell.source.truth, positive if table is None else (table == positive).tobytes()
+
+
+def _is_positive(cell: Cell, rows: Rows) -> Array:
+    return cell.source.truth_of(rows) == cell.statistic.positive
+
+
+def _row_sizes(cells: list[Cell], rows: Rows) -> list[Spread]:
+    """Return the spread of all the weights, then of each split's positives and negatives."""
+    marks = [_is_positive(cell, rows) for cell in cells]
+    if rows.weights is not None:
+        columns = (rows.weights * own for mark in marks for own in (mark, ~mark))
+        return [Spread.of(rows.weights, rows.bounds), *(Spread.of(x, rows.bounds) for x in columns)]
+    counts = [sizes := np.diff(rows.bounds)]
+    for mark in marks:
+        n_positive = np.count_nonzero(mark) if rows.n_scopes == 1 else rows.reduce(np.add, mark)
+        counts += [np.atleast_1d(n_positive), sizes - n_positive]
+    return [Spread(np.ones(len(x)), x * 1.0, np.tile(x * 1.0, (4, 1))) for x in counts]
+
+
+def _sums(cells: list[Cell], rows: Rows) -> Rows:
+    """Return the columns of `_row_sizes`, summed in each cluster."""
+    marks = (_is_positive(cell, rows) for cell in cells)
+    own = (mark * (1.0 if rows.weights is None else rows.weights) for mark in marks)
+    summed = sum_clusters(rows, [rows.weights, *own])
+    whole = summed.columns["0"]
+    columns: dict[str, Array] = {}
+    for position in range(len(cells)):
+        positives = summed.columns[str(position + 1)]
+        negatives = np.where(positives > whole * (1 - 1e-12), 0, whole - positives)
+        columns |= {str(2 * position + 1): positives, str(2 * position + 2): negatives}
+    return summed.having(columns)
