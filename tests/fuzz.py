@@ -4,10 +4,13 @@
 """
 
 import inspect
+import re
 import sys
+import tempfile
 import time
 import traceback
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -44,6 +47,7 @@ OPTIONS = {
     "gain": ["linear", "exponential"],
     "metric_func": [metrics.f1_score, metrics.confusion_matrix, metrics.matthews_corrcoef],
 }
+BYTES = [*b'\0\n\r ",;\\1e', 0x16, 0x80, 0xFF]
 FUNCTIONS = [
     *(f for name in metrics.__all__ if inspect.isfunction(f := vars(metrics).get(name))),
     metrics.row_metric("above", lambda y, p: (y.T > p.T).reshape(-1, len(y))[0]).function,
@@ -151,12 +155,40 @@ def call_evaluate(generator, n_rows):
     evaluate(log, label="y", metrics=pick(generator, [None, *CATALOG]), **options).to_json()
 
 
+def call_readers(generator, n_rows):
+    """A damaged file is read, or refused in one line that names it."""
+    words = ["a", "b c", "é", 'say "hi"', "x,y\nz", "", "1.0", "2026-03-01T00:00:00Z"]
+    frame = pd.DataFrame({"y": np.arange(n_rows) % 2, "s": generator.random(n_rows)})
+    frame["g"] = generator.choice(words, n_rows)
+    suffix = pick(generator, ["csv", "csv", "csv.gz", "csv.xz", "jsonl", "parquet", "parquet"])
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"log.{suffix}")
+        if suffix == "parquet":
+            frame.to_parquet(path, compression=pick(generator, [None, "snappy"]))
+        elif suffix == "jsonl":
+            frame.to_json(path, orient="records", lines=True)
+        else:
+            frame.to_csv(path, sep=pick(generator, ",;\t"))
+        data = bytearray(path.read_bytes())
+        for _ in range(generator.integers(4)):
+            at = generator.integers(len(data) + 1)
+            data[at : at + pick(generator, [0, 1, 1, 1, 9])] = [pick(generator, BYTES)]
+        path.write_bytes(data[: pick(generator, [None] * 5 + [len(data) // 2])])
+        try:
+            evaluate(path, label="y", scores="s", by="g", metrics="roc_auc").to_json()
+        except ValueError as error:
+            assert "\n" not in str(error) and re.search("log|Column", str(error)), error
+            raise ValueError from None
+
+
 def run_case(seed):
     """Say whether the case was answered. Anything but an answer or a refusal is raised."""
     generator = np.random.default_rng(seed)
     n_rows = pick(generator, [0, 1, 2, 3, 10, 10, 21, 40, 513] * 30 + [33_000])
     call = pick(
-        generator, [call_function] * 12 + [call_estimator, call_rule, call_summaries, call_evaluate]
+        generator,
+        [call_function] * 12
+        + [call_estimator, call_rule, call_summaries, call_evaluate, call_readers],
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -20,7 +20,7 @@ from skevalopt._summaries._shards import Shards
 # and up to half as many again tied at its edge, it is over 10 standard errors from full.
 _PLANNED_SHARE = 0.5
 _SAMPLES_PER_RANGE = 1024
-_FEW_CLUSTERS = 1 << 16
+_FEW_CLUSTERS, _CACHED_ROWS = 1 << 16, 1 << 17
 
 
 @contextmanager
@@ -76,24 +76,31 @@ def _route(
     return rows.only(keep or rows.columns).having({"part": parts})
 
 
-def sum_clusters(rows: Rows, columns: Iterable[Array | None]) -> Rows:
-    """Return one row a cluster, with the sum of each column; None counts the rows."""
+def sum_clusters(rows: Rows, columns: Iterable[Array | None], marks: Array | None = None) -> Rows:
+    """Return one row a cluster, with the sum of each column; None counts the rows.
+
+    With boolean `marks`, each column gives two sums: of the unmarked rows, then of the marked.
+    """
     codes, firsts, bounds = rows.clusters()
-    sums = {"cluster": rows.columns["cluster"][firsts]}
+    sums, width = [], 1 if marks is None else 2
 
     def add(column: Array | None, start: int, stop: int) -> Floats:
-        scopes.add_values(
-            codes, column, None, np.array([start, stop]), total := np.zeros((len(firsts), 1))
-        )
-        return total[:, 0]
+        total = np.zeros((width * len(firsts), 1))
+        for own in (
+            slice(i, min(i + _CACHED_ROWS, stop)) for i in range(start, stop, _CACHED_ROWS)
+        ):
+            cells = codes[own] if marks is None else 2 * codes[own] + marks[own]
+            values = None if column is None else column[own]
+            scopes.add_values(cells, values, None, np.array([0, len(cells)]), total)
+        return total
 
     # A further table of sums pays off only for more rows than it has clusters.
-    chunk_rows = max(CHUNK_ROWS, 2 * len(firsts), rows.size // 4 + 1)
-    for position, column in enumerate(columns):
-        sums[str(position)] = reduce(
-            np.add, map_chunks(partial(add, column), rows.size, chunk_rows)
-        )
-    return Rows(sums, bounds)
+    chunk_rows = max(CHUNK_ROWS, 2 * width * len(firsts), rows.size // (4 // width) + 1)
+    for column in columns:
+        total = reduce(np.ndarray.__iadd__, map_chunks(partial(add, column), rows.size, chunk_rows))
+        sums += list(np.ascontiguousarray(total.reshape(-1, width).T))
+    named = {str(position): column for position, column in enumerate(sums)}
+    return Rows({"cluster": rows.columns["cluster"][firsts], **named}, bounds)
 
 
 def cluster_spreads(

@@ -88,10 +88,10 @@ def ks_excess(estimate: float, drawn: Array, tail: float, reader: Any) -> tuple[
     """Return how much noise may have added to a KS statistic, and its bias near 0.
 
     Scores of no skill have Kolmogorov's distribution, whose mean is 0.87 of its scale. That scale
-    is about 2.5 of the bootstrap's standard errors, with weights and clusters too.
+    is 2.5 to 3 of the bootstrap's standard errors, with weights and clusters too.
     """
-    scale = 2.5 * float(drawn.std())
-    if estimate < 2.5 * (noise := scale * math.sqrt(-math.log(tail) / 2)):
+    scale = 2.9 * float(drawn.std())
+    if estimate < 2.2 * (noise := scale * math.sqrt(-math.log(tail) / 2)):
         return noise, 0.87 * scale
     # Replicates have the bias twice over, and show less than all of it, as a maximum has corners.
     return estimate - float(np.quantile(drawn, tail) - 2.45 * (drawn.mean() - estimate)), 0.0

@@ -29,6 +29,23 @@ class _Parser(argparse.ArgumentParser):
         self.exit(_BAD_USAGE, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")
 
 
+class _Once(argparse.Action):
+    """Stores an option's last value, and says so if there was an earlier one."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        if self.dest in (given := vars(namespace).setdefault("given", set())):
+            print(
+                f"skevalopt: warning: {option} is given more than once; the last one counts.",
+                file=sys.stderr,
+            )
+        given.add(self.dest)
+        setattr(namespace, self.dest, values)
+
+
+def _character(text: str) -> str | None:
+    return {"none": None, "tab": "\t", "\\t": "\t"}.get(text.lower(), text)
+
+
 def _build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="skevalopt", description="Evaluate models from their prediction logs.")
     parser.add_argument("--version", action="version", version=f"skevalopt {version('skevalopt')}")
@@ -43,6 +60,7 @@ def _build_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
 
+    command.register("action", None, _Once)
     add = command.add_argument_group("input").add_argument
     add(
         "data", nargs="+", metavar="LOG", help="Parquet, CSV, TSV or JSON Lines: file, glob, folder"
@@ -61,6 +79,20 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--groups", metavar="COL", help="clusters of dependent rows, such as users or days")
     add("--query", metavar="COL", help="each row's ranked list; the label may then be graded")
     add("--pos-label", metavar="V", help="the positive class, unless it is 1, true or yes")
+    add(
+        "--delimiter",
+        type=_character,
+        metavar="C",
+        help="between cells (default: as the header shows)",
+    )
+    add(
+        "--quote",
+        type=_character,
+        default='"',
+        metavar="C",
+        help='around cells, or none (default: ")',
+    )
+    add("--escape", type=_character, metavar="C", help="before a quote within a cell, such as \\")
     add("--encoding", metavar="NAME", help="of text files, such as cp1252 (default: UTF-8)")
 
     add = command.add_argument_group("numbers").add_argument
@@ -84,8 +116,9 @@ def _build_parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
     options = vars(_build_parser().parse_args(arguments))
+    options.pop("given", None)
     try:
-        with _exit_when_terminated():
+        with _exit_when_terminated(), _without_arrows_echo():
             _run(options)
     except KeyboardInterrupt:
         print("skevalopt: interrupted", file=sys.stderr)
@@ -138,7 +171,9 @@ def _check_destination(path: str, logs: Sequence[str]) -> None:
 def _render(report: Report, form: str, *, for_terminal: bool) -> Iterable[str]:
     if form == "table":
         return [render_tables(report, for_terminal=for_terminal)]
-    return json_pieces(report) if form == "json" else csv_pieces(report)
+    if form == "json":
+        return json_pieces(report)
+    return (printable(x[:-1]) + "\n" if for_terminal else x for x in csv_pieces(report))
 
 
 def _explain(error: Exception) -> str:
@@ -147,6 +182,17 @@ def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error)
+
+
+@contextmanager
+def _without_arrows_echo() -> Iterator[None]:
+    """Arrow prints a traceback for a ragged row that is not UTF-8, before our own error."""
+    previous = sys.unraisablehook
+    sys.unraisablehook = lambda x: None if x.exc_type is UnicodeDecodeError else previous(x)
+    try:
+        yield
+    finally:
+        sys.unraisablehook = previous
 
 
 @contextmanager

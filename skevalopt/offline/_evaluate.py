@@ -12,7 +12,7 @@ from skevalopt.offline._notes import make_notes
 from skevalopt.offline._plan import make_plan
 from skevalopt.offline._read import NotAClassError, are_grades, find_pieces
 from skevalopt.offline._report import Report
-from skevalopt.offline._request import Kind, Request, as_metrics, as_names
+from skevalopt.offline._request import Dialect, Kind, Request, as_metrics, as_names
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage import (
     Log,
@@ -45,6 +45,9 @@ def evaluate(
     confidence_level: float | None = 0.95,
     memory_limit: int | str | None = None,
     encoding: str | None = None,
+    delimiter: str | None = None,
+    quote: str | None = '"',
+    escape: str | None = None,
     client: Any = None,
     verbose: bool = False,
 ) -> Report:
@@ -86,6 +89,12 @@ def evaluate(
         through temporary files, with the same results. On a cluster, the limit of one task.
     encoding : str, optional
         The encoding of text files, if not UTF-8.
+    delimiter : str, optional
+        The character between the cells of delimited text. By default the header shows it.
+    quote : str or None
+        The character around a cell. None makes quotes ordinary characters.
+    escape : str, optional
+        The character that takes the meaning from the next one, such as Spark's backslash.
     client : distributed.Client, optional
         The Dask cluster to run on. A Dask DataFrame uses the current client by default.
     verbose : bool
@@ -119,6 +128,7 @@ def evaluate(
         else check_confidence_level(confidence_level),
         memory_limit=parse_limit(memory_limit),
         encoding=encoding,
+        dialect=Dialect(delimiter, quote, escape).checked(),
     )
     with closing(Status(verbose)) as status, ExitStack() as cleanup:
         if (client := cleanup.enter_context(working_client(client, data))) is not None:
@@ -127,6 +137,7 @@ def evaluate(
             pieces = local_pieces(data, request) if is_dask_frame(data) else find_pieces(data)
             read = partial(load, pieces, request, status, cleanup)
         log = _read_as_it_fits(read, request)
+        log.survey.check_lacking()
         plan = make_plan(request, log.kind, log.survey)
         numbers, counts = measure_log(plan, log, status)
     notes = make_notes(request, log.survey, plan, counts)

@@ -3,12 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 _NAMES_SHOWN = 12
-_TRUTH_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-_WHOLE_NUMBER = re.compile(r"\+?(-?[1-9]\d*)(?:[.,]0*)?|[+-]?(0)(?:[.,]0*)?")
-_SCIENTIFIC = re.compile(r"[+-]?\d\.\d+[eE][+-]?\d{1,2}")
+_PLAIN_NUMBER = re.compile(r"-?\d*\.?\d+", re.ASCII)
 
 
 def fold_name(name: str) -> str:
@@ -16,20 +15,16 @@ def fold_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split()).casefold()
 
 
+def likeness(name: str) -> Any:
+    """Return what names share that differ only in case, spaces, end marks or trailing zeros."""
+    folded = fold_name(name).strip(".,;:!'\" ")
+    return Decimal(name) if _PLAIN_NUMBER.fullmatch(name) else folded or name
+
+
 def list_names(names: Sequence[Any]) -> str:
     """Quote the first few names, for a message."""
     shown = ", ".join(repr(name)[:60] for name in names[:_NAMES_SHOWN])
     return shown + (f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else "")
-
-
-def class_key(text: str) -> str:
-    """Return one spelling for all the ways to write a class: 1, 1.0, +1, TRUE and yes."""
-    text = text.strip()
-    if _SCIENTIFIC.fullmatch(text) and float(text).is_integer():  # As np.savetxt writes 0 and 1.
-        return str(int(float(text)))
-    if number := _WHOLE_NUMBER.fullmatch(text.replace("\N{MINUS SIGN}", "-")):
-        return number[1] or number[2]
-    return _TRUTH_WORDS.get(text.casefold(), text)
 
 
 def model_key(position: int) -> str:

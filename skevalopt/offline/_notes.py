@@ -5,20 +5,38 @@ from collections import Counter
 import numpy as np
 
 from skevalopt._base.arrays import Array
-from skevalopt.offline._names import fold_name, list_names
+from skevalopt.offline._names import likeness, list_names
 from skevalopt.offline._plan import Plan
-from skevalopt.offline._read import Survey
+from skevalopt.offline._read import Survey, are_grades
 from skevalopt.offline._request import Request
 
 
 def make_notes(request: Request, survey: Survey, plan: Plan, counts: Array) -> list[str]:
     """Return the notes. `counts` holds the driver's counts of groups, by scope and cell."""
-    notes = []
+    notes = list(survey.notes.values())
     if request.pos_label is not None:
         notes.append(f"The positive class is {request.pos_label!r}.")
-    if any(cell.source.threshold is not None for cell in plan.cells):
+    cut = [
+        name
+        for (name, _), x in zip(plan.names, plan.cells, strict=True)
+        if x.source.threshold is not None
+    ]
+    if cut:
         notes.append(
             f"For metrics of classes, a score of {request.threshold:g} or more is positive."
+        )
+    for name in dict.fromkeys(cut):
+        (lowest, _), (highest, _) = survey.extremes[name]
+        if not lowest < request.threshold <= highest:
+            notes.append(
+                f"{'No' if highest < request.threshold else 'Every'} score of {name!r} reaches "
+                f"that threshold, so its metrics of classes say nothing; pass a --threshold "
+                f"from {lowest:.3g} to {highest:.3g}."
+            )
+    if request.kind is None and are_grades(survey.classes):
+        notes.append(
+            "The labels and predictions are whole numbers, and were taken for classes. If they are "
+            "counts or amounts, name a metric of values, such as mean_absolute_error (--metric)."
         )
     if survey.not_probabilities and not request.metrics and request.query is None:
         names = list_names(list(survey.not_probabilities))
@@ -28,10 +46,21 @@ def make_notes(request: Request, survey: Survey, plan: Plan, counts: Array) -> l
             f"Every row counts as relevant, as the lowest label is {lowest:g}; give the others "
             "0, or pass pos_label."
         )
-    segments = [", ".join(map(str, segment)) for segment in survey.segments]
-    for what, texts in ("classes", list(survey.classes)), ("segments", segments):
-        folded = Counter(map(fold_name, texts))
-        if alike := sorted(text for text in texts if folded[fold_name(text)] > 1):
+    named = [("classes", list(survey.classes))]
+    for column in request.by:
+        shown = survey.shown_names(column)
+        named.append(("segments", list(filter(None, shown.values()))))
+        if joined := sorted(x for x, key in survey.names[column].items() if shown[key] != x):
+            notes.append(
+                f"These names in {column!r} count with the same value written otherwise: "
+                f"{list_names(joined)}."
+            )
+    for what, texts in named:
+        likes = list(map(likeness, texts))
+        times = Counter(likes)
+        if alike := sorted(
+            text for text, like in zip(texts, likes, strict=True) if times[like] > 1
+        ):
             notes.append(f"These {what} look alike but count apart: {list_names(alike)}.")
     return notes + _list_notes(request, plan, counts)
 

@@ -9,8 +9,8 @@ import numpy as np
 from skevalopt._base.arrays import Array
 from skevalopt._base.warn import silenced
 from skevalopt.metrics import Metric, find_metric
-from skevalopt.offline._names import class_key, model_key
-from skevalopt.offline._read import Survey, are_usual
+from skevalopt.offline._names import model_key
+from skevalopt.offline._read import Survey, are_usual, class_key, positive_key
 from skevalopt.offline._request import Kind, Request
 from skevalopt.stats import Cell, Inference, Source
 
@@ -38,6 +38,7 @@ class Plan:
     cells: list[Cell]
     inference: Inference
     calibrated: list[str]  # The models that give probabilities.
+    by: tuple[str, ...]
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -67,7 +68,7 @@ def make_plan(request: Request, kind: Kind, survey: Survey) -> Plan:
         for (name, title), metric in chosen.items()
     ]
     calibrated = [name for name in request.scores if name not in survey.not_probabilities]
-    return Plan(list(chosen), cells, Inference(request.confidence_level), calibrated)
+    return Plan(list(chosen), cells, Inference(request.confidence_level), calibrated, request.by)
 
 
 def _has_positive(request: Request, kind: Kind, survey: Survey) -> bool:
@@ -91,7 +92,7 @@ def _has_positive(request: Request, kind: Kind, survey: Survey) -> bool:
                 )
             )
         return False
-    if len(classes | {request.positive}) > 2:
+    if len(classes | {positive_key(request)}) > 2:
         raise ValueError(
             f"pos_label={request.pos_label!r} must be one of two classes, but the log has "
             f"{survey.list_classes()}."
@@ -105,9 +106,9 @@ def _class_values(
     """Return each class as a user would write it in Python, by its key and in the codes' order."""
     keys = list(survey.classes)
     if has_positive:  # The log may lack one of the two.
-        keys = list(dict.fromkeys([*keys, request.positive, "0", "1"]))[:2]
+        keys = list(dict.fromkeys([*keys, positive_key(request), "0", "1"]))[:2]
     if kind == "binary":
-        keys.sort(key=lambda key: key == request.positive)
+        keys.sort(key=lambda key: key == positive_key(request))
     spelt = {key: text.strip() for key, text in survey.spellings[request.label].items()}
     words = {text.casefold() for text in spelt.values()}
     if words <= {"true", "false"} and {*keys} <= {"0", "1"}:
@@ -140,7 +141,7 @@ def _cell(
     def as_class(label: Any) -> Any:
         return classes.get(class_key(str(label)), label)
 
-    metric = metric.with_classes(as_class, classes.get(request.positive))
+    metric = metric.with_classes(as_class, classes.get(positive_key(request)))
     truth = np.array(list(classes.values()) or [1.0, 2.0], object)
     predicted = truth
     if metric.reads_scores:

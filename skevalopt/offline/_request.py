@@ -3,15 +3,37 @@
 import io
 import textwrap
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt.metrics import CATALOG, Metric, find_metric
-from skevalopt.offline._names import class_key, list_names
+from skevalopt.offline._names import list_names
 
 Kind = Literal["binary", "grades", "classes", "values"]
 
 _MOST_DEFAULT_METRICS = 5
+
+
+class Dialect(NamedTuple):
+    """How delimited text is written. Without a `delimiter`, the header shows it."""
+
+    delimiter: str | None
+    quote: str | None
+    escape: str | None
+
+    def checked(self) -> "Dialect":
+        """Refuse anything but distinct, single characters of ASCII."""
+        for name, mark in self._asdict().items():
+            is_one = isinstance(mark, str) and len(mark) == 1 and mark.isascii()
+            if not (mark is None or (is_one and mark not in "\r\n\0")):
+                raise InvalidOptionError(
+                    f"{name} must be one ASCII character or None, got {mark!r:.60}."
+                )
+        # A doubled quote always stands for one.
+        dialect = self._replace(escape=None) if self.escape == self.quote else self
+        if self.delimiter is not None and self.delimiter in dialect[1:]:
+            raise InvalidOptionError("delimiter must differ from quote and escape.")
+        return dialect
 
 
 @dataclass(frozen=True)
@@ -32,6 +54,7 @@ class Request:
     confidence_level: float | None
     memory_limit: int | None
     encoding: str | None
+    dialect: Dialect
 
     def __post_init__(self) -> None:
         for argument in ("label", "weight", "groups", "query", "baseline", "encoding"):
@@ -102,10 +125,6 @@ class Request:
         if not self.metrics:
             return self.query is not None
         return all(x.prediction == "ranking" and "pos_label" not in x.options for x in self.metrics)
-
-    @property
-    def positive(self) -> str:
-        return "1" if self.pos_label is None else class_key(self.pos_label)
 
     @property
     def kind(self) -> Kind | None:

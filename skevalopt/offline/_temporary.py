@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_STREAMS = "/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"
 
 
 @contextmanager
@@ -30,8 +31,10 @@ def temporary_folder() -> Iterator[Path]:
 
 def write_atomically(path: str | os.PathLike[str], pieces: Iterable[str]) -> None:
     """Write text so that `path` holds either all of it or what it held before."""
-    if os.path.exists(path) and not os.path.isfile(path):  # A pipe or device is not replaced.
-        with open(path, "w", encoding="utf-8", newline="") as file:
+    # A pipe, a device or a stream that the shell has opened is added to, not replaced.
+    is_stream = os.path.abspath(path).startswith(_STREAMS)
+    if is_stream or (os.path.exists(path) and not os.path.isfile(path)):
+        with open(path, "a", encoding="utf-8", newline="") as file:
             file.writelines(pieces)
         return
     target = Path(path).resolve()

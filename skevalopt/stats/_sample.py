@@ -94,13 +94,10 @@ def _row_sizes(cells: list[Cell], rows: Rows) -> list[Spread]:
 
 def _sums(cells: list[Cell], rows: Rows) -> Rows:
     """Return the columns of `_row_sizes`, summed in each cluster."""
-    marks = (_is_positive(cell, rows) for cell in cells)
-    own = (mark * (1.0 if rows.weights is None else rows.weights) for mark in marks)
-    summed = sum_clusters(rows, [rows.weights, *own])
-    whole = summed.columns["0"]
-    columns: dict[str, Array] = {}
-    for position in range(len(cells)):
-        positives = summed.columns[str(position + 1)]
-        negatives = np.where(positives > whole * (1 - 1e-12), 0, whole - positives)
-        columns |= {str(2 * position + 1): positives, str(2 * position + 2): negatives}
-    return summed.having(columns)
+    if not cells:
+        return sum_clusters(rows, [rows.weights])
+    columns: list[Array] = []
+    for cell in cells:
+        summed = sum_clusters(rows, [rows.weights], _is_positive(cell, rows))
+        columns += [summed.columns["1"], summed.columns["0"]]
+    return summed.having({str(i): x for i, x in enumerate([columns[0] + columns[1], *columns])})

@@ -55,6 +55,7 @@ def test_json(report, path, command):
         "format_version": 1,
         "results": report.to_dicts(),
         "differences": report.differences,
+        "notes": list(report.notes),
     }
     assert json.loads(report.to_json()) == expected == command.json(path, *ARGUMENTS)
     assert " ".join(report.to_dicts()[0]) == "model segment metric estimate low high n caveats"

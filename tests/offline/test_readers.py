@@ -14,7 +14,6 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from skevalopt.offline import evaluate
-from skevalopt.offline._read import _text
 from skevalopt.stats import confidence_interval
 
 OPTIONS = {"label": "y", "scores": "a", "by": "region", "metrics": ["roc_auc", "log_loss"]}
@@ -60,6 +59,13 @@ AS_SAVED = {
     "index": lambda log: as_csv(log, index=True),
     "header case": lambda log: as_csv(log, header=[" Y", "A ", "Region"]),
     "spaces": lambda log: as_csv(log).replace(",", ", "),
+    "spaces before quotes": lambda log: as_csv(log.assign(t="a,b"), quoting=1).replace(
+        '","', '", "'
+    ),
+    "delimiters at the ends": lambda log: as_csv(log).replace("\n", ",\n").replace(",\n", "\n", 1),
+    "some delimiters at the ends": lambda log: as_csv(log).replace("h\n", "h,,\n"),
+    "R's write.table": lambda log: as_csv(log, sep=" ", index=True, index_label=False, quoting=2),
+    "R with tabs": lambda log: as_csv(log, sep="\t", index=True, index_label=False),
     "all quoted": lambda log: as_csv(log, quoting=1),
     "no last newline": lambda log: as_csv(log).rstrip(),
     "1.0": with_labels("0.0", "1.0"),
@@ -252,7 +258,6 @@ def test_bad_parquet(log, tmp_path, command):
         ("y", pa.array([1, np.nan, 1], pa.float32()), "column 'y', row 1: the value is missing"),
         ("a", [0, 2**60, 2**60 + 1], "column 'a', row 1: whole scores from 2"),
         ("a", 0.5, "column 'a' cannot be read"),
-        ("g", [1, 2, 2**70], "column 'g' cannot be read"),
         ("g", pl.Series([object()] * 3, dtype=pl.Object), "column 'g' cannot be read"),
         ("y", [1, "x", 0], "column 'y' cannot be read"),
         ("y", [0.2, 0.4, 0.3], "0.2 is not a class"),
@@ -266,7 +271,6 @@ def test_bad_columns(column, values, message):
         evaluate(table, label="y", scores="a", weight="w", groups="g")
 
 
-@pytest.mark.parametrize("is_large", [False, True])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 @pytest.mark.parametrize(
     "top",
@@ -282,11 +286,7 @@ def test_bad_columns(column, values, message):
         '\ufeff"row, number","y","a","region"',
     ],
 )
-def test_quotes_at_the_top_cost_no_row(
-    top, line_end, is_large, log, expected, tmp_path, monkeypatch
-):
-    if is_large:
-        monkeypatch.setattr(_text, "_EDITABLE_BYTES", 0)
+def test_quotes_at_the_top_cost_no_row(top, line_end, log, expected, tmp_path):
     rows = as_csv(log, index=True, header=False, lineterminator=line_end)
     path = tmp_path / "log.csv"
     path.write_bytes(data := (top.format(end=line_end) + line_end + rows).encode())

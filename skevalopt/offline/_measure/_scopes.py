@@ -29,9 +29,11 @@ _Segments = tuple[Array, Array, Array, Array]  # Codes, sizes, results, differen
 
 def measure_log(plan: Plan, log: Log, status: Status) -> tuple[Numbers, Array]:
     """Return the report's numbers, and the counts of groups by scope and cell."""
-    segments = sorted(log.survey.segments, key=_natural_order)
-    scopes = np.empty(len(segments), np.int64)
-    scopes[[log.survey.segments[segment] for segment in segments]] = range(1, len(segments) + 1)
+    keys = sorted(log.survey.segments, key=_natural_order)
+    scopes = np.empty(len(keys), np.int64)
+    scopes[[log.survey.segments[segment] for segment in keys]] = range(1, len(keys) + 1)
+    shown = [log.survey.shown_names(column) for column in plan.by]
+    segments = [tuple(map(dict.__getitem__, shown, segment)) for segment in keys]
     n_rows = np.full(len(segments) + 1, log.survey.n_rows)
     estimates = np.empty((len(n_rows), len(plan.names), len(_FIELDS)))
     differences = np.empty((len(n_rows), len(plan.pairs), len(_PAIR_FIELDS)))

@@ -9,5 +9,8 @@ from skevalopt.offline._read._decoding import (
     are_grades,
     are_usual,
     decode,
+    positive_key,
 )
-from skevalopt.offline._read._sources import Table, find_files, find_pieces
+from skevalopt.offline._read._identity import class_key
+from skevalopt.offline._read._sources import find_files, find_pieces
+from skevalopt.offline._read._table import Table

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol
 
 from skevalopt.offline._names import fold_name, list_names
+from skevalopt.offline._request import Dialect
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,9 @@ class Reading:
     columns: tuple[str, ...]
     repetitive: tuple[str, ...]  # Columns that are cheaper to read as dictionaries.
     encoding: str | None
+    dialect: Dialect
     batch_rows: int
+    nullable: tuple[str, ...] = ()  # Columns whose key a part in JSON may never have.
     optional: tuple[str, ...] = ()  # Columns that a file may lack, since its folder names them.
     # What readers keep open from file to file. Whoever reads closes it.
     connections: list[Any] = field(default_factory=list)
@@ -29,6 +32,8 @@ class Batch:
     columns: dict[str, Any]
     # Set for delimited text, where nothing but the spelling tells what a value is.
     respell_numbers: Callable[["Batch", str], Any] | None = None
+    notes: dict[str, str] = field(default_factory=dict)  # For the report, one for each topic.
+    lacking: dict[str, str] = field(default_factory=dict)  # By column: the error if all lack it.
 
     def describe(self, column: str, position: int) -> str:
         """Say where a value is."""

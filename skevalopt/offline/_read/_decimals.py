@@ -4,6 +4,7 @@ from typing import Any
 
 from skevalopt.offline._libraries import pc
 from skevalopt.offline._read._batch import Batch
+from skevalopt.offline._read._texts import bytes_of
 
 
 class DecimalMarks:
@@ -17,7 +18,7 @@ class DecimalMarks:
     def respell(self, batch: Batch, name: str) -> Any:
         """Return a column with points for its decimal commas."""
         column = batch.columns[name]
-        has_commas = pc.any(pc.match_substring(column, ",")).as_py()
+        has_commas = b"," in bytes_of(column).tobytes()
         if has_commas:
             self._observe(batch, name, ",")
         if has_commas or self._separator != "," or "." not in self._certain:

@@ -1,7 +1,8 @@
 """From batches of raw columns to checked blocks, and what is learnt of the log on the way."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 
@@ -10,8 +11,9 @@ import numpy as np
 from skevalopt._base.arrays import Array
 from skevalopt._summaries import Block, count_parts
 from skevalopt.offline._libraries import pa
-from skevalopt.offline._names import class_key, list_names, model_key
+from skevalopt.offline._names import first_line, list_names, model_key
 from skevalopt.offline._read._batch import Batch
+from skevalopt.offline._read._identity import class_key, name_key
 from skevalopt.offline._read._values import (
     MISSING_WORDS,
     read_clusters,
@@ -43,6 +45,9 @@ class Survey:
     not_probabilities: dict[str, str] = field(default_factory=dict)  # By column: the first place.
     # By column of numbers: the lowest and the highest, each with its place.
     extremes: dict[str, list[tuple[float, str]]] = field(default_factory=dict)
+    names: dict[str, dict[str, str]] = field(default_factory=dict)  # By column: each text's key.
+    notes: dict[str, str] = field(default_factory=dict)
+    lacking: dict[str, str] | None = None  # As in `Batch`, for the columns that all so far lack.
 
     def __add__(self, other: "Survey") -> "Survey":
         merged = Survey(
@@ -56,12 +61,34 @@ class Survey:
             dict(self.segments),
             other.not_probabilities | self.not_probabilities,
             dict(self.extremes),
+            {x: self.names.get(x, {}) | other.names.get(x, {}) for x in self.names | other.names},
+            other.notes | self.notes,
+            self.lacking,
         )
+        if other.lacking is not None:
+            merged.note_lacking(other.lacking)
         for column, ends in other.extremes.items():
             merged.note_extremes(column, ends)
         merged.code_classes(list(other.classes))
         merged.code_segments(list(other.segments))
         return merged
+
+    def note_lacking(self, found: dict[str, str]) -> None:
+        """Keep the columns that these rows lack too."""
+        known = found if self.lacking is None else self.lacking
+        self.lacking = {column: error for column, error in known.items() if column in found}
+
+    def check_lacking(self) -> None:
+        """Refuse a column that no part of the log has."""
+        for error in (self.lacking or {}).values():
+            raise ValueError(error)
+
+    def shown_names(self, column: str) -> dict[str | None, str | None]:
+        """Return each key's name: the log's spelling of it or, if there are several, the key."""
+        shown: dict[str | None, str | None] = {None: None}
+        for text, key in self.names.get(column, {}).items():
+            shown[key] = key if key in shown else text
+        return shown
 
     def note_extremes(self, column: str, found: list[tuple[float, str]]) -> None:
         """Keep the lowest and the highest of these values and the earlier ones."""
@@ -88,6 +115,11 @@ class Survey:
         """Quote the classes as the log spells them, for a message."""
         spelt = {key: text for column in self.spellings.values() for key, text in column.items()}
         return list_names(sorted(spelt.values()))
+
+
+def positive_key(request: Request) -> str:
+    """Return the key of the positive class."""
+    return "1" if request.pos_label is None else class_key(request.pos_label)
 
 
 def are_usual(keys: Iterable[str]) -> bool:
@@ -126,7 +158,9 @@ class Guess:
         head = replace(batch, columns={k: v[: self.rows_left] for k, v in batch.columns.items()})
         self.rows_left -= min(self.rows_left, len(batch.row_numbers))
         for name in (*self.request.predictions, self.request.label):
-            for text in filter(None, read_names(head, name)[1]):
+            with _naming_damage(batch):
+                texts = read_names(head, name)[1]
+            for text in filter(None, texts):
                 self.keys.add(key := class_key(text))
                 if _FRACTION.fullmatch(key):
                     self.has_fraction, self.rows_left = True, 0
@@ -153,7 +187,24 @@ def decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block:
     Its keys are "label", a `model_key` for each model, and perhaps "weight", "cluster", "query"
     and "segment".
     """
+    survey.notes = batch.notes | survey.notes
+    survey.note_lacking(batch.lacking)
+    with _naming_damage(batch):
+        return _decode(batch, request, kind, survey)
 
+
+@contextmanager
+def _naming_damage(batch: Batch) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, UnicodeError) as error:
+        raise ValueError(
+            f"{batch.origin} has values that cannot be read ({first_line(error)}); it may be "
+            "damaged, or hold bytes that are not UTF-8 text."
+        ) from error
+
+
+def _decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block:
     def read_outcomes(name: str) -> Array:
         if kind in ("values", "grades"):
             return _read_values(batch, name, survey)
@@ -182,6 +233,7 @@ def decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block:
 
 
 def _read_values(batch: Batch, name: str, survey: Survey) -> Array:
+    """Return a column of numbers, and note its extremes."""
     values, lowest, highest = read_numbers(batch, name)
     known = survey.extremes.get(name)
     if not known or lowest < known[0][0] or highest > known[1][0]:
@@ -191,8 +243,10 @@ def _read_values(batch: Batch, name: str, survey: Survey) -> Array:
 
 
 def _read_scores(batch: Batch, name: str, survey: Survey) -> Array:
-    scores, lowest, highest = read_numbers(batch, name)
-    if max(-lowest, highest) >= 2**53 and pa.types.is_integer(batch.columns[name].type):
+    scores = _read_values(batch, name, survey)
+    (lowest, _), (highest, _) = survey.extremes[name]
+    is_whole = pa.types.is_integer(batch.columns[name].type)
+    if is_whole and max(-lowest, highest) >= 2**53 and abs(scores).max() >= 2**53:
         batch.refuse(
             name,
             int(np.abs(scores).argmax()),
@@ -229,7 +283,7 @@ def _read_classes(batch: Batch, name: str, request: Request, kind: Kind, survey:
         return table.take(codes)
     if len(survey.classes) > 2:
         _refuse_third_class(batch, name, codes, table, survey)
-    is_positive = np.array([key == request.positive for key in keys], np.uint8)
+    is_positive = np.array([key == positive_key(request) for key in keys], np.uint8)
     if codes.dtype == np.uint8 and is_positive.tolist() == [0, 1]:
         return codes
     return is_positive.take(codes)
@@ -250,10 +304,15 @@ def _refuse_third_class(
 
 
 def _read_segments(batch: Batch, by: tuple[str, ...], survey: Survey) -> Array:
-    codes, texts = read_names(batch, by[0])
+    def read_keys(name: str) -> tuple[Array, list[str | None]]:
+        (codes, texts), known = read_names(batch, name), survey.names.setdefault(name, {})
+        known.update((text, name_key(text)) for text in texts if text and text not in known)
+        return codes, [text and known[text] for text in texts]
+
+    codes, texts = read_keys(by[0])
     segments: list[Segment] = [(text,) for text in texts]
     for name in by[1:]:
-        more_codes, more_texts = read_names(batch, name)
+        more_codes, more_texts = read_keys(name)
         width = len(more_texts)
         pairs = pa.array(codes.astype(np.int64) * width + more_codes).dictionary_encode()
         codes = pairs.indices.to_numpy()

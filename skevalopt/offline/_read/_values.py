@@ -1,6 +1,5 @@
 """From an Arrow column to checked numbers, coded names or cluster identities."""
 
-import unicodedata
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,8 +9,11 @@ from skevalopt._kernels import partitioning
 from skevalopt._summaries import count_parts
 from skevalopt.offline._libraries import pa, pc
 from skevalopt.offline._read._batch import Batch
+from skevalopt.offline._read._identity import name_keys, spelled
+from skevalopt.offline._read._texts import buffer_of, offsets_of
 
 MISSING_WORDS = frozenset(["na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
+_BYTES = "binary", "large_binary", "fixed_size_binary"
 
 
 def refuse_missing(batch: Batch, name: str, position: int) -> NoReturn:
@@ -24,32 +26,27 @@ def _is_text(column: Any) -> bool:
 
 
 def _as_text(batch: Batch, name: str, column: Any) -> Any:
-    if pa.types.is_floating(column.type):  # NaN is missing, and adding 0 turns -0 into 0.
-        column = pc.add(column.cast(pa.float32()) if column.type == pa.float16() else column, 0)
-        column = pc.if_else(pc.is_nan(column), None, column)
     try:
-        text = column.cast(pa.large_string())
-    except pa.ArrowException as error:
+        return spelled(column)
+    except (pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         raise ValueError(
             f"{batch.origin}, column {name!r} has type {column.type}; it needs text or numbers."
         ) from error
-    if pc.all(pc.string_is_ascii(text)).as_py() is not False:
-        return text
-    # An accent may be stored with its letter or after it, and looks the same either way.
-    distinct = text.dictionary_encode()
-    composed = [unicodedata.normalize("NFC", word) for word in distinct.dictionary.to_pylist()]
-    return pa.array(composed, pa.large_string()).take(distinct.indices)
 
 
 def read_numbers(batch: Batch, name: str) -> tuple[Floats, float, float]:
     """Return a column as finite float64 numbers, with the lowest and the highest."""
     column = batch.columns[name]
     if pa.types.is_dictionary(column.type):
-        column = _as_text(batch, name, column.dictionary).take(column.indices)
+        column = column.dictionary_decode() if not _is_text(column.dictionary) else spelled(column)
     elif batch.respell_numbers:
         column = batch.respell_numbers(batch, name)
+    if pa.types.is_decimal(column.type):  # Arrow's own cast may miss the nearest float.
+        column = column.cast(pa.string())
     if _is_text(column):
-        column = _parse_numbers(batch, name, column.cast(pa.large_string()))
+        column = _parse_numbers(
+            batch, name, column if column.type == pa.string() else spelled(column)
+        )
     try:
         values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except pa.ArrowException as error:
@@ -75,7 +72,7 @@ def _parse_numbers(batch: Batch, name: str, column: Any) -> Any:
     while bad - good > 1:  # Arrow does not say which row it could not read.
         middle = (good + bad) // 2
         good, bad = (good, middle) if _try_numbers(column[good:middle]) is None else (middle, bad)
-    text = batch.columns[name][good].as_py().strip()
+    text = (batch.columns[name][good].as_py() or "").strip()
     if not text or text.casefold() in MISSING_WORDS:
         refuse_missing(batch, name, good)
     batch.refuse(name, good, f"{text[:60]!r} is not a plain number; write it as in 1234.5.")
@@ -99,7 +96,9 @@ def read_names(batch: Batch, name: str) -> tuple[Array, list[str | None]]:
         if coded:
             return coded
     if not pa.types.is_dictionary(column.type):
-        if not (pa.types.is_integer(column.type) or column.type == pa.float64()):
+        if not (
+            pa.types.is_integer(column.type) or column.type == pa.float64() or batch.respell_numbers
+        ):
             column = _as_text(batch, name, column)
         column = column.dictionary_encode()
     n_codes = len(column.dictionary) + 1
@@ -125,17 +124,17 @@ def _code_two_values(column: Any) -> tuple[Array, list[str | None]] | None:
 def read_clusters(batch: Batch, name: str) -> Array:
     """Return a 64-bit hash of each row's cluster, so that no table of clusters is needed."""
     column = batch.columns[name]
-    if pa.types.is_dictionary(column.type):
-        column = _as_text(batch, name, column.dictionary).take(column.indices)
-    column = getattr(column, "storage", column)  # A UUID is its 16 bytes.
-    is_bytes = str(column.type).startswith(("binary", "large_binary", "fixed_size_binary"))
-    column = column.cast(pa.large_binary()) if is_bytes else _as_text(batch, name, column)
-    missing = column.is_null().to_numpy(zero_copy_only=False)
-    _, offset_buffer, text = column.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int64, len(column) + 1, 8 * column.offset)
-    missing = missing | (offsets[1:] == offsets[:-1])
+    if str(getattr(column.type, "value_type", column.type)).startswith(_BYTES):
+        column = column.cast(pa.large_binary())
+    elif pa.types.is_dictionary(column.type):
+        column = name_keys(_as_text(batch, name, column.dictionary)).take(column.indices)
+    else:
+        text = _as_text(batch, name, column)
+        column = text if pa.types.is_integer(column.type) else name_keys(text)
+    offsets = offsets_of(column)
+    missing = column.is_null().to_numpy(zero_copy_only=False) | (offsets[1:] == offsets[:-1])
     if missing.any():
         refuse_missing(batch, name, int(missing.argmax()))
     hashes = np.empty(len(column), np.uint64)
-    partitioning.hash_texts(np.frombuffer(text, np.uint8), offsets, hashes)
+    partitioning.hash_texts(buffer_of(column), offsets, hashes)
     return hashes

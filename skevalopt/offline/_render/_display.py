@@ -103,7 +103,8 @@ def describe_method(report: Findings) -> list[str]:
 
 
 def _as_text(row: dict[str, Any]) -> dict[str, Any]:
-    return row | {"segment": describe_segment(row["segment"]), "caveats": " ".join(row["caveats"])}
+    row = row | {"segment": describe_segment(row["segment"]), "caveats": " ".join(row["caveats"])}
+    return {key: printable(x) if isinstance(x, str) else x for key, x in row.items()}
 
 
 def render_plain(report: Findings) -> str:
@@ -113,4 +114,6 @@ def render_plain(report: Findings) -> str:
         format_table([_as_text(row) for row in rows])
         for rows in (report._result_rows(scopes), report._difference_rows(scopes))
     ]
-    return "\n\n".join(filter(None, [*tables, "\n".join([*report.notes, *left_out])]))
+    return "\n\n".join(
+        filter(None, [*tables, "\n".join(map(printable, [*report.notes, *left_out]))])
+    )

@@ -34,7 +34,7 @@ def json_pieces(report: Findings) -> Iterator[str]:
         for position, row in enumerate(rows(report._all_scopes())):
             yield (",\n  " if position else "\n  ") + json.dumps(row)
         yield "]"
-    yield "}\n"
+    yield f',\n "notes": {json.dumps(report.notes)}}}\n'
 
 
 def csv_pieces(report: Findings) -> Iterator[str]:

@@ -40,7 +40,9 @@ def read_batches(
         request.columns,
         (request.label, *request.by),
         request.encoding,
+        request.dialect,
         min(_BATCH_ROWS, max_rows // 4),
+        request.by,
     )
     try:
         for piece in pieces:
