@@ -20,14 +20,19 @@ class Tabular:
 
 def format_table(rows: Sequence[Mapping[str, Any]]) -> str:
     """Lay rows out as aligned text: words to the left, numbers to the right."""
+    names = list(rows[0]) if rows else []
+    cells = [[_format_cell(row[name]) for name in names] for row in rows]
+    to_the_right = [not any(isinstance(row[name], str) for row in rows) for name in names]
+    return "\n".join(format_lines([names, *cells], to_the_right))
+
+
+def format_lines(rows: Sequence[Sequence[str]], to_the_right: Sequence[bool]) -> list[str]:
+    """Pad the cells of each column to one width."""
     columns = []
-    for name in rows[0] if rows else ():
-        values = [row[name] for row in rows]
-        cells = [name, *(_format_cell(value) for value in values)]
+    for cells, is_right in zip(zip(*rows, strict=True), to_the_right, strict=True):
         width = max(map(len, cells))
-        align = str.ljust if any(isinstance(value, str) for value in values) else str.rjust
-        columns.append([align(cell, width) for cell in cells])
-    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+        columns.append([cell.rjust(width) if is_right else cell.ljust(width) for cell in cells])
+    return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
 
 
 def _format_cell(value: Any) -> str:

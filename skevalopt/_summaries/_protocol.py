@@ -14,6 +14,8 @@ from skevalopt._kernels import resampling, scopes
 from skevalopt._summaries._rows import Rows
 from skevalopt._summaries._shards import MemoryShard, Shards
 
+Needs = Literal["any_rows", "score_ranges", "ranges_by_class", "whole_groups"]
+
 
 @dataclass(frozen=True)
 class Spread:
@@ -115,7 +117,7 @@ class Summary(ABC):
     """
 
     # How rows may be cut into shards.
-    needs: ClassVar[Literal["any_rows", "score_ranges", "whole_groups"]] = "any_rows"
+    needs: ClassVar[Needs] = "any_rows"
     is_discrete: ClassVar[bool] = False  # Whether rows come in a few kinds, as labels do.
     is_extreme: ClassVar[bool] = False  # Whether it is a maximum, which no resample can exceed.
 

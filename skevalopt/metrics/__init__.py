@@ -98,6 +98,7 @@ from skevalopt.metrics._catalog import CATALOG, find_metric
 from skevalopt.metrics._curve_formulas import precisions, running_totals
 from skevalopt.metrics._metric import Metric, parse_spelling
 from skevalopt.metrics._targets import as_targets, check_binary, positive_code, positive_position
+from skevalopt.metrics._titles import readable_name
 
 _THEIR_MODULES = "cluster", "pairwise"
 

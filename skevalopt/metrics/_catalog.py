@@ -58,7 +58,7 @@ def _score_metrics() -> Iterator[Metric]:
     yield mean_loss_metric("log_loss", proba.log_loss, "probability", proba.bind_log_loss)
     yield mean_loss_metric("brier_score", proba.brier_score_loss, "probability", proba.bind_brier)
     gap, binned = calibration.calibration_error, calibration.bind_calibration
-    yield Metric("calibration_error", gap, "probability", binned, greater_is_better=False)
+    yield Metric("calibration_error", gap, "probability", binned, False, of_top_class=True)
     yield mean_loss_metric("hinge_loss", proba.hinge_loss, "margin", proba.bind_hinge)
     for name in ("d2_log_loss", "d2_brier"):
         function, binder = (getattr(_explained, x) for x in (f"{name}_score", f"bind_{name}"))

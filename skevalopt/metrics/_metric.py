@@ -35,6 +35,7 @@ class Metric:
     needs_matrices: bool = False  # Of the truth, with one column a label.
     scorer_options: Mapping[str, Any] = field(default_factory=dict)  # Where scikit-learn's differ.
     spelling: str | None = None  # As the user wrote it, if that was with options.
+    of_top_class: bool = False  # In a log of several classes, it judges the likeliest one's score.
 
     @property
     def title(self) -> str:
@@ -90,8 +91,8 @@ class Metric:
         options = dict(self.options)
         if isinstance(options.get("labels"), (list, tuple)):
             options["labels"] = list(map(as_class, options["labels"]))
-        if self.has_positive_class:
-            own = options.get("pos_label")
+        own = options.get("pos_label")
+        if self.has_positive_class and not (own is None and positive is None):
             options["pos_label"] = positive if own is None else as_class(own)
             if self.accepts("zero_division"):
                 options.setdefault("zero_division", math.nan)

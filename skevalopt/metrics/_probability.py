@@ -77,7 +77,7 @@ class _Loss:
         if any(n_improper):
             check_finite(scores, _ARGUMENTS.get(self.kind, "y_proba"))
             check_probabilities(scores)
-        if gaps and max(gaps[0]) > math.sqrt(self.option):
+        if out is None and gaps and max(gaps[0]) > math.sqrt(self.option):
             warn("The rows of y_proba do not sum to 1; they are used as they are.")
         return self.scale * math.fsum(totals), math.fsum(weight)
 

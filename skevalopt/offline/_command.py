@@ -1,125 +1,37 @@
 """The ``skevalopt`` command."""
 
-import argparse
 import os
 import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from importlib.metadata import version
 from importlib.util import find_spec
-from typing import Any, NoReturn
+from typing import Any
 
 from skevalopt._base.extras import require
 from skevalopt._base.warn import silenced
+from skevalopt.offline._arguments import parse_arguments
 from skevalopt.offline._evaluate import evaluate
+from skevalopt.offline._gates import FAIL, INCONCLUSIVE, PASS, Verdict
+from skevalopt.offline._json import json_pieces
+from skevalopt.offline._names import printable
 from skevalopt.offline._read import find_files
-from skevalopt.offline._render import csv_pieces, json_pieces, printable, render_tables
+from skevalopt.offline._render import csv_pieces, render_markdown, render_tables
 from skevalopt.offline._report import Report
-from skevalopt.offline._request import describe_metrics
 from skevalopt.offline._storage import connect
 from skevalopt.offline._temporary import write_atomically
 
-_BAD_INPUT, _BAD_USAGE, _SIGNALLED = 1, 2, 128
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(_BAD_USAGE, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")
-
-
-class _Once(argparse.Action):
-    """Stores an option's last value, and says so if there was an earlier one."""
-
-    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
-        if self.dest in (given := vars(namespace).setdefault("given", set())):
-            print(
-                f"skevalopt: warning: {option} is given more than once; the last one counts.",
-                file=sys.stderr,
-            )
-        given.add(self.dest)
-        setattr(namespace, self.dest, values)
-
-
-def _character(text: str) -> str | None:
-    return {"none": None, "tab": "\t", "\\t": "\t"}.get(text.lower(), text)
-
-
-def _build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="skevalopt", description="Evaluate models from their prediction logs.")
-    parser.add_argument("--version", action="version", version=f"skevalopt {version('skevalopt')}")
-    command = parser.add_subparsers(dest="command", required=True).add_parser(
-        "evaluate",
-        help="report metrics by model and segment, with intervals",
-        usage="%(prog)s LOG... --label COL (--score COL | --prediction COL)... [options]",
-        description="Report metrics by model and segment, with intervals and paired differences."
-        "\n\n  skevalopt evaluate log.parquet --label y --score a --score b --baseline a",
-        epilog=describe_metrics(),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-
-    command.register("action", None, _Once)
-    add = command.add_argument_group("input").add_argument
-    add(
-        "data", nargs="+", metavar="LOG", help="Parquet, CSV, TSV or JSON Lines: file, glob, folder"
-    )
-    add("--label", required=True, metavar="COL", help="the true classes or values")
-    columns: dict[str, Any] = {"action": "append", "metavar": "COL"}
-    add("--score", dest="scores", **columns, help="a model's binary scores; repeatable")
-    add(
-        "--prediction",
-        dest="predictions",
-        **columns,
-        help="predicted classes or values; repeatable",
-    )
-    add("--weight", metavar="COL", help="importance weights")
-    add("--by", **columns, help="report each value too; repeat for each combination")
-    add("--groups", metavar="COL", help="clusters of dependent rows, such as users or days")
-    add("--query", metavar="COL", help="each row's ranked list; the label may then be graded")
-    add("--pos-label", metavar="V", help="the positive class, unless it is 1, true or yes")
-    add(
-        "--delimiter",
-        type=_character,
-        metavar="C",
-        help="between cells (default: as the header shows)",
-    )
-    add(
-        "--quote",
-        type=_character,
-        default='"',
-        metavar="C",
-        help='around cells, or none (default: ")',
-    )
-    add("--escape", type=_character, metavar="C", help="before a quote within a cell, such as \\")
-    add("--encoding", metavar="NAME", help="of text files, such as cp1252 (default: UTF-8)")
-
-    add = command.add_argument_group("numbers").add_argument
-    add("--metric", dest="metrics", action="append", metavar="NAME", help="see below; repeatable")
-    add("--baseline", metavar="COL", help="report each other model minus this one")
-    add("--threshold", type=float, default=0.5, metavar="X", help="least positive score (0.5)")
-    add("--confidence-level", type=float, default=0.95, metavar="P", help="of intervals (0.95)")
-    add("--no-intervals", action="store_true", help="give estimates only")
-
-    add = command.add_argument_group("resources").add_argument
-    add("--memory-limit", metavar="SIZE", help="such as 1GB (default: half the free memory)")
-    add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
-
-    add = command.add_argument_group("output").add_argument
-    add("--format", choices=["table", "json", "csv"], default="table", help="(default: table)")
-    add("--output", metavar="FILE", help="write here instead of to standard output")
-    add("--html", metavar="FILE", help="also write a page with tables and plots")
-    return parser
+_BAD_INPUT, _SIGNALLED = 1, 128
+_STATUS_OF_VERDICT = {PASS: 0, FAIL: 3, INCONCLUSIVE: 4}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
-    options = vars(_build_parser().parse_args(arguments))
-    options.pop("given", None)
+    options = parse_arguments(arguments)
     try:
         with _exit_when_terminated(), _without_arrows_echo():
-            _run(options)
+            verdict = _run(options)
     except KeyboardInterrupt:
         print("skevalopt: interrupted", file=sys.stderr)
         return _SIGNALLED + signal.SIGINT
@@ -130,35 +42,35 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ValueError, OSError, ImportError, MemoryError) as error:
         print(f"skevalopt: {printable(_explain(error))}", file=sys.stderr)
         return _BAD_INPUT
-    return 0
+    return 0 if verdict is None else _STATUS_OF_VERDICT[verdict.status]
 
 
-def _run(options: dict[str, Any]) -> None:
+def _run(options: dict[str, Any]) -> Verdict | None:
     for library in ("pyarrow", "duckdb", "rich", "jinja2"):  # Fail before the work, not after.
         if find_spec(library) is None:
             require(library, extra="offline")
-    form, output, html, scheduler, no_intervals, _ = map(
-        options.pop, ["format", "output", "html", "scheduler", "no_intervals", "command"]
-    )
+    form, output, html, scheduler = map(options.pop, ["format", "output", "html", "scheduler"])
     for path in filter(None, [output, html]):
         _check_destination(path, options["data"])
     if output and html and os.path.realpath(output) == os.path.realpath(html):
         raise ValueError(f"--output and --html both name {html}; give each its own file.")
-    if no_intervals:
-        options["confidence_level"] = None
     # Every form of the output has the caveats, so no warning repeats them.
     with connect(scheduler) if scheduler else nullcontext() as client, silenced():
         report = evaluate(**options, client=client, verbose=sys.stderr.isatty())
+    verdict = report.check(options["gates"]) if options["gates"] else None
     if html:
-        report.to_html(html)
-    pieces = _render(report, form, for_terminal=not output and sys.stdout.isatty())
+        report.to_html(html, verdict=verdict)
+    if verdict is not None and (output or form in ("json", "csv")):  # For whoever reads CI's log.
+        print(f"skevalopt: {printable(verdict.sentence)}", file=sys.stderr)
+    pieces = _render(report, verdict, form, for_terminal=not output and sys.stdout.isatty())
     if output:
         write_atomically(output, pieces)
-        return
+        return verdict
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(encoding=None if form == "table" else "utf-8", errors="backslashreplace")
     sys.stdout.writelines(pieces)
     sys.stdout.flush()
+    return verdict
 
 
 def _check_destination(path: str, logs: Sequence[str]) -> None:
@@ -168,11 +80,15 @@ def _check_destination(path: str, logs: Sequence[str]) -> None:
         raise ValueError(f"{path} is part of the log; write the report to another file.")
 
 
-def _render(report: Report, form: str, *, for_terminal: bool) -> Iterable[str]:
+def _render(
+    report: Report, verdict: Verdict | None, form: str, *, for_terminal: bool
+) -> Iterable[str]:
     if form == "table":
-        return [render_tables(report, for_terminal=for_terminal)]
+        return [render_tables(report, verdict, for_terminal=for_terminal)]
+    if form == "markdown":
+        return [render_markdown(report, verdict)]
     if form == "json":
-        return json_pieces(report)
+        return json_pieces(report, verdict)
     return (printable(x[:-1]) + "\n" if for_terminal else x for x in csv_pieces(report))
 
 

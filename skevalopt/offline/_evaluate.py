@@ -1,21 +1,38 @@
 """From a prediction log to its report."""
 
-from collections.abc import Callable, Sequence
+import datetime
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
-from skevalopt._base.checks import check_confidence_level, check_number
+from skevalopt._base.checks import (
+    InvalidOptionError,
+    check_confidence_level,
+    check_integer,
+)
 from skevalopt._base.warn import warn
+from skevalopt.offline._gates import Gate, as_gates, find_cells
 from skevalopt.offline._measure import measure_log
 from skevalopt.offline._notes import make_notes
+from skevalopt.offline._options import (
+    DEFAULT_THRESHOLD,
+    Dialect,
+    as_metrics,
+    as_names,
+    as_probabilities,
+    as_slices,
+    as_thresholds,
+)
 from skevalopt.offline._plan import make_plan
-from skevalopt.offline._read import NotAClassError, are_grades, find_pieces
+from skevalopt.offline._read import NotAClassError, Table, are_grades, find_pieces, resolve
 from skevalopt.offline._report import Report
-from skevalopt.offline._request import Dialect, Kind, Request, as_metrics, as_names
+from skevalopt.offline._request import Kind, Request
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage import (
     Log,
+    column_names,
     is_dask_frame,
     load,
     load_on_cluster,
@@ -34,15 +51,21 @@ def evaluate(
     label: str,
     scores: Names = None,
     predictions: Names = None,
+    probabilities: Mapping[str, Any] | Names = None,
+    classes: Iterable[Any] | None = None,
     weight: str | None = None,
     by: Names = None,
+    slices: Sequence[str | Sequence[str]] | None = None,
+    min_rows: int = 1,
     groups: str | None = None,
     query: str | None = None,
     metrics: Any = None,
+    gates: Gate | Iterable[Gate] | None = None,
     baseline: str | None = None,
     pos_label: Any = None,
-    threshold: float = 0.5,
+    threshold: float | Mapping[str, float] = DEFAULT_THRESHOLD,
     confidence_level: float | None = 0.95,
+    title: str | None = None,
     memory_limit: int | str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
@@ -64,10 +87,22 @@ def evaluate(
         Columns of binary scores, one a model. Higher means more likely positive.
     predictions : str or list of str, optional
         Columns of predicted classes or values, one a model.
+    probabilities : dict, optional
+        For each model's name, where its probabilities of the classes are: a dict from class to
+        column; the start of the columns' names, as ``"p_"`` is of ``p_cat`` and ``p_dog``; or one
+        column of lists.
+    classes : list, optional
+        The classes that a column of lists holds, in order.
     weight : str, optional
         The column of importance weights.
     by : str or list of str, optional
         Each value of this column, or combination of these, is reported as a segment too.
+    slices : list, optional
+        Further ways to cut the log into segments, each on its own: a column, or a tuple of columns
+        to cross. Here and in `by` and `groups`, ``"ts:day"`` is the day of the times in ``ts``;
+        the periods are hour, day, week, month, quarter and year.
+    min_rows : int
+        Segments of fewer rows are hidden and counted.
     groups : str, optional
         The column of clusters, such as users or days, whose rows depend on each other.
     query : str, optional
@@ -76,14 +111,20 @@ def evaluate(
     metrics : str, metric or list of them, optional
         Catalog names without sign, perhaps with options as in ``"fbeta(beta=2)"``, or metrics from
         ``row_metric``. By default, a few that suit each model.
+    gates : list of Gate, optional
+        The gates that you will pass to :meth:`Report.check`. Their metrics are computed too, and
+        one that cannot apply is refused before the log is read.
     baseline : str, optional
         A model to subtract from each other model, with paired intervals and p-values.
     pos_label : optional
         The positive class, unless it is 1, true or yes.
-    threshold : float
-        The least score that metrics of classes, such as ``"f1"``, count as positive.
+    threshold : float or dict
+        The least score that metrics of classes, such as ``"f1"``, count as positive. A dict gives
+        one for each model that it names; the others keep 0.5.
     confidence_level : float or None
         The level of the intervals. None skips them.
+    title : str, optional
+        The heading of the page and of the Markdown summary.
     memory_limit : int or str, optional
         Working memory, such as ``"1GB"``; by default half of what is free. A larger log goes
         through temporary files, with the same results. On a cluster, the limit of one task.
@@ -111,18 +152,25 @@ def evaluate(
     >>> evaluate(log, label="y", scores="model", metrics="roc_auc").to_dicts()[0]["estimate"]
     0.75
     """
+    if not isinstance(title, str | None):
+        raise InvalidOptionError(f"title must be text, got {title!r:.60}.")
+    gates, scores, metrics = as_gates(gates), as_names(scores, "scores"), as_metrics(metrics)
     request = Request(
         label=label,
-        scores=as_names(scores, "scores"),
+        scores=scores,
         predictions=as_names(predictions, "predictions"),
+        probabilities=as_probabilities(probabilities, classes),
         weight=weight,
         by=as_names(by, "by"),
+        slices=as_slices(slices),
+        min_rows=check_integer(min_rows, "min_rows"),
         groups=groups,
         query=query,
-        metrics=as_metrics(metrics),
+        metrics=as_metrics(metrics, [gate.metric for gate in gates]),
+        wants_defaults=not metrics,
         baseline=baseline,
         pos_label=None if pos_label is None else str(pos_label),
-        threshold=check_number(threshold, "threshold"),
+        thresholds=as_thresholds(threshold, scores),
         confidence_level=None
         if confidence_level is None
         else check_confidence_level(confidence_level),
@@ -130,6 +178,8 @@ def evaluate(
         encoding=encoding,
         dialect=Dialect(delimiter, quote, escape).checked(),
     )
+    _check_gates(gates, request)
+    request = resolve(request, partial(_column_names, data, request))
     with closing(Status(verbose)) as status, ExitStack() as cleanup:
         if (client := cleanup.enter_context(working_client(client, data))) is not None:
             read = partial(load_on_cluster, data, request, status, client)
@@ -139,17 +189,44 @@ def evaluate(
         log = _read_as_it_fits(read, request)
         log.survey.check_lacking()
         plan = make_plan(request, log.kind, log.survey)
-        numbers, counts = measure_log(plan, log, status)
-    notes = make_notes(request, log.survey, plan, counts)
+        numbers, counts = measure_log(request, plan, log, status)
+    notes = make_notes(request, log.survey, plan, numbers, counts)
     if count := numbers.count_caveats():
         warn(
             f"{count:,} of the report's intervals may not hold their level; see the caveats in its "
             f"rows, such as: {numbers.caveats[1][0]}",
             UnreliableResultWarning,
         )
-    return Report(
-        label, request.by, weight, groups, baseline, request.confidence_level, (*notes,), numbers
-    )
+    settings = label, request.by, weight, groups, baseline, request.confidence_level
+    return Report(*settings, (*notes,), numbers, title, _source(data), str(datetime.date.today()))
+
+
+def _check_gates(gates: list[Gate], request: Request) -> None:
+    models = request.models
+    cells = [(name, x.title) for name in models for x in request.metrics if request.reads(name, x)]
+    for gate in gates:
+        find_cells(
+            gate,
+            cells,
+            models,
+            request.baseline,
+            has_intervals=request.confidence_level is not None,
+            has_segments=bool(request.slicings),
+        )
+
+
+def _column_names(data: Any, request: Request) -> list[str]:
+    return column_names([Table(data)] if is_dask_frame(data) else find_pieces(data), request)
+
+
+def _source(data: Any) -> str | None:
+    """Name the files. A page is sent on, so it leaves out the folders above an absolute path."""
+    paths = [data] if isinstance(data, (str, os.PathLike)) else data
+    if not isinstance(paths, (list, tuple)):
+        return None
+    first = os.path.normpath(paths[0])
+    first = os.path.basename(first) if os.path.isabs(first) else first
+    return first + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
 
 
 def _read_as_it_fits(read: Callable[[Kind | None], Log], request: Request) -> Log:

@@ -1,27 +1,37 @@
-"""What an evaluation found, as columns. The renderers read this, and `Report` adds its methods."""
+"""What an evaluation found, as columns. Gates and renderers read this; `Report` adds methods."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
+from skevalopt.metrics import find_metric, precision_recall_fscore_support
+from skevalopt.stats import holm
+
+Traits = tuple[bool, float, float]  # Whether greater is better; the lowest and the highest value.
+OUTCOMES = "unclear", "better", "worse"  # By 0, 1 and -1.
 
 
 @dataclass(frozen=True, eq=False)
 class Curves:
     """One model's curves on the whole log, thinned for drawing. Each is an ``(x, y)`` pair."""
 
-    roc: tuple[Floats, Floats]
-    precision_recall: tuple[Floats, Floats]
+    roc: tuple[Floats, Floats] | None
+    precision_recall: tuple[Floats, Floats] | None
     calibration: tuple[Floats, Floats] | None
 
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
-    """A report's numbers as arrays. Scope 0 is the whole log; the segments follow in order."""
+    """A report's numbers as arrays. Scope 0 is the whole log; the segments follow in order.
+
+    Reports that 0.1.0 pickled lack the fields that have a default.
+    """
 
     segments: list[tuple[str | None, ...]]
     n_rows: Array
@@ -30,11 +40,20 @@ class Numbers:
     pairs: list[tuple[str, str]]
     differences: Floats  # By scope and pair: estimate, low, high, p-value.
     curves: dict[str, Curves]
-    # The distinct caveats, then each result's and each difference's place among them. Reports that
-    # 0.1.0 pickled have none.
+    # The distinct caveats, then each result's and each difference's place among them.
     caveats: tuple[tuple[str, ...], ...] = ((),)
     result_caveats: Array | None = None
     difference_caveats: Array | None = None
+    # The degrees of freedom of each interval, from which a gate extends it to another level.
+    result_df: Floats | None = None
+    difference_df: Floats | None = None
+    traits: dict[str, Traits] | None = None  # By metric.
+    slicings: tuple[tuple[tuple[str, ...], int], ...] = ()  # The names, and how many segments.
+    periods: tuple[tuple[str, str], ...] = ()  # Each name that stands for periods, and their unit.
+    n_hidden: int = 0  # Segments of fewer than `min_rows` rows.
+    n_positive: Array | None = None
+    classes: tuple[str, ...] = ()
+    confusions: tuple[tuple[str, Array], ...] = ()  # By model: true by predicted class.
 
     def caveats_in(self, places: Array | None, scope: int) -> Iterator[list[str]]:
         """Yield the sentences of each of a scope's results or differences."""
@@ -45,6 +64,25 @@ class Numbers:
         """Return how many results and differences have a caveat."""
         tables = self.result_caveats, self.difference_caveats
         return sum(int(np.count_nonzero(places)) for places in tables if places is not None)
+
+    def has_caveat(self, *, paired: bool) -> Array:
+        """Say which differences, or results, have a caveat, by scope and pair or cell."""
+        places = self.difference_caveats if paired else self.result_caveats
+        shape = (self.differences if paired else self.estimates).shape[:2]
+        return np.zeros(shape, bool) if places is None else places > 0
+
+    def degrees_of_freedom(self, *, paired: bool) -> Floats:
+        """Return those of the differences, or of the results; infinite where none are known."""
+        known = self.difference_df if paired else self.result_df
+        shape = (self.differences if paired else self.estimates).shape[:2]
+        return np.full(shape, np.inf) if known is None else np.where(known > 0, known, np.inf)
+
+    def traits_of(self, title: str) -> Traits:
+        """Return a metric's direction and range."""
+        if self.traits is not None:
+            return self.traits[title]
+        metric = find_metric(title, "The report's metric")
+        return metric.greater_is_better, *metric.bounds()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,45 +97,103 @@ class Findings:
     confidence_level: float | None
     notes: tuple[str, ...]
     _numbers: Numbers
+    title: str | None = None
+    source: str | None = None
+    date: str | None = None
 
     def _all_scopes(self) -> range:
         return range(len(self._numbers.n_rows))
 
+    @cached_property
+    def _slicings(self) -> dict[tuple[str, ...], range]:
+        """The scopes of each slicing, by its names."""
+        numbers, start, scopes = self._numbers, 1, {}
+        for names, count in numbers.slicings or [(self.by, len(numbers.segments))] * bool(self.by):
+            scopes[names] = range(start, start := start + count)
+        return scopes
+
     def _segment(self, scope: int) -> dict[str, str | None] | None:
-        return dict(zip(self.by, self._numbers.segments[scope - 1], strict=True)) if scope else None
+        for names, scopes in self._slicings.items():
+            if scope in scopes:
+                return dict(zip(names, self._numbers.segments[scope - 1], strict=True))
+        return None
+
+    @cached_property
+    def _adjusted(self) -> Floats:
+        """The p-values by scope and pair. The whole log is one question; its segments are many."""
+        adjusted = self._numbers.differences[:, :, 3].copy()
+        for pvalues in adjusted[1:].T:
+            pvalues[:] = holm(pvalues)
+        return adjusted
+
+    @cached_property
+    def _gains(self) -> Floats:
+        """The differences by scope and pair, signed so that above zero is better."""
+        numbers = self._numbers
+        signs = [1 if numbers.traits_of(title)[0] else -1 for _, title in numbers.pairs]
+        return numbers.differences[:, :, 0] * signs
+
+    @cached_property
+    def _outcomes(self) -> Array:
+        """The places in `OUTCOMES`, by scope and pair."""
+        is_clear = self._adjusted < 1 - (self.confidence_level or math.nan)
+        return np.where(is_clear, np.sign(self._gains), 0).astype(np.int8)
 
     def _result_rows(self, scopes: Iterable[int]) -> Iterator[dict[str, Any]]:
         numbers = self._numbers
         for scope in scopes:
-            values, n_rows = _with_nulls(numbers.estimates[scope]), int(numbers.n_rows[scope])
+            values, sizes = with_nulls(numbers.estimates[scope]), {"n": int(numbers.n_rows[scope])}
+            if numbers.n_positive is not None:
+                sizes["n_positive"] = int(numbers.n_positive[scope])
             caveats = numbers.caveats_in(numbers.result_caveats, scope)
+            segment = self._segment(scope)
             for (model, metric), (estimate, low, high) in zip(numbers.cells, values, strict=True):
                 yield {
                     "model": model,
-                    "segment": self._segment(scope),
+                    "segment": segment and dict(segment),
                     "metric": metric,
                     "estimate": estimate,
                     "low": low,
                     "high": high,
-                    "n": n_rows,
+                    **sizes,
                     "caveats": next(caveats),
                 }
 
     def _difference_rows(self, scopes: Iterable[int]) -> Iterator[dict[str, Any]]:
         numbers = self._numbers
         for scope in scopes if numbers.pairs else ():
-            values = _with_nulls(numbers.differences[scope])
+            values, adjusted = map(with_nulls, (numbers.differences[scope], self._adjusted[scope]))
             caveats = numbers.caveats_in(numbers.difference_caveats, scope)
-            for (model, metric), row in zip(numbers.pairs, values, strict=True):
+            segment, outcomes = self._segment(scope), self._outcomes[scope].tolist()
+            for pair, (model, metric) in enumerate(numbers.pairs):
                 yield {
                     "model": model,
                     "baseline": self.baseline,
-                    "segment": self._segment(scope),
+                    "segment": segment and dict(segment),
                     "metric": metric,
-                    **dict(zip(("estimate", "low", "high", "pvalue"), row, strict=True)),
+                    **dict(zip(("estimate", "low", "high", "pvalue"), values[pair], strict=True)),
+                    "pvalue_adjusted": adjusted[pair],
+                    "outcome": OUTCOMES[outcomes[pair]],
+                    "n": int(numbers.n_rows[scope]),
                     "caveats": next(caveats),
                 }
 
+    def _class_rows(self) -> Iterator[dict[str, Any]]:
+        for model, table in self._numbers.confusions:
+            true, predicted = cells = np.nonzero(table)
+            scores = precision_recall_fscore_support(
+                true,
+                predicted,
+                labels=np.arange(len(table)),
+                sample_weight=table[cells],
+                zero_division=np.nan,
+            )
+            values, sizes = with_nulls(np.transpose(scores[:3])), table.sum(axis=1).tolist()
+            for name, own, size in zip(self._numbers.classes, values, sizes, strict=True):
+                rates = dict(zip(("precision", "recall", "f1"), own, strict=True))
+                yield {"model": model, "class": name, **rates, "support": size}
 
-def _with_nulls(values: Floats) -> list[list[Any]]:
+
+def with_nulls(values: Floats) -> Any:
+    """Return nested lists, with None for each number that is not finite."""
     return np.where(np.isfinite(values), values, np.array(None)).tolist()

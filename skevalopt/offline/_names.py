@@ -1,12 +1,13 @@
-"""Names of columns, classes and models: how they are compared, and quoted in messages."""
+"""Names of columns, classes, segments and models: how they are compared, sorted and shown."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
 _NAMES_SHOWN = 12
+_DIRECTION_OVERRIDES = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 _PLAIN_NUMBER = re.compile(r"-?\d*\.?\d+", re.ASCII)
 
 
@@ -21,15 +22,51 @@ def likeness(name: str) -> Any:
     return Decimal(name) if _PLAIN_NUMBER.fullmatch(name) else folded or name
 
 
+def natural_order(name: str | None) -> tuple[int, float, str]:
+    """Sort numbers by their value, then words, then the missing name."""
+    if name is None:
+        return 2, 0, ""
+    return (0, float(name), name) if _PLAIN_NUMBER.fullmatch(name) else (1, 0, name)
+
+
 def list_names(names: Sequence[Any]) -> str:
     """Quote the first few names, for a message."""
     shown = ", ".join(repr(name)[:60] for name in names[:_NAMES_SHOWN])
     return shown + (f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else "")
 
 
-def model_key(position: int) -> str:
-    """Return the key of a model's column. Users' column names never serve as keys."""
-    return f"model{position}"
+def printable(text: str) -> str:
+    """Spell out the control characters, which a terminal would obey."""
+    return "".join(
+        ascii(letter)[1:-1]
+        if unicodedata.category(letter) in ("Cc", "Cs") or letter in _DIRECTION_OVERRIDES
+        else letter
+        for letter in text
+    )
+
+
+def describe_segment(segment: Mapping[str, str | None] | None) -> str:
+    """Name a segment as ``column=value``."""
+    if segment is None:
+        return "all rows"
+    return ", ".join(
+        f"{printable(column)} is missing" if name is None else printable(f"{column}={name}")
+        for column, name in segment.items()
+    )
+
+
+def model_key(position: int, part: int | str | None = None) -> str:
+    """Return the key of a model's column. Users' column names never serve as keys.
+
+    A model with probabilities has its likeliest class there, and further parts: each class's
+    probability under its code, the highest under "top", and under "hit" whether that was right.
+    """
+    return f"model{position}" if part is None else f"model{position} {part}"
+
+
+def segment_key(position: int) -> str:
+    """Return the key of the column that holds each row's segment in one slicing."""
+    return f"segment{position}"
 
 
 def first_line(error: BaseException) -> str:

@@ -5,40 +5,34 @@ from collections import Counter
 import numpy as np
 
 from skevalopt._base.arrays import Array
+from skevalopt.offline._findings import Numbers
 from skevalopt.offline._names import likeness, list_names
 from skevalopt.offline._plan import Plan
-from skevalopt.offline._read import Survey, are_grades
+from skevalopt.offline._read import MAX_TABLE_CLASSES, Survey, are_grades
 from skevalopt.offline._request import Request
 
 
-def make_notes(request: Request, survey: Survey, plan: Plan, counts: Array) -> list[str]:
+def make_notes(
+    request: Request, survey: Survey, plan: Plan, numbers: Numbers, counts: Array
+) -> list[str]:
     """Return the notes. `counts` holds the driver's counts of groups, by scope and cell."""
     notes = list(survey.notes.values())
     if request.pos_label is not None:
         notes.append(f"The positive class is {request.pos_label!r}.")
-    cut = [
-        name
-        for (name, _), x in zip(plan.names, plan.cells, strict=True)
-        if x.source.threshold is not None
-    ]
-    if cut:
+    notes += _threshold_notes(survey, plan)
+    if numbers.n_hidden:
         notes.append(
-            f"For metrics of classes, a score of {request.threshold:g} or more is positive."
+            f"{numbers.n_hidden:,} of {numbers.n_hidden + len(numbers.segments):,} segments have "
+            f"fewer than {request.min_rows:,} rows and are hidden. Their rows count in the whole."
         )
-    for name in dict.fromkeys(cut):
-        (lowest, _), (highest, _) = survey.extremes[name]
-        if not lowest < request.threshold <= highest:
-            notes.append(
-                f"{'No' if highest < request.threshold else 'Every'} score of {name!r} reaches "
-                f"that threshold, so its metrics of classes say nothing; pass a --threshold "
-                f"from {lowest:.3g} to {highest:.3g}."
-            )
+    if len(survey.classes) > MAX_TABLE_CLASSES:
+        notes.append(f"There is no table by class for more than {MAX_TABLE_CLASSES:,} classes.")
     if request.kind is None and are_grades(survey.classes):
         notes.append(
             "The labels and predictions are whole numbers, and were taken for classes. If they are "
             "counts or amounts, name a metric of values, such as mean_absolute_error (--metric)."
         )
-    if survey.not_probabilities and not request.metrics and request.query is None:
+    if survey.not_probabilities and request.wants_defaults and request.query is None:
         names = list_names(list(survey.not_probabilities))
         notes.append(f"Scores outside 0 to 1 get no probability metrics: {names}.")
     if request.scores and (lowest := survey.extremes.get(request.label, [(0, "")])[0][0]) > 0:
@@ -47,7 +41,7 @@ def make_notes(request: Request, survey: Survey, plan: Plan, counts: Array) -> l
             "0, or pass pos_label."
         )
     named = [("classes", list(survey.classes))]
-    for column in request.by:
+    for column in request.dimensions:
         shown = survey.shown_names(column)
         named.append(("segments", list(filter(None, shown.values()))))
         if joined := sorted(x for x, key in survey.names[column].items() if shown[key] != x):
@@ -62,10 +56,29 @@ def make_notes(request: Request, survey: Survey, plan: Plan, counts: Array) -> l
             text for text, like in zip(texts, likes, strict=True) if times[like] > 1
         ):
             notes.append(f"These {what} look alike but count apart: {list_names(alike)}.")
-    return notes + _list_notes(request, plan, counts)
+    return notes + _list_notes(request, plan, numbers, counts)
 
 
-def _list_notes(request: Request, plan: Plan, counts: Array) -> list[str]:
+def _threshold_notes(survey: Survey, plan: Plan) -> list[str]:
+    named = zip(plan.names, (cell.source.threshold for cell in plan.cells), strict=True)
+    if not (cuts := {name: cut for (name, _), cut in named if cut is not None}):
+        return []
+    least = " and ".join(f"{cut:g} or more from {name!r}" for name, cut in cuts.items())
+    if len({*cuts.values()}) == 1:
+        least = f"{max(cuts.values()):g} or more"
+    notes = [f"For metrics of classes, a score of {least} is positive."]
+    for name, cut in cuts.items():
+        (lowest, _), (highest, _) = survey.extremes[name]
+        if not lowest < cut <= highest:
+            notes.append(
+                f"{'No' if highest < cut else 'Every'} score of {name!r} reaches "
+                f"that threshold, so its metrics of classes say nothing; pass a --threshold "
+                f"from {lowest:.3g} to {highest:.3g}."
+            )
+    return notes
+
+
+def _list_notes(request: Request, plan: Plan, numbers: Numbers, counts: Array) -> list[str]:
     notes, of_lists = [], ~np.isnan(counts[0, :, 0])
     titles = np.array([title for _, title in plan.names])
     if request.query is not None and not of_lists.any():
@@ -84,7 +97,8 @@ def _list_notes(request: Request, plan: Plan, counts: Array) -> list[str]:
                 f"{n_left_out:,} of {n_lists:,} lists have nothing relevant, or nothing to compare "
                 f"it with, and are left out of {names}."
             )
-    if counts[1:, of_lists.argmax(), 0].sum() > n_lists:
+    ends = np.cumsum([count for _, count in numbers.slicings], dtype=int)
+    if any(own.sum() > n_lists for own in np.split(counts[1:, of_lists.argmax(), 0], ends)):
         notes.append(
             f"Some lists of {request.lists!r} straddle segments. Each segment measures such a list "
             "on its rows there."

@@ -1,15 +1,20 @@
 """Which metrics each model gets, settled once the whole log has been surveyed."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.warn import silenced
-from skevalopt.metrics import Metric, find_metric
+from skevalopt._summaries import Statistic
+from skevalopt.metrics import Metric
+from skevalopt.offline._findings import Traits
 from skevalopt.offline._names import model_key
+from skevalopt.offline._options import as_metrics
 from skevalopt.offline._read import Survey, are_usual, class_key, positive_key
 from skevalopt.offline._request import Kind, Request
 from skevalopt.stats import Cell, Inference, Source
@@ -26,6 +31,7 @@ _DEFAULTS = {
     ),
     "two classes": ("accuracy", "precision", "recall", "f1"),
     "classes": ("accuracy", "balanced_accuracy", "f1_macro"),
+    "class probabilities": ("accuracy", "f1_macro", "roc_auc_ovr", "log_loss", "brier_score"),
     "values": ("root_mean_squared_error", "mean_absolute_error", "r2"),
 }
 
@@ -37,8 +43,9 @@ class Plan:
     names: list[tuple[str, str]]  # Each cell's model and metric.
     cells: list[Cell]
     inference: Inference
-    calibrated: list[str]  # The models that give probabilities.
-    by: tuple[str, ...]
+    calibrated: dict[str, Source]  # For each model that gives probabilities: 0 or 1, and those.
+    traits: dict[str, Traits]
+    positive: int | None  # Of two classes, the positive one's code.
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -67,8 +74,28 @@ def make_plan(request: Request, kind: Kind, survey: Survey) -> Plan:
         )
         for (name, title), metric in chosen.items()
     ]
-    calibrated = [name for name in request.scores if name not in survey.not_probabilities]
-    return Plan(list(chosen), cells, Inference(request.confidence_level), calibrated, request.by)
+    traits = {
+        title: (metric.greater_is_better, float(cell.statistic.low), float(cell.statistic.high))
+        for ((_, title), metric), cell in zip(chosen.items(), cells, strict=True)
+    }
+    positive = list(classes).index(positive_key(request)) if has_positive else None
+    calibrated = {
+        name: _calibration_source(request, name, positive)
+        for name in (*request.scores, *request.probabilities)
+        if name not in survey.not_probabilities
+    }
+    inference = Inference(request.confidence_level)
+    return Plan(list(chosen), cells, inference, calibrated, traits, positive)
+
+
+def _calibration_source(request: Request, name: str, positive: int | None) -> Source:
+    """Of several classes, what is calibrated is the probability of the likeliest."""
+    key = partial(model_key, request.models.index(name))
+    if name in request.scores:
+        return Source("label", key())
+    if positive is None:
+        return Source(key("hit"), key("top"))
+    return _source("label", key(positive), np.arange(2) == positive)
 
 
 def _has_positive(request: Request, kind: Kind, survey: Survey) -> bool:
@@ -81,8 +108,9 @@ def _has_positive(request: Request, kind: Kind, survey: Survey) -> bool:
                 f"{survey.list_classes()}); write the classes the same way in both."
             )
     if request.pos_label is None and not is_usual:
-        unsaid = (x.has_positive_class and "pos_label" not in x.options for x in request.metrics)
-        if kind == "binary" or any(unsaid):
+        of_classes = (x for x in request.metrics if not x.reads_scores)
+        unsaid = (x.has_positive_class and "pos_label" not in x.options for x in of_classes)
+        if kind == "binary" or any(unsaid) or (request.probabilities and len(classes) == 2):
             raise ValueError(
                 f"Column {request.label!r} has the labels {survey.list_classes()}. "
                 + (
@@ -119,12 +147,15 @@ def _class_values(
     return {key: spelt.get(key, key) for key in keys}
 
 
-def _metrics(request: Request, kind: str, survey: Survey, name: str) -> list[Metric]:
+def _metrics(request: Request, kind: str, survey: Survey, name: str) -> tuple[Metric, ...]:
     outside = survey.not_probabilities.get(name)
-    if is_score := name in request.scores:
+    if name in request.scores:
         kind = "lists" if request.query is not None else "scores" if outside else "probabilities"
-    metrics = request.metrics or [find_metric(default, "metrics") for default in _DEFAULTS[kind]]
-    metrics = [x for x in metrics if is_score or not x.reads_scores]
+    elif name in request.probabilities:
+        kind = "probabilities" if kind == "two classes" else "class probabilities"
+    metrics = as_metrics(_DEFAULTS[kind] if request.wants_defaults else None)
+    listed = {metric.title: metric for metric in (*metrics, *request.metrics)}
+    metrics = tuple(x for x in listed.values() if request.reads(name, x))
     for metric in metrics:
         if outside and metric.prediction == "probability":
             raise ValueError(f"{outside} is not from 0 to 1, as {metric.title} needs.")
@@ -141,21 +172,18 @@ def _cell(
     def as_class(label: Any) -> Any:
         return classes.get(class_key(str(label)), label)
 
-    metric = metric.with_classes(as_class, classes.get(positive_key(request)))
+    key = partial(model_key, request.models.index(name))
+    positive = classes.get(positive_key(request)) if len(classes) <= 2 else None
+    metric = metric.with_classes(as_class, positive)
     truth = np.array(list(classes.values()) or [1.0, 2.0], object)
-    predicted = truth
+    predicted, predicted_key = truth, key()
     if metric.reads_scores:
         predicted = np.array([-1, 2] if name in survey.not_probabilities else [0.25, 0.75])
-    try:
-        with silenced():
-            statistic: Any = metric.bind(truth, predicted)
-            if not (statistic and statistic.is_checked):
-                groups = np.zeros(len(truth)) if metric.accepts("groups") else None
-                metric.one_number(truth, predicted, groups=groups)
-    except ValueError as error:
-        raise type(error)(
-            f"metrics has {metric.title}, which fails on this log: {error}"
-        ) from error
+    if metric.reads_scores and name in request.probabilities:
+        if len(classes) > 2:
+            return _cell_of_all_classes(metric, truth, key)
+        predicted_key = key(truth.tolist().index(metric.options.get("pos_label", positive)))
+    statistic = _bind(metric, truth, predicted)
     for column, domain in zip((request.label, name), statistic.domains, strict=True):
         for value, place in survey.extremes.get(column, ()):
             if not domain.holds(value):
@@ -163,15 +191,54 @@ def _cell(
                     f"{place}: {value} is refused; {metric.title} {domain.advice(value)}"
                 )
     reads_classes = metric.prediction == "label"
-    tables = (
-        _table(statistic.truth) if classes else None,
-        _table(statistic.predicted) if reads_classes else None,
+    source = _source(
+        "label",
+        predicted_key,
+        statistic.truth if classes else None,
+        statistic.predicted if reads_classes else None,
     )
+    threshold = request.thresholds.get(name) if reads_classes else None
+    return Cell(replace(source, threshold=threshold), statistic)
+
+
+def _cell_of_all_classes(metric: Metric, truth: Array, key: Callable[..., str]) -> Cell:
+    """Metrics take a column a class, in the order of the sorted classes."""
+    if metric.of_top_class:
+        statistic = _bind(metric, np.arange(2), np.array([0.25, 0.75]))
+        return Cell(Source(key("hit"), key("top")), replace(statistic, positive=None))
+    order = truth.argsort()
+    statistic = _bind(metric, truth, np.eye(len(truth))[:, order])
+    source = _source("label", key(), statistic.truth)
+    return Cell(replace(source, by_class=tuple(map(key, order.tolist()))), statistic)
+
+
+def _bind(metric: Metric, truth: Array, predicted: Array) -> Statistic:
+    try:
+        with silenced():
+            statistic = metric.bind(truth, predicted)
+            if not (statistic and statistic.is_checked):
+                groups = np.zeros(len(truth)) if metric.accepts("groups") else None
+                metric.one_number(truth, predicted, groups=groups)
+        if statistic is None:
+            raise ValueError("it has no form for a log; choose another average.")
+    except ValueError as error:
+        advice = " Of several classes' AUCs, roc_auc_ovr is the usual one." * (predicted.ndim > 1)
+        raise type(error)(
+            f"metrics has {metric.title}, which fails on this log: {error}{advice}"
+        ) from error
+    return statistic
+
+
+def _source(
+    truth: str, predicted: str, true_codes: Array | None, predicted_codes: Array | None = None
+) -> Source:
+    """Return a source whose tables turn the log's class codes into these."""
+    tables = _table(true_codes), _table(predicted_codes)
     coding = tuple((table.dtype, *table.tolist()) for table in tables if table is not None)
-    threshold = request.threshold if reads_classes and name in request.scores else None
-    key = model_key(request.models.index(name))
-    return Cell(Source("label", key, threshold, coding, *tables), statistic)
+    return Source(truth, predicted, None, coding, *tables)
 
 
-def _table(codes: Array) -> Array | None:
-    return None if codes.dtype.kind in "iu" and (codes == np.arange(len(codes))).all() else codes
+def _table(codes: Array | None) -> Array | None:
+    if codes is None or (codes.dtype.kind in "iu" and (codes == np.arange(len(codes))).all()):
+        return None
+    return codes

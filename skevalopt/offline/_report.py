@@ -1,20 +1,25 @@
 """The result of :func:`skevalopt.evaluate`."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from skevalopt._base.arrays import Array
+from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.tables import Tabular
 
 # Reports that 0.1.0 pickled look for Curves and Numbers in this module.
 from skevalopt.offline._findings import Curves, Findings, Numbers  # noqa: F401
-from skevalopt.offline._render import csv_pieces, json_pieces, render_html, render_plain
+from skevalopt.offline._gates import Gate, Verdict, as_gates, judge
+from skevalopt.offline._json import json_pieces, parse_report
+from skevalopt.offline._render import csv_pieces, render_html, render_markdown, render_plain
 from skevalopt.offline._temporary import write_atomically
 
 Path = str | os.PathLike[str]
 
 
-class Differences(list[dict[str, Any]], Tabular):
+class Table(list[dict[str, Any]], Tabular):
     """A list of dicts that also has ``to_dicts()`` and ``to_frame()``."""
 
     def to_dicts(self) -> list[dict[str, Any]]:
@@ -22,8 +27,11 @@ class Differences(list[dict[str, Any]], Tabular):
         return list(self)
 
     def to_frame(self) -> Any:
-        """Return the rows as a pandas DataFrame, with a column for each ``by`` column."""
+        """Return the rows as a pandas DataFrame, with a column for each sliced name."""
         return _with_segment_columns(super().to_frame())
+
+
+Differences = Table  # Its name in what 0.1.0 pickled.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +46,7 @@ class Report(Findings, Tabular):
     label : str
         The column of true values.
     by : tuple of str
-        The columns that define the segments.
+        The columns of ``by``. :attr:`slices` has every slicing.
     weight, groups : str or None
         The columns of weights and of clusters.
     baseline : str or None
@@ -47,33 +55,88 @@ class Report(Findings, Tabular):
         The level of the intervals; None if they were skipped.
     notes : tuple of str
         What was assumed or left out, such as the positive label and the threshold.
+    title, source, date : str or None
+        The title that was given, the files that were read, and the day of the evaluation.
     """
 
+    @classmethod
+    def from_json(cls, path: Path) -> "Report":
+        """Read a file that :meth:`to_json` or the command wrote, in any release.
+
+        JSON holds everything but the page's curves.
+        """
+        with open(os.fspath(path), "rb") as file:
+            return cls(**vars(parse_report(file.read(), os.fspath(path))))
+
     @property
-    def differences(self) -> Differences:
+    def slices(self) -> tuple[tuple[str, ...], ...]:
+        """The names in each slicing, with ``by`` first."""
+        return tuple(self._slicings)
+
+    @property
+    def n_hidden_segments(self) -> int:
+        """The number of segments that had fewer than ``min_rows`` rows."""
+        return self._numbers.n_hidden
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The sorted classes, if the models predict classes or their probabilities."""
+        return self._numbers.classes
+
+    @property
+    def confusion_matrices(self) -> dict[str, Array]:
+        """Each model's rows, or weight, by true (down) and predicted (across) :attr:`classes`."""
+        return {model: table.copy() for model, table in self._numbers.confusions}
+
+    @property
+    def by_class(self) -> Table:
+        """One dict a model and class, on the whole log. The list also has ``to_frame()``.
+
+        The keys are ``model``, ``class``, ``precision``, ``recall``, ``f1`` and ``support``, which
+        is the class's number of rows, or its weight.
+        """
+        return Table(self._class_rows())
+
+    @property
+    def differences(self) -> Table:
         """Each model minus the baseline, one dict a segment, model and metric.
 
         The keys are ``model``, ``baseline``, ``segment``, ``metric``, ``estimate``, ``low``,
-        ``high``, ``pvalue`` and ``caveats``. The list also has ``to_frame()``.
+        ``high``, ``pvalue``, ``pvalue_adjusted`` (by Holm's method, over the segments of one model
+        and metric), ``outcome`` ("better", "worse" or "unclear", by the adjusted p-value), ``n``
+        and ``caveats``. The list also has ``to_frame()``.
         """
-        return Differences(self._difference_rows(self._all_scopes()))
+        return Table(self._difference_rows(self._all_scopes()))
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """Return one dict a segment, model and metric.
 
         The keys are ``model``, ``segment`` (None for the whole log, else a dict from column to
-        name), ``metric``, ``estimate``, ``low``, ``high``, ``n`` (the number of rows) and
-        ``caveats``: a list of sentences on why the interval may not hold its level.
+        name), ``metric``, ``estimate``, ``low``, ``high``, ``n`` (the number of rows), for two
+        classes ``n_positive``, and ``caveats``: sentences on why the interval may not hold its
+        level.
         """
         return list(self._result_rows(self._all_scopes()))
 
     def to_frame(self) -> Any:
-        """Return :meth:`to_dicts` as a pandas DataFrame, with a column for each ``by`` column."""
+        """Return :meth:`to_dicts` as a pandas DataFrame, with a column for each sliced name."""
         return _with_segment_columns(super().to_frame())
 
-    def to_json(self, path: Path | None = None) -> str:
-        """Return the results and differences as JSON, and write them to `path` if given."""
-        return _deliver("".join(json_pieces(self)), path)
+    def check(self, gates: Gate | Iterable[Gate]) -> Verdict:
+        """Judge the report by some gates. The worst one decides.
+
+        Examples
+        --------
+        >>> from skevalopt.offline import Gate, evaluate
+        >>> log = {"y": [0, 1] * 100, "model": [0.2, 0.9] * 100}
+        >>> evaluate(log, label="y", scores="model").check([Gate("roc_auc", at_least=0.8)]).status
+        'pass'
+        """
+        return judge(self, as_gates(gates))
+
+    def to_json(self, path: Path | None = None, *, verdict: Verdict | None = None) -> str:
+        """Return the report and any verdict as JSON, and write that to `path` if given."""
+        return _deliver("".join(json_pieces(self, _checked(verdict))), path)
 
     def to_csv(self, path: Path | None = None) -> str:
         """Return the results, then the differences, as CSV, and write them to `path` if given.
@@ -83,9 +146,13 @@ class Report(Findings, Tabular):
         """
         return _deliver("".join(csv_pieces(self)), path)
 
-    def to_html(self, path: Path | None = None) -> str:
-        """Return a self-contained page of tables and plots, and write it to `path` if given."""
-        return _deliver(render_html(self), path)
+    def to_html(self, path: Path | None = None, *, verdict: Verdict | None = None) -> str:
+        """Return a self-contained page that opens with any verdict, and write it to `path`."""
+        return _deliver(render_html(self, _checked(verdict)), path)
+
+    def to_markdown(self, path: Path | None = None, *, verdict: Verdict | None = None) -> str:
+        """Return a summary for a pull request, and write it to `path` if given."""
+        return _deliver(render_markdown(self, _checked(verdict)), path)
 
     def __repr__(self) -> str:
         return render_plain(self)
@@ -93,13 +160,21 @@ class Report(Findings, Tabular):
 
 def _with_segment_columns(frame: Any) -> Any:
     segments = list(frame.get("segment", ()))
-    for column in (segments[-1] if segments else None) or ():
+    for column in dict.fromkeys(column for segment in segments for column in segment or ()):
         if column not in frame:
-            names = [segment and segment[column] for segment in segments]
+            names = [segment and segment.get(column) for segment in segments]
             frame.insert(frame.columns.get_loc("metric"), column, names)
-    for column in {"estimate", "low", "high", "pvalue"}.intersection(frame):
+    for column in {"estimate", "low", "high", "pvalue", "pvalue_adjusted"}.intersection(frame):
         frame[column] = frame[column].astype(float)
     return frame
+
+
+def _checked(verdict: Any) -> Verdict | None:
+    if verdict is not None and not isinstance(verdict, Verdict):
+        raise InvalidOptionError(
+            f"verdict must come from report.check(gates), got {verdict!r:.60}."
+        )
+    return verdict
 
 
 def _deliver(text: str, path: Path | None) -> str:

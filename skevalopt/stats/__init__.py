@@ -25,7 +25,7 @@ from skevalopt.stats._columns import column_names, named_columns
 from skevalopt.stats._driver import GROUP_COUNTS, measure
 from skevalopt.stats._fold_tests import mean_difference
 from skevalopt.stats._pairwise import holm_adjusted
-from skevalopt.stats._pvalues import wald_test
+from skevalopt.stats._pvalues import holm, pvalue_beyond, wald_test
 
 __all__ = [
     "BayesianComparison",

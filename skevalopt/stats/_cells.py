@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Array
+from skevalopt._base.threads import map_chunks
 from skevalopt._summaries import Rows, Statistic
+
+# A matrix is filled in blocks that fit the processor's cache, yet are worth a turn of Python.
+_CACHED_NUMBERS, _FEWEST_ROWS = 1 << 16, 1024
 
 
 @dataclass(frozen=True)
@@ -31,18 +35,31 @@ class Source:
     coding: tuple[Any, ...] = ()  # Equal where the tables are.
     truth_table: Array | None = field(default=None, compare=False)
     predicted_table: Array | None = field(default=None, compare=False)
+    by_class: tuple[str, ...] = ()  # In place of `predicted`: the columns of a matrix.
 
     def truth_of(self, rows: Rows) -> Array:
         return _decoded(rows.columns[self.truth], self.truth_table)
 
     def view(self, sorts_with_rows: bool, rows: Rows, position: int) -> Rows:
         truth, predicted = self.truth_of(rows), rows.columns[self.predicted]
+        if self.by_class:
+            predicted = _side_by_side([rows.columns[key] for key in self.by_class])
         if self.threshold is not None:
             predicted = (predicted >= self.threshold).view(np.uint8)
         predicted = _decoded(predicted, self.predicted_table)
         view = rows.having({"truth": truth, "predicted": predicted})
         view.position, view.sorts_with_rows = position, sorts_with_rows
         return view
+
+
+def _side_by_side(columns: list[Array]) -> Array:
+    matrix = np.empty((len(columns[0]), len(columns)))
+
+    def fill(start: int, stop: int) -> None:
+        matrix[start:stop] = np.array([column[start:stop] for column in columns]).T
+
+    map_chunks(fill, len(matrix), max(_CACHED_NUMBERS // len(columns), _FEWEST_ROWS))
+    return matrix
 
 
 def _decoded(codes: Array, table: Array | None) -> Array:

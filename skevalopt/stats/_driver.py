@@ -115,8 +115,9 @@ def _resample_scopes(shards: Shards, cells: list[Cell], inference: Inference) ->
 
 def _measure_rows(shards: Shards, cells: list[Cell], inference: Inference) -> list[list[Result]]:
     run = _Run(shards, cells, inference)
-    for is_ordered in (False, True):
-        run.measure_in_turn(is_ordered)
+    run.measure_in_turn("any_rows", "whole_groups")  # Each group is one row by now.
+    run.measure_in_turn("score_ranges")
+    run.measure_by_class()
     return [run.results[i] for i in range(len(cells))]
 
 
@@ -133,11 +134,11 @@ class _Run:
         if inference.level is not None:
             self.sample = survey(self.shards, [x for x in cells if not x.is_curve], equal)
 
-    def measure_in_turn(self, is_ordered: bool) -> None:
+    def measure_in_turn(self, *needs: str) -> None:
         """Take a source at a time, the baselines' first. Rows carry their influence values on."""
         stages: dict[Source, list[int]] = {}
         for i in sorted(range(len(self.cells)), key=lambda i: i not in self.baselines):
-            if (self.cells[i].statistic.summary.needs == "score_ranges") == is_ordered:
+            if self.cells[i].statistic.summary.needs in needs:
                 stages.setdefault(self.cells[i].source, []).append(i)
         carrier, sources = self.shards, list(stages)
         with ExitStack() as until_the_end:
@@ -147,7 +148,7 @@ class _Run:
                 with ExitStack() as until_the_next:
                     # Only the influence values need what is carried, which may be made anew.
                     summarised, rows = self.shards, carrier
-                    if is_ordered:
+                    if "score_ranges" in needs:
                         readers = sources[turn:] if carried else [source]
                         keep = {*_SHARED, *(key for x in readers for key in (x.truth, x.predicted))}
                         keep.update(map(_carried_key, self.baselines))
@@ -156,6 +157,44 @@ class _Run:
                         rows = summarised = stack.enter_context(ordering)
                     laden = self._measure_source(source, chosen, carried, summarised, rows)
                     carrier = laden.transform(_without_view) if carried else carrier
+
+    def measure_by_class(self) -> None:
+        """Take the means over classes, each with those that are compared with it."""
+        for first, cell in enumerate(self.cells):
+            if cell.statistic.summary.needs != "ranges_by_class" or cell.baseline is not None:
+                continue
+            family = [first, *(i for i, other in enumerate(self.cells) if other.baseline == first)]
+            sources = [self.cells[i].source for i in family]
+            keys = (key for x in sources for key in (x.truth, x.predicted, *x.by_class))
+            rows = self.shards.transform(partial(_only, [*_SHARED, *keys]))
+            with ExitStack() as until_the_end:
+                rows = self._sweep_each(first, rows, until_the_end)
+                for i in family[1:]:
+                    with ExitStack() as until_the_next:
+                        self._sweep_each(i, rows, until_the_next)
+
+    def _sweep_each(self, i: int, rows: Shards, stack: ExitStack) -> Shards:
+        cell = self.cells[i]
+        summary: Any = cell.statistic.summary
+        key = _carried_key(i) if cell.wants_influence(self.inference) else None
+        n_classes = cell.statistic.predicted.shape[1]
+        columns = cell.source.by_class or tuple(f"class {own}" for own in range(n_classes))
+        rows = rows.transform(partial(_by_column, cell.source, columns))
+        state, rows = summary.sweep_each(rows, columns, cell.statistic.formula, key, stack)
+        self._estimate(i, state)
+        spreads = self._spreads(rows, [_Job(summary, None, key, cell.baseline)] if key else [])
+        views = self.shards
+        if cell.is_resampled(self.inference):
+            views = views.transform(partial(cell.source.view, False), range(len(views)))
+        self._conclude(i, state, views, iter(spreads))
+        return rows
+
+    def _estimate(self, i: int, state: Any) -> None:
+        cell, value = self.cells[i], self.cells[i].known
+        if value is None:
+            value = cell.statistic.summary.read(state, cell.statistic.formula)
+        estimate = value if cell.is_curve else np.where(self.has_weight, value, np.nan)
+        self.results[i] = [{"estimate": estimate}]
 
     def _measure_source(
         self,
@@ -178,9 +217,7 @@ class _Run:
         jobs = {}
         for i, cell in cells.items():
             summary, formula = cell.statistic.summary, cell.statistic.formula
-            value = summary.read(states[summary], formula) if cell.known is None else cell.known
-            value = value if cell.is_curve else np.where(self.has_weight, value, np.nan)
-            self.results[i] = [{"estimate": value}]
+            self._estimate(i, states[summary])
             if cell.wants_influence(inference):
                 state, sample = states[summary], self.sample
                 slope = summary.slope(
@@ -278,6 +315,18 @@ def _carried_key(position: int) -> str:
 
 def _carry(jobs: list[_Job], rows: Rows) -> Rows:
     return rows.having({job.key: job.summary.influence(rows, job.slope) for job in jobs})
+
+
+def _only(keys: list[str], rows: Rows) -> Rows:
+    return rows.only(keys)
+
+
+def _by_column(source: Source, keys: Sequence[str], rows: Rows) -> Rows:
+    """Add the truth and, where the scores are one matrix, each class's column of it."""
+    columns = (
+        {} if source.by_class else dict(zip(keys, rows.columns[source.predicted].T, strict=True))
+    )
+    return rows.having(columns | {"truth": source.truth_of(rows).astype(np.int32, copy=False)})
 
 
 def _without_view(rows: Rows) -> Rows:

@@ -88,6 +88,32 @@ def wald_test(
     }
 
 
+def pvalue_beyond(
+    limit: float,
+    estimate: Floats,
+    high: Floats,
+    df: Floats,
+    level: float,
+    low_bound: float,
+    high_bound: float,
+) -> Floats:
+    """Return 1 minus the level at which an interval's `high` end would just reach a limit above it.
+
+    The end is moved out in proportion to the quantile. A bounded metric varies more away from its
+    bounds, so where the limit lies further from them than the end, the error is raised to match.
+    """
+
+    def spread(value: Any) -> Any:
+        gaps = [abs(value - bound) for bound in (low_bound, high_bound) if math.isfinite(bound)]
+        return np.sqrt(gaps[0] * gaps[-1]) if gaps else 1.0
+
+    with np.errstate(invalid="ignore", divide="ignore"):
+        error = (high - estimate) / quantile(df, (1 - level) / 2)
+        error *= np.fmax(1, np.nan_to_num(spread(limit) / spread(high), posinf=1))
+        tail = _by_df(ndtr, stdtr, df, (estimate - limit) / error)
+    return np.where(estimate < limit, 2 * tail, 1)
+
+
 def holm(pvalues: ArrayLike, n_untested: int = 0) -> Floats:
     """Adjust p-values by Holm's step-down rule. NaN stays NaN and is not counted as a test."""
     raw = np.asarray(pvalues, dtype=np.float64)

@@ -10,7 +10,7 @@ from skevalopt._summaries import Ranking, Sweep, SweepFormula
 from skevalopt.metrics import CATALOG, curve_of_bins, precisions
 from skevalopt.offline._findings import Curves
 from skevalopt.offline._plan import Plan
-from skevalopt.stats import Cell, Source
+from skevalopt.stats import Cell
 
 _POINTS = 400
 # Where ranges are so many that their ends draw a smooth line, only the steep start needs more.
@@ -38,28 +38,31 @@ class _Points(SweepFormula):
         return np.concatenate(pieces)
 
 
-def curve_cells(plan: Plan) -> dict[str, list[Cell]]:
-    """Return the cells of the curves of each model whose scores are sorted anyway."""
+def curve_cells(plan: Plan) -> dict[tuple[str, str], Cell]:
+    """Return the cells of each model's "points", if its scores are sorted anyway, and "bins"."""
     bins: Any = CATALOG["calibration_error"].bind([0, 1], [0, 1])
     cells = {}
     for (name, _), cell in zip(plan.names, plan.cells, strict=True):
-        source = Source("label", cell.source.predicted)
-        if (cell.source, cell.statistic.summary) == (source, Sweep(1)):
-            curves = [
-                replace(cell.statistic, formula=_Points()),
-                replace(bins, formula=curve_of_bins),
-            ]
-            cells[name] = [
-                Cell(source, x, is_curve=True) for x in curves[: 1 + (name in plan.calibrated)]
-            ]
+        # A metric with a pos_label of its own may take the other class for positive.
+        table = cell.source.truth_table
+        positive = 1 if table is None else table.argmax()
+        if cell.statistic.summary == Sweep(1) and positive == plan.positive:
+            points = replace(cell.statistic, formula=_Points())
+            cells[name, "points"] = Cell(cell.source, points, is_curve=True)
+    for name, source in plan.calibrated.items():
+        if (name, "points") in cells or source.truth != "label":
+            cells[name, "bins"] = Cell(source, replace(bins, formula=curve_of_bins), is_curve=True)
     return cells
 
 
-def make_curves(points: Array, bins: tuple[Array, Array] | None = None) -> Curves:
-    """Return the curves from the points of all ranges, in order."""
+def make_curves(points: Array | None, bins: tuple[Array, Array] | None) -> Curves:
+    """Return the curves from the points of all ranges, in order, and from the bins."""
+    calibration = bins and (bins[1], bins[0])
+    if points is None:
+        return Curves(None, None, calibration)
     tp, fp = points[points.any(axis=1)].T
     with np.errstate(invalid="ignore"):
         recall, false_rate = np.r_[0, tp] / tp[-1], np.r_[0, fp] / fp[-1]
     # Steps, as average precision counts them: a line between thresholds would flatter.
     steps = recall.repeat(2)[1:-1], precisions(tp, fp).repeat(2)
-    return Curves((false_rate, recall), steps, bins and (bins[1], bins[0]))
+    return Curves((false_rate, recall), steps, calibration)

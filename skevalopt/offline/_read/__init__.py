@@ -12,5 +12,6 @@ from skevalopt.offline._read._decoding import (
     positive_key,
 )
 from skevalopt.offline._read._identity import class_key
+from skevalopt.offline._read._notation import MAX_TABLE_CLASSES, resolve
 from skevalopt.offline._read._sources import find_files, find_pieces
 from skevalopt.offline._read._table import Table

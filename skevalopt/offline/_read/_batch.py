@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol
 
 from skevalopt.offline._names import fold_name, list_names
-from skevalopt.offline._request import Dialect
+from skevalopt.offline._options import Dialect
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,9 @@ class Batch:
 
 class Piece(Protocol):
     """A part of a log that can be read alone: a file, some of its row groups, or a table."""
+
+    def column_names(self, reading: Reading) -> list[str]:
+        """Return the names of all its columns, without reading its rows; none if it is empty."""
 
     def batches(self, reading: Reading) -> Iterator[Batch]:
         """Yield all the rows, in order."""

@@ -5,15 +5,18 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
 from skevalopt._base.arrays import Array
 from skevalopt._summaries import Block, count_parts
 from skevalopt.offline._libraries import pa
-from skevalopt.offline._names import first_line, list_names, model_key
+from skevalopt.offline._names import first_line, list_names, model_key, natural_order, segment_key
 from skevalopt.offline._read._batch import Batch
 from skevalopt.offline._read._identity import class_key, name_key
+from skevalopt.offline._read._periods import read_periods
+from skevalopt.offline._read._probabilities import find_top, read_probabilities
 from skevalopt.offline._read._values import (
     MISSING_WORDS,
     read_clusters,
@@ -41,7 +44,7 @@ class Survey:
     has_weight: bool = False
     classes: dict[str, int] = field(default_factory=dict)
     spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # By column and class.
-    segments: dict[Segment, int] = field(default_factory=dict)
+    segments: dict[int, dict[Segment, int]] = field(default_factory=dict)  # By slicing.
     not_probabilities: dict[str, str] = field(default_factory=dict)  # By column: the first place.
     # By column of numbers: the lowest and the highest, each with its place.
     extremes: dict[str, list[tuple[float, str]]] = field(default_factory=dict)
@@ -58,7 +61,7 @@ class Survey:
                 column: other.spellings.get(column, {}) | self.spellings.get(column, {})
                 for column in self.spellings | other.spellings
             },
-            dict(self.segments),
+            {slicing: dict(codes) for slicing, codes in self.segments.items()},
             other.not_probabilities | self.not_probabilities,
             dict(self.extremes),
             {x: self.names.get(x, {}) | other.names.get(x, {}) for x in self.names | other.names},
@@ -70,7 +73,8 @@ class Survey:
         for column, ends in other.extremes.items():
             merged.note_extremes(column, ends)
         merged.code_classes(list(other.classes))
-        merged.code_segments(list(other.segments))
+        for slicing, codes in other.segments.items():
+            merged.code_segments(slicing, list(codes))
         return merged
 
     def note_lacking(self, found: dict[str, str]) -> None:
@@ -105,10 +109,16 @@ class Survey:
             )
         return np.array(codes, np.int32)
 
-    def code_segments(self, segments: list[Segment]) -> Array:
-        """Return the codes of segments, adding the new ones."""
-        codes = [self.segments.setdefault(segment, len(self.segments)) for segment in segments]
-        _check_segment_count(len(self.segments))
+    def code_segments(self, slicing: int, segments: list[Segment]) -> Array:
+        """Return the codes of one slicing's segments, adding the new ones."""
+        known = self.segments.setdefault(slicing, {})
+        codes = [known.setdefault(segment, len(known)) for segment in segments]
+        if len(known) > MAX_SEGMENTS:
+            raise ValueError(
+                f"by (--by) or one of slices (--slice) makes more than {MAX_SEGMENTS:,} segments, "
+                "which is the limit; choose a coarser column, or a period such as ts:day. For rows "
+                "that depend on each other, use groups (--groups) instead."
+            )
         return np.array(codes, np.int32)
 
     def list_classes(self) -> str:
@@ -130,14 +140,6 @@ def are_usual(keys: Iterable[str]) -> bool:
 def are_grades(keys: Collection[str]) -> bool:
     """Say whether classes are other whole numbers than the usual two."""
     return not are_usual(keys) and all(key.lstrip("-").isdecimal() for key in keys)
-
-
-def _check_segment_count(count: int) -> None:
-    if count > MAX_SEGMENTS:
-        raise ValueError(
-            f"by (--by) makes more than {MAX_SEGMENTS:,} segments, which is the limit; choose a "
-            "coarser column. For rows that depend on each other, use groups (--groups) instead."
-        )
 
 
 class NotAClassError(ValueError):
@@ -185,7 +187,7 @@ def decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block:
     """Check a batch's values, note them in the survey, and return them as a block.
 
     Its keys are "label", a `model_key` for each model, and perhaps "weight", "cluster", "query"
-    and "segment".
+    and a `segment_key` for each slicing.
     """
     survey.notes = batch.notes | survey.notes
     survey.note_lacking(batch.lacking)
@@ -210,12 +212,19 @@ def _decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block
             return _read_values(batch, name, survey)
         return _read_classes(batch, name, request, kind, survey)
 
+    periods = {name: read_periods(batch, *own) for name, own in request.periods.items()}
+    batch = replace(batch, columns=batch.columns | periods)
+    for own in request.probabilities.values():  # Their classes get the same codes in every piece.
+        survey.code_classes(sorted(map(class_key, own.classes), key=natural_order))
     block = {"label": read_outcomes(request.label)}
     for position, name in enumerate(request.models):
         if name in request.scores:
             block[model_key(position)] = _read_scores(batch, name, survey)
-        else:
+        elif name in request.predictions:
             block[model_key(position)] = read_outcomes(name)
+        else:
+            parts = _read_class_columns(batch, request, name, block["label"], survey)
+            block |= {model_key(position, part): column for part, column in parts.items()}
     if request.weight is not None:
         block["weight"], lowest, highest = read_numbers(batch, request.weight)
         if lowest < 0:
@@ -226,8 +235,10 @@ def _decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block
         block["cluster"] = read_clusters(batch, request.groups)
     if request.query not in (None, request.groups):
         block["query"] = read_clusters(batch, str(request.query))
-    if request.by:
-        block["segment"] = _read_segments(batch, request.by, survey)
+    keys = {name: _read_keys(batch, name, survey) for name in request.dimensions}
+    for slicing, names in enumerate(request.slicings):
+        codes, segments = _cross([keys[name] for name in names])
+        block[segment_key(slicing)] = survey.code_segments(slicing, segments).take(codes)
     survey.n_rows += len(batch.row_numbers)
     return block
 
@@ -303,21 +314,52 @@ def _refuse_third_class(
     )
 
 
-def _read_segments(batch: Batch, by: tuple[str, ...], survey: Survey) -> Array:
-    def read_keys(name: str) -> tuple[Array, list[str | None]]:
-        (codes, texts), known = read_names(batch, name), survey.names.setdefault(name, {})
-        known.update((text, name_key(text)) for text in texts if text and text not in known)
-        return codes, [text and known[text] for text in texts]
+def _read_class_columns(
+    batch: Batch, request: Request, model: str, labels: Array, survey: Survey
+) -> dict[Any, Array]:
+    """Return the parts of `model_key`."""
+    own = request.probabilities[model]
+    if len(survey.classes) > len(own.classes):
+        keys = set(map(class_key, own.classes))
+        for name in (request.label, *request.predictions):
+            codes, texts = read_names(batch, name)
+            if any(lacking := [class_key(str(text)) not in keys for text in texts]):
+                position = int(np.take(lacking, codes).argmax())
+                batch.refuse(
+                    name,
+                    position,
+                    f"{model!r} has no probability for the class {texts[codes[position]]!r:.60}, "
+                    f"only for {list_names(own.classes)}; add its column, or correct the name.",
+                )
+    order = survey.code_classes(list(map(class_key, own.classes))).argsort()
+    columns = read_probabilities(batch, own)
+    best, top = find_top(batch, own, columns := [columns[position] for position in order])
+    return {
+        None: best,
+        "top": top,
+        "hit": (best == labels).view(np.uint8),
+        **dict(enumerate(columns)),
+    }
 
-    codes, texts = read_keys(by[0])
-    segments: list[Segment] = [(text,) for text in texts]
-    for name in by[1:]:
-        more_codes, more_texts = read_keys(name)
-        width = len(more_texts)
-        pairs = pa.array(codes.astype(np.int64) * width + more_codes).dictionary_encode()
-        codes = pairs.indices.to_numpy()
-        segments = [
-            (*segments[pair // width], more_texts[pair % width])
-            for pair in pairs.dictionary.to_pylist()
-        ]
-    return survey.code_segments(segments).take(codes)
+
+def _read_keys(batch: Batch, name: str, survey: Survey) -> tuple[Array, list[str | None]]:
+    (codes, texts), known = read_names(batch, name), survey.names.setdefault(name, {})
+    known.update((text, name_key(text)) for text in texts if text and text not in known)
+    return codes, [text and known[text] for text in texts]
+
+
+def _cross(columns: list[tuple[Array, list[str | None]]]) -> tuple[Array, list[Segment]]:
+    """Return a code for each row's combination of keys, and the combinations."""
+    (codes, keys), *others = columns
+    segments: list[Segment] = [(key,) for key in keys]
+    for more_codes, more_keys in others:
+        width, n_possible = len(more_keys), len(segments) * len(more_keys)
+        if n_possible <= len(codes):
+            codes = codes * np.int32(width) + more_codes
+            is_used = count_parts(codes, n_possible) > 0
+            pairs, codes = np.flatnonzero(is_used), (is_used.cumsum(dtype=np.int32) - 1).take(codes)
+        else:
+            coded = pa.array(codes.astype(np.int64) * width + more_codes).dictionary_encode()
+            pairs, codes = coded.dictionary.to_numpy(), coded.indices.to_numpy()
+        segments = [(*segments[pair // width], more_keys[pair % width]) for pair in pairs.tolist()]
+    return codes, segments

@@ -26,6 +26,10 @@ class DelimitedFile:
     path: str
     may_be_empty: bool = False
 
+    def column_names(self, reading: Reading) -> list[str]:
+        header = find_header(self.path, reading)
+        return header.names if header else []
+
     def batches(self, reading: Reading) -> Iterator[Batch]:
         if (header := find_header(self.path, reading)) is None:
             if self.may_be_empty:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 from skevalopt.offline._names import fold_name
+from skevalopt.offline._options import Dialect
 from skevalopt.offline._read._batch import Reading
 from skevalopt.offline._read._streams import NAME_THE_ENCODING, open_text
-from skevalopt.offline._request import Dialect
 
 ROW_BYTES = 2 << 20
 _HEADER_LINES = 100

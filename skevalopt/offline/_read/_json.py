@@ -18,6 +18,7 @@ from skevalopt.offline._temporary import temporary_folder
 
 _END_BYTES = 1 << 16
 _MAX_TEXT_ROWS = 1 << 17
+_OPTIONS = "compression='uncompressed', hive_partitioning=false"
 
 
 @dataclass(frozen=True)
@@ -26,34 +27,37 @@ class JsonFile:
 
     path: str
 
-    def batches(self, reading: Reading) -> Iterator[Batch]:
+    def column_names(self, reading: Reading) -> list[str]:
+        with self._opened(reading) as (database, _, path):
+            return _first_keys(database, path)
+
+    @contextmanager
+    def _opened(self, reading: Reading) -> Iterator[tuple[Any, str, str]]:
+        """Provide a connection, the path of the plain text, and that path as DuckDB needs it."""
         with (
             _as_plain_utf8(self.path, reading.encoding) as plain,
             _connect(self.path, reading) as database,
             ExitStack() as links,
         ):
-            parameters: dict[str, Any] = {"path": _literal_path(plain, links)}
-            options = "compression='uncompressed', hive_partitioning=false"
-            found = database.execute(
-                "SELECT DISTINCT unnest(json_keys(json)) AS key FROM (SELECT json FROM "
-                f"read_json_objects($path, format='auto', {options}) LIMIT 20000) ORDER BY key",
-                parameters,
-            ).fetchall()
-            keys = [key for (key,) in found]
-            if not found and not _outer_characters(plain):
+            yield database, plain, _literal_path(plain, links)
+
+    def batches(self, reading: Reading) -> Iterator[Batch]:
+        with self._opened(reading) as (database, plain, path):
+            keys = _first_keys(database, path)
+            if not keys and not _outer_characters(plain):
                 return
             # DuckDB takes an array that ends after a comma for whole.
             if _outer_characters(plain) == b"[,":
                 raise ValueError(f"{self.path} is cut off inside an array; export it again.")
             stored, lacking = self._find_keys(reading, keys)
             distinct = list(dict.fromkeys(stored.values()))
-            parameters["columns"] = dict.fromkeys(distinct, "JSON")
+            parameters = {"path": path, "columns": dict.fromkeys(distinct, "JSON")}
             # Columns go by position, so that no name of the user's enters the query.
             names = [f"c{position}" for position in range(len(distinct))]
             texts = (f"CASE WHEN {x}::VARCHAR <> 'NaN' THEN {x}->>'$' END" for x in names)
             query = (
                 f"SELECT {', '.join(texts)} FROM read_json($path, format='auto', records=true, "
-                f"columns=$columns, {options}) AS log({', '.join(names)})"
+                f"columns=$columns, {_OPTIONS}) AS log({', '.join(names)})"
             )
             row = 1
             for rows in _stream(database, query, parameters, reading):
@@ -80,6 +84,15 @@ class JsonFile:
                     raise
                 stored[name], lacking[name] = name, str(error)
         return stored, lacking
+
+
+def _first_keys(database: Any, path: str) -> list[str]:
+    found = database.execute(
+        "SELECT DISTINCT unnest(json_keys(json)) AS key FROM (SELECT json FROM "
+        f"read_json_objects($path, format='auto', {_OPTIONS}) LIMIT 20000) ORDER BY key",
+        {"path": path},
+    )
+    return [key for (key,) in found.fetchall()]
 
 
 def _outer_characters(path: str) -> bytes:

@@ -22,6 +22,11 @@ class ParquetFile:
     row_groups: range | None = None
     first_row: int = 1
 
+    def column_names(self, reading: Reading) -> list[str]:
+        metadata = self._metadata()
+        with self._naming_damage("has a damaged footer"):
+            return metadata.schema.to_arrow_schema().names
+
     def batches(self, reading: Reading) -> Iterator[Batch]:
         metadata = self._metadata()
         with self._naming_damage("has a damaged footer"):

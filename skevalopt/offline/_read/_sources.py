@@ -34,6 +34,10 @@ class Partition:
     file: Piece
     values: dict[str, str | None]
 
+    def column_names(self, reading: Reading) -> list[str]:
+        own = self.file.column_names(reading)
+        return own and [*own, *self.values]
+
     def batches(self, reading: Reading) -> Iterator[Batch]:
         named = tuple(name for name in reading.columns if fold_name(name) in self.values)
         for batch in self.file.batches(replace(reading, optional=named)):

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from skevalopt.offline._libraries import pa
 from skevalopt.offline._names import first_line
 from skevalopt.offline._read._batch import Batch, Reading, find_columns
@@ -19,10 +21,17 @@ class Table:
     table: Any
     origin: str = "data"
 
-    def batches(self, reading: Reading) -> Iterator[Batch]:
+    def _labels(self) -> list[Any]:
         table = self.table
-        labels = list(getattr(table, "column_names", None) or getattr(table, "columns", table))
-        positions = find_columns(reading.columns, list(map(str, labels)), self.origin)
+        is_arrow = hasattr(type(table), "column_names")  # A frame may have a column of that name.
+        return list(table.column_names if is_arrow else getattr(table, "columns", table))
+
+    def column_names(self, reading: Reading) -> list[str]:
+        return list(map(str, self._labels()))
+
+    def batches(self, reading: Reading) -> Iterator[Batch]:
+        table, labels = self.table, self._labels()
+        positions = find_columns(reading.columns, self.column_names(reading), self.origin)
         columns = {
             name: to_arrow(table[labels[i]], name, self.origin) for name, i in positions.items()
         }
@@ -51,6 +60,8 @@ def to_arrow(column: Any, name: str, origin: str) -> Any:
     try:
         if hasattr(column, "to_arrow"):
             return column.to_arrow()
+        if isinstance(column, np.ndarray) and column.ndim == 2 and column.size:
+            return pa.FixedSizeListArray.from_arrays(column.ravel(), column.shape[1])
         try:
             return pa.array(column, from_pandas=True)
         except OverflowError:  # Integers beyond int64 keep their digits as text.

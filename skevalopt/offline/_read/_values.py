@@ -21,7 +21,8 @@ def refuse_missing(batch: Batch, name: str, position: int) -> NoReturn:
     batch.refuse(name, position, "the value is missing; fill it in or remove the row.")
 
 
-def _is_text(column: Any) -> bool:
+def is_text(column: Any) -> bool:
+    """Say whether a column holds plain strings."""
     return str(column.type) in ("string", "large_string", "string_view")
 
 
@@ -38,12 +39,12 @@ def read_numbers(batch: Batch, name: str) -> tuple[Floats, float, float]:
     """Return a column as finite float64 numbers, with the lowest and the highest."""
     column = batch.columns[name]
     if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode() if not _is_text(column.dictionary) else spelled(column)
+        column = column.dictionary_decode() if not is_text(column.dictionary) else spelled(column)
     elif batch.respell_numbers:
         column = batch.respell_numbers(batch, name)
     if pa.types.is_decimal(column.type):  # Arrow's own cast may miss the nearest float.
         column = column.cast(pa.string())
-    if _is_text(column):
+    if is_text(column):
         column = _parse_numbers(
             batch, name, column if column.type == pa.string() else spelled(column)
         )

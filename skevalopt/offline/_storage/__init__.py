@@ -7,5 +7,5 @@ from skevalopt.offline._storage._cluster import (
     local_pieces,
     working_client,
 )
-from skevalopt.offline._storage._loading import Log, load
+from skevalopt.offline._storage._loading import Log, column_names, load
 from skevalopt.offline._storage._memory import parse_limit

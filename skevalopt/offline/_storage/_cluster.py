@@ -16,7 +16,7 @@ from skevalopt._base.arrays import Array
 from skevalopt._base.extras import require
 from skevalopt._summaries import Block, Each, Rows, Shards, Task, join_blocks
 from skevalopt.offline._libraries import dask, dd, distributed
-from skevalopt.offline._names import first_line, model_key
+from skevalopt.offline._names import first_line, model_key, segment_key
 from skevalopt.offline._read import (
     Batch,
     Guess,
@@ -82,6 +82,9 @@ def working_client(client: Any, data: Any) -> Iterator[Any]:
 class _LazyTable:
     partition: Any
     origin: str
+
+    def column_names(self, reading: Reading) -> list[str]:
+        return Table(self.partition.compute()).column_names(reading)
 
     def batches(self, reading: Reading) -> Iterator[Batch]:
         return Table(self.partition.compute(), self.origin).batches(reading)
@@ -257,8 +260,9 @@ def _count_decoded(decoded: tuple[Block, Survey]) -> int:
 def _recode(request: Request, kind: Kind, whole: Survey, decoded: tuple[Block, Survey]) -> Rows:
     """Replace a piece's own codes by those of the whole log."""
     block, own = dict(decoded[0]), decoded[1]
-    if request.by:
-        block["segment"] = whole.code_segments(list(own.segments)).take(block["segment"])
+    for slicing, segments in own.segments.items():
+        key = segment_key(slicing)
+        block[key] = whole.code_segments(slicing, list(segments)).take(block[key])
     if kind == "classes":
         table = whole.code_classes(list(own.classes))
         for key in ["label", *map(model_key, range(len(request.models)))]:

@@ -1,7 +1,7 @@
 """Reading a log into memory or, past the memory limit, into temporary files."""
 
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
 
@@ -32,24 +32,32 @@ class Log:
     rows: Shards
 
 
+@contextmanager
+def _reading(request: Request, columns: tuple[str, ...], batch_rows: int) -> Iterator[Reading]:
+    named = tuple(name for name in request.dimensions if name not in request.periods)
+    nullable = tuple(map(request.column_of, request.dimensions))
+    repetitive = request.label, *named
+    reading = Reading(columns, repetitive, request.encoding, request.dialect, batch_rows, nullable)
+    try:
+        yield reading
+    finally:
+        for connection in reading.connections:
+            connection.close()
+
+
+def column_names(pieces: Sequence[Piece], request: Request) -> list[str]:
+    """Return the columns of the first piece that has any."""
+    with _reading(request, (request.label, *request.scores, *request.predictions), 1) as reading:
+        return next(filter(None, (piece.column_names(reading) for piece in pieces)), [])
+
+
 def read_batches(
     pieces: Sequence[Piece], request: Request, max_rows: int
 ) -> Generator[Batch, None, None]:
     """Yield the batches that have rows. Each takes a small share of the room for `max_rows`."""
-    reading = Reading(
-        request.columns,
-        (request.label, *request.by),
-        request.encoding,
-        request.dialect,
-        min(_BATCH_ROWS, max_rows // 4),
-        request.by,
-    )
-    try:
+    with _reading(request, request.columns, min(_BATCH_ROWS, max_rows // 4)) as reading:
         for piece in pieces:
             yield from (batch for batch in piece.batches(reading) if len(batch.row_numbers))
-    finally:
-        for connection in reading.connections:
-            connection.close()
 
 
 def check_shard_count(n_rows: int, shard_rows: int) -> None:

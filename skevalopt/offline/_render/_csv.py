@@ -1,15 +1,12 @@
-"""The report as JSON and as CSV."""
+"""The report as CSV."""
 
 import csv
 import io
-import json
 from collections.abc import Iterator
 from typing import Any
 
 from skevalopt.offline._findings import Findings
-from skevalopt.offline._render._display import describe_segment
-
-FORMAT_VERSION = 1
+from skevalopt.offline._names import describe_segment
 
 _CSV_COLUMNS = [
     "model",
@@ -22,19 +19,11 @@ _CSV_COLUMNS = [
     "pvalue",
     "n",
     "caveats",
+    "n_positive",
+    "pvalue_adjusted",
+    "outcome",
 ]
 _FORMULA_STARTS = ("=", "+", "-", "@")
-
-
-def json_pieces(report: Findings) -> Iterator[str]:
-    """Yield the JSON a row at a time, so that the command never holds all of it."""
-    yield f'{{"format_version": {FORMAT_VERSION}'
-    for key, rows in ("results", report._result_rows), ("differences", report._difference_rows):
-        yield f',\n "{key}": ['
-        for position, row in enumerate(rows(report._all_scopes())):
-            yield (",\n  " if position else "\n  ") + json.dumps(row)
-        yield "]"
-    yield f',\n "notes": {json.dumps(report.notes)}}}\n'
 
 
 def csv_pieces(report: Findings) -> Iterator[str]:

@@ -1,0 +1,105 @@
+"""Settles which names are columns of the log, and which are notation such as ``ts:day``."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+
+from skevalopt.offline._names import fold_name, list_names
+from skevalopt.offline._options import ClassColumns
+from skevalopt.offline._read._identity import class_key
+from skevalopt.offline._request import Request
+
+# Of probabilities, and of a confusion matrix.
+MAX_TABLE_CLASSES = 1000
+
+_UNITS = "hour", "day", "week", "month", "quarter", "year"
+
+
+def resolve(request: Request, look: Callable[[], Sequence[str]]) -> Request:
+    """Return the request in terms of real columns. `look` lists them, if some name is in doubt."""
+    present = cache(look)
+    folded = cache(lambda: set(map(fold_name, present())))
+
+    def is_column(name: str) -> bool:
+        return fold_name(name) in folded()
+
+    slices = tuple(
+        tuple(dict.fromkeys(part for name in names for part in _split(name, is_column)))
+        for names in request.slices
+    )
+    periods = {}
+    for name in (request.groups, request.query, *request.by, *(x for own in slices for x in own)):
+        column, _, unit = (name or "").rpartition(":")
+        if not column or is_column(str(name)):
+            continue
+        if unit.lower() in _UNITS:
+            periods[str(name)] = column, unit.lower()
+        elif is_column(column):
+            raise ValueError(f"{name!r} names no period; after the colon put {list_names(_UNITS)}.")
+    request = replace(request, slices=slices, periods=periods)
+    probabilities = {
+        model: own if own.columns[1:] else _find_classes(request, model, present(), is_column)
+        for model, own in request.probabilities.items()
+    }
+    _check_classes(probabilities)
+    return replace(request, probabilities=probabilities)
+
+
+def _split(name: str, is_column: Callable[[str], bool]) -> list[str]:
+    """Cut at the commas that are no part of a column's name."""
+    parts = name.split(",")
+    for stop in range(len(parts), 1, -1):
+        head = ",".join(parts[:stop])
+        if is_column(head) or (":" in parts[stop - 1] and is_column(head.rpartition(":")[0])):
+            return [head, *(_split(",".join(parts[stop:]), is_column) if parts[stop:] else ())]
+    if not parts[1:]:
+        return parts
+    return [parts[0].strip(), *_split(",".join(parts[1:]).strip(), is_column)]
+
+
+def _find_classes(
+    request: Request, model: str, present: Sequence[str], is_column: Callable[[str], bool]
+) -> ClassColumns:
+    """A single name is a column of lists, or else the start of each class's column."""
+    (start,), classes = given = request.probabilities[model]
+    if is_column(start):
+        if len(classes) < 2:
+            raise ValueError(
+                f"probabilities names the one column {start!r}. If it holds lists, name their "
+                "classes in order with classes (--classes); if one number a row, pass it in "
+                "scores (--score)."
+            )
+        return given
+    if not classes:
+        # The columns p_old_cat and p_cat belong to two models, if those start p_old_ and p_.
+        starts = (own.columns[0] for own in request.probabilities.values())
+        longer = tuple(other for other in starts if len(other) > len(start))
+        own = (x.strip() for x in present if x not in request.columns and not x.startswith(longer))
+        classes = tuple(x.removeprefix(start) for x in own if x.startswith(start))
+    if len(classes) < 2:
+        raise ValueError(
+            f"probabilities[{model!r}] is {start!r}, which is neither a column nor the start of "
+            f"two or more. The log's columns are: {list_names(present)}."
+        )
+    return ClassColumns(tuple(start + each for each in classes), classes)
+
+
+def _check_classes(probabilities: dict[str, ClassColumns]) -> None:
+    keys = {model: set(map(class_key, own.classes)) for model, own in probabilities.items()}
+    for model, own in probabilities.items():
+        if len(keys[model]) < len(own.classes):
+            raise ValueError(
+                f"probabilities[{model!r}] has a class twice among {list_names(own.classes)}; "
+                "name each once."
+            )
+        if len(own.classes) > MAX_TABLE_CLASSES:
+            raise ValueError(
+                f"probabilities[{model!r}] has more than {MAX_TABLE_CLASSES:,} classes, "
+                "which is the limit; log the predicted class, and pass that in predictions."
+            )
+        first = next(iter(keys))
+        if odd := keys[model] ^ keys[first]:
+            raise ValueError(
+                f"Only one of {first!r} and {model!r} has probabilities for "
+                f"{list_names(sorted(odd))}; give every model a column for every class."
+            )

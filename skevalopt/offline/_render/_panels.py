@@ -1,0 +1,134 @@
+"""A page's panels: one for each slicing and metric, with the worst segments first."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from skevalopt.offline._findings import Findings
+from skevalopt.offline._render._display import Entry, number_entry, outcome_entry
+from skevalopt.offline._render._plots import Axis, time_plot
+
+_ROWS_OPEN, _ROWS_OPEN_UNDER_PLOT, _ROWS_LISTED = 12, 5, 200
+_MOST_PERIODS_DRAWN = 20_000
+
+
+@dataclass
+class Line:
+    """One model in one segment. `bar` has its estimate, low and high end in percent of the axis."""
+
+    segment: str
+    n_rows: int
+    model: str
+    values: list[Entry]  # The baseline's and the model's, beside a difference.
+    number: Entry
+    outcome: Entry | None
+    bar: list[float | None]
+    caveat: str
+
+
+@dataclass
+class Panel:
+    """`guide` is zero for differences, and for one model's results its value on all rows."""
+
+    metric: str
+    greater_is_better: bool
+    is_paired: bool
+    models: list[str]
+    axis: Axis
+    guide: float | None
+    first: list[Line]
+    further: list[Line]
+    doubtful: list[Line]
+    n_worse: int
+    n_further: int
+    n_doubtful: int
+    plots: dict[str, Any] = field(default_factory=dict)
+
+
+def make_panel(report: Findings, names: tuple[str, ...], title: str) -> Panel:
+    """Return the differences in a slicing's segments or, without a baseline, the results."""
+    numbers, scopes = report._numbers, np.array(report._slicings[names])
+    is_paired = any(own == title for _, own in numbers.pairs)
+    cells = numbers.pairs if is_paired else numbers.cells
+    places = [place for place, (_, own) in enumerate(cells) if own == title]
+    table = (numbers.differences if is_paired else numbers.estimates)[:, places, :3]
+    values, greater_is_better = table[scopes].reshape(-1, 3), numbers.traits_of(title)[0]
+    is_doubtful = numbers.has_caveat(paired=is_paired)[scopes][:, places].ravel()
+    is_doubtful |= np.isnan(values[:, 0])
+    sound, doubtful = np.flatnonzero(~is_doubtful), np.flatnonzero(is_doubtful)
+    # Clear losses lead; a larger loss that chance explains comes after them.
+    is_worse = report._outcomes[scopes][:, places].ravel() < 0 if is_paired else is_doubtful
+    gains = values[sound, 0] * (1 if greater_is_better else -1)
+    sound = sound[np.lexsort([gains, ~is_worse[sound]])]
+    doubtful = doubtful[np.argsort(-numbers.n_rows[scopes[doubtful // len(places)]], kind="stable")]
+    plots = _time_plots(report, names, title)
+    n_open = _ROWS_OPEN_UNDER_PLOT if plots else _ROWS_OPEN
+    n_open = len(sound) if len(sound) <= 3 * n_open // 2 else n_open
+    guides = [0.0] if is_paired else table[0, :, 0].tolist() * (len(places) == 1)
+    axis = Axis.around([*values[sound[:_ROWS_LISTED]].ravel(), *guides])
+
+    def lines(positions: Any) -> list[Line]:
+        found = (divmod(position, len(places)) for position in positions.tolist())
+        return [_line(report, int(scopes[i]), places[j], is_paired, axis) for i, j in found]
+
+    return Panel(
+        metric=title,
+        greater_is_better=greater_is_better,
+        is_paired=is_paired,
+        models=[cells[place][0] for place in places],
+        axis=axis,
+        guide=_percent(axis, guides[0]) if guides else None,
+        first=lines(sound[:n_open]),
+        further=lines(sound[n_open:_ROWS_LISTED]),
+        doubtful=lines(doubtful[:_ROWS_LISTED]),
+        n_worse=int(is_worse[sound].sum()),
+        n_further=len(sound[n_open:]),
+        n_doubtful=len(doubtful),
+        plots=plots,
+    )
+
+
+def _percent(axis: Axis, value: float | None) -> float | None:
+    return None if value is None or np.isnan(value) else round(100 * float(axis.share(value)), 1)
+
+
+def _line(report: Findings, scope: int, place: int, is_paired: bool, axis: Axis) -> Line:
+    results = list(report._result_rows([scope]))
+    row = list(report._difference_rows([scope]))[place] if is_paired else results[place]
+    models = (report.baseline, row["model"]) if is_paired else ()
+    by_model = {own["model"]: own for own in results if own["metric"] == row["metric"]}
+    return Line(
+        segment=", ".join("(missing)" if x is None else x for x in row["segment"].values()),
+        n_rows=row["n"],
+        model=row["model"],
+        values=[number_entry(by_model[model], with_interval=False) for model in models],
+        number=number_entry(row, signed=is_paired),
+        outcome=outcome_entry(row) if is_paired else None,
+        bar=[_percent(axis, row[key]) for key in ("estimate", "low", "high")],
+        caveat=" ".join(row["caveats"]) or "The metric is undefined on these rows.",
+    )
+
+
+def _time_plots(report: Findings, names: tuple[str, ...], title: str) -> dict[str, Any]:
+    """Return the plots of the "results" and any "differences", if the segments are periods."""
+    numbers, plots = report._numbers, dict[str, Any]()
+    if names[1:] or names[0] not in dict(numbers.periods):
+        return plots
+    scopes = [scope for scope in report._slicings[names] if numbers.segments[scope - 1][0]]
+    periods = [str(numbers.segments[scope - 1][0]) for scope in scopes]
+    for kind, cells, table in [
+        ("results", numbers.cells, numbers.estimates),
+        ("differences", numbers.pairs, numbers.differences),
+    ]:
+        places = [place for place, (_, own) in enumerate(cells) if own == title]
+        if places and 2 <= len(scopes) <= _MOST_PERIODS_DRAWN:
+            chosen, is_paired = np.ix_(scopes, places), kind == "differences"
+            plots[kind] = time_plot(
+                periods,
+                [cells[place][0] for place in places],
+                table[chosen][:, :, :3],
+                numbers.has_caveat(paired=is_paired)[chosen],
+                report._outcomes[chosen] if is_paired else None,
+            )
+    return plots

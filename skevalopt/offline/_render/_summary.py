@@ -1,0 +1,221 @@
+"""What a reader needs first: the verdict, the whole log, and the segments that changed most."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt.offline._findings import Findings
+from skevalopt.offline._gates import FAIL, INCONCLUSIVE, PASS, Verdict
+from skevalopt.offline._names import describe_segment
+from skevalopt.offline._render._display import (
+    Entry,
+    Row,
+    Sheet,
+    count_entry,
+    number_entry,
+    outcome_entry,
+    plural,
+)
+
+_FEW = 3  # Names in a sentence, and segments to show when none changed clearly.
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`name_of` turns a metric's name into the form that is shown."""
+
+    report: Findings
+    verdict: Verdict | None
+    name_of: Callable[[str], str] = str
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(model for model, _ in self.report._numbers.cells))
+
+    @property
+    def candidates(self) -> list[str]:
+        return [model for model in self.models if model != self.report.baseline]
+
+    @property
+    def title(self) -> str:
+        names = _join(self.candidates)
+        if self.report.baseline is None:
+            return self.report.title or f"Evaluation of {names}"
+        return self.report.title or f"{names} against {self.report.baseline}"
+
+    @property
+    def byline(self) -> str:
+        report = self.report
+        rows = plural(int(report._numbers.n_rows[0]), "row")
+        words = [f"{rows} from {report.source}" if report.source else rows]
+        words += [f"label {report.label!r}"] * bool(report.label)
+        return ", ".join(words + [f"evaluated on {report.date}"] * bool(report.date))
+
+    @cached_property
+    def metrics(self) -> list[str]:
+        """Those of failed gates first, then of gates on segments, of other gates, and the rest.
+
+        Of the rest, one that has a caveat in most segments has little to show, and comes last.
+        """
+        numbers = self.report._numbers
+        is_paired = bool(numbers.pairs)
+        shares = numbers.has_caveat(paired=is_paired).mean(axis=0).tolist()
+        cells = zip(numbers.pairs or numbers.cells, shares, strict=True)
+        doubtful = {title for (_, title), share in cells if share > 0.5}
+        rows = self.verdict._rows if self.verdict is not None else ()
+        gated = sorted(rows, key=lambda row: (row["status"] != FAIL, row["estimate"] is not None))
+        titles = [row["metric"] for row in gated] + sorted(
+            (title for _, title in numbers.cells), key=doubtful.__contains__
+        )
+        return list(dict.fromkeys(titles))
+
+    @property
+    def sentence(self) -> str:
+        """The verdict or, without gates, what the differences on the whole log show."""
+        if self.verdict is not None:
+            return self.verdict.sentence
+        if not (rows := list(self.report._difference_rows([0]))):
+            return ""
+        if self.report.confidence_level is None:
+            return "Without intervals, no difference can be called better or worse."
+        sentences = []
+        for model in self.candidates[:_FEW]:
+            claims: list[str] = []
+            for outcome in "better", "worse":
+                own = (x for x in rows if (x["model"], x["outcome"]) == (model, outcome))
+                if names := [self.name_of(x["metric"]) for x in own if not x["caveats"]]:
+                    than = "" if claims else f" than {self.report.baseline}"
+                    claims.append(f"{outcome}{than} in {_join(names)}")
+            neither = f"not clearly better or worse than {self.report.baseline}"
+            sentences.append(f"{model} is {', but '.join(claims) or neither}")
+        return f"On all rows, {'; '.join(sentences)}."
+
+    def gates(self, limit: int | None = None) -> Sheet:
+        """Each gate's finding, the worst first."""
+        rows = [] if self.verdict is None else self.verdict._rows
+        order = FAIL, INCONCLUSIVE, PASS
+        own = sorted((x for x in rows if not x["segment"]), key=lambda x: order.index(x["status"]))
+        names_model = len({row["model"] for row in own}) > 1
+        table = [
+            [
+                Entry(row["status"], tone=row["status"]),
+                Entry(f"{row['model']}: " * names_model + row["gate"]),
+                Entry(row["reason"]),
+            ]
+            for row in own[:limit]
+        ]
+        return Sheet(
+            "Gates", ["status", "gate", "why"], table, _more(len(own) - len(table), "gate")
+        )
+
+    def each_model(self) -> Sheet:
+        """Every model's value of each metric on all rows."""
+        entries = {
+            (x["model"], x["metric"]): number_entry(x) for x in self.report._result_rows([0])
+        }
+        rows = [
+            [Entry(self.name_of(title)), *(entries.get((x, title), Entry("")) for x in self.models)]
+            for title in self.metrics
+        ]
+        return Sheet("All rows", ["metric", *self.models], rows)
+
+    def whole_log(self, limit: int | None = None) -> Sheet:
+        """Each difference on all rows or, without a baseline, each value."""
+        if not (differences := list(self.report._difference_rows([0]))):
+            return self.each_model()
+        results = {(row["model"], row["metric"]): row for row in self.report._result_rows([0])}
+        differences.sort(key=lambda row: self.metrics.index(row["metric"]))
+        rows = [self._compared(row, results) for row in differences[:limit]]
+        left_out = _more(len(differences) - len(rows), "difference")
+        return Sheet("All rows", self._headings(), rows, left_out)
+
+    def _headings(self) -> list[str]:
+        first, *others = self.candidates
+        named = (
+            ["model", str(self.report.baseline), "value"]
+            if others
+            else [self.report.baseline, first]
+        )
+        return ["metric", *map(str, named), "difference", "outcome"]
+
+    def _compared(self, difference: Row, results: Mapping[Any, Row]) -> list[Entry]:
+        model, title = difference["model"], difference["metric"]
+        values = (results[str(name), title] for name in (self.report.baseline, model))
+        return [
+            Entry(self.name_of(title)),
+            *[Entry(model)] * (len(self.candidates) > 1),
+            *(number_entry(row, with_interval=False) for row in values),
+            number_entry(difference, signed=True),
+            outcome_entry(difference),
+        ]
+
+    def segments(self, limit: int) -> Sheet:
+        """The segments that changed most or, without a baseline, the weakest. Each comes once."""
+        numbers = self.report._numbers
+        is_paired = bool(numbers.pairs)
+        caption, places = self._changed(limit) if is_paired else self._weakest(limit)
+        names_model = len(self.candidates) > 1
+        rows = []
+        for scope, place in places:
+            own = self.report._difference_rows if is_paired else self.report._result_rows
+            row = list(own([scope]))[place]
+            entries = [Entry(describe_segment(row["segment"])), count_entry(row["n"])]
+            entries += [Entry(row["model"])] * names_model
+            entries += [Entry(self.name_of(row["metric"])), number_entry(row, signed=is_paired)]
+            rows.append([*entries, outcome_entry(row)] if is_paired else entries)
+        last = ["difference", "outcome"] if is_paired else ["value"]
+        return Sheet(caption, ["segment", "rows", *["model"] * names_model, "metric", *last], rows)
+
+    def _changed(self, limit: int) -> tuple[str, list[tuple[int, int]]]:
+        report, numbers = self.report, self.report._numbers
+        gains = report._gains[1:]
+        is_sound = ~numbers.has_caveat(paired=True)[1:] & np.isfinite(gains)
+        outcomes = report._outcomes[1:] * is_sound
+        ranks = np.array([self.metrics.index(title) for _, title in numbers.pairs])
+        worse = _leading(outcomes < 0, ranks, gains)
+        better = _leading(
+            (outcomes > 0) & (outcomes >= 0).all(axis=1, keepdims=True), ranks, -gains
+        )
+        total = plural(len(gains), "segment")
+        if not worse and not better:
+            # The interval's end nearest to zero, so that noise in a small segment does not lead.
+            ends = numbers.differences[1:, :, 1:3]
+            surely = abs(gains) - np.nan_to_num(np.diff(ends)[:, :, 0] / 2)
+            caption = f"Of {total}, none is clearly better or worse"
+            return caption, _leading(is_sound, ranks, -surely)[: min(limit, _FEW)]
+        caption = f"Of {total}, {len(worse):,} {'is' if len(worse) == 1 else 'are'} worse"
+        caption += f" in some metric, and {plural(len(better), 'other')} better"
+        n_better = max(limit - len(worse), min(len(better), limit // 4))
+        return caption, worse[: limit - min(n_better, len(better))] + better[:n_better]
+
+    def _weakest(self, limit: int) -> tuple[str, list[tuple[int, int]]]:
+        numbers = self.report._numbers
+        signs = [1 if numbers.traits_of(title)[0] else -1 for _, title in numbers.cells]
+        values = numbers.estimates[1:, :, 0] * signs
+        is_first = np.array([title == self.metrics[0] for _, title in numbers.cells])
+        is_sound = ~numbers.has_caveat(paired=False)[1:] & np.isfinite(values) & is_first
+        caption = f"The weakest of {plural(n_sound := is_sound.any(axis=1).sum(), 'segment')}"
+        caption += " without a caveat" * bool(n_sound < len(values))
+        return caption, _leading(is_sound, 0 * is_first, values)[:limit]
+
+
+def _leading(is_chosen: Array, ranks: Array, values: Array) -> list[tuple[int, int]]:
+    """Return each segment's scope and its leading cell, by the cells' ranks and then the values."""
+    segments, places = np.nonzero(is_chosen)
+    order = np.lexsort([values[segments, places], ranks[places]])
+    firsts = order[np.sort(np.unique(segments[order], return_index=True)[1])]
+    return list(zip((segments[firsts] + 1).tolist(), places[firsts].tolist(), strict=True))
+
+
+def _join(names: list[str]) -> str:
+    if names[_FEW + 1 :]:
+        names = [*names[:_FEW], f"{len(names) - _FEW} more"]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
+
+
+def _more(count: int, noun: str) -> str:
+    return f"{plural(count, f'more {noun}')} in the full report." if count else ""

@@ -1,0 +1,105 @@
+"""The full tables of a report: by segment, and by class."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt.offline._findings import Findings
+from skevalopt.offline._names import describe_segment
+from skevalopt.offline._render._display import (
+    Entry,
+    Row,
+    Sheet,
+    count_entry,
+    number_entry,
+    outcome_entry,
+)
+
+
+def largest(sizes: Array, limit: int) -> list[int]:
+    """Return the positions of the largest sizes, in their own order."""
+    return sorted(np.argsort(-sizes, kind="stable")[:limit].tolist())
+
+
+def segment_sheets(report: Findings, limit: int, abreast: int) -> Iterator[Sheet]:
+    """Yield the results, then the differences, with `abreast` models to a table.
+
+    Each slicing shows its largest segments, up to the limit.
+    """
+    numbers, scopes = report._numbers, [0]
+    for own in report._slicings.values():
+        scopes += [own[i] for i in largest(numbers.n_rows[own.start : own.stop], limit)]
+    footnote = ""
+    if len(scopes) < len(numbers.n_rows):
+        footnote = (
+            f"Showing the {len(scopes) - 1} largest of {len(numbers.segments):,} segments; JSON "
+            "and CSV hold them all."
+        )
+    for caption, cells, rows_of in [
+        (
+            f"Against {report.label!r}" if report.label else "Results",
+            numbers.cells,
+            report._result_rows,
+        ),
+        (f"Each model minus {report.baseline!r}", numbers.pairs, report._difference_rows),
+    ]:
+        models = list(dict.fromkeys(model for model, _ in cells))
+        for start in range(0, len(models), abreast):
+            shown = models[start : start + abreast]
+            rows = [line for scope in scopes for line in _lines(list(rows_of([scope])), shown)]
+            yield Sheet(caption, ["segment", "rows", "metric", *shown], rows, footnote)
+
+
+def _lines(rows: Sequence[Row], models: list[str]) -> Iterator[list[Entry]]:
+    by_metric: dict[str, dict[str, Entry]] = {}
+    for row in rows:
+        if row["model"] in models:
+            by_metric.setdefault(row["metric"], {})[row["model"]] = _entry(row)
+    lead = [Entry(describe_segment(rows[0]["segment"])), count_entry(rows[0]["n"])]
+    for title, entries in by_metric.items():
+        yield [*lead, Entry(title), *(entries.get(model, Entry("")) for model in models)]
+        lead = [Entry(""), Entry("")]
+
+
+def _entry(row: Row) -> Entry:
+    entry = number_entry(row, signed="baseline" in row)
+    if (pvalue := row.get("pvalue_adjusted")) is None:
+        return entry
+    outcome = outcome_entry(row)
+    test = "p<0.001" if pvalue < 0.001 else f"p={pvalue:.3f}"
+    return Entry(entry.text, f"{entry.detail} {test} {outcome.text}".strip(), outcome.tone)
+
+
+def shown_classes(report: Findings, limit: int) -> tuple[list[int], str]:
+    """Return the positions of the largest classes, and a sentence if any are left out."""
+    sizes = report._numbers.confusions[0][1].sum(axis=1)
+    note = f"Showing the {limit} largest of {len(sizes):,} classes; JSON holds them all."
+    return largest(sizes, limit), note * (len(sizes) > limit)
+
+
+def class_sheet(report: Findings, limit: int) -> Sheet:
+    """Return each model's precision, recall and F1 by class."""
+    (shown, footnote), rows = shown_classes(report, limit), list(report._class_rows())
+    table = []
+    for position in shown:
+        own = rows[position :: len(report._numbers.classes)]
+        lead = [Entry(own[0]["class"]), count_entry(own[0]["support"])]
+        for row in own:
+            rates = (row[key] for key in ("precision", "recall", "f1"))
+            entries = (Entry("n/a" if x is None else f"{x:.3f}", is_number=True) for x in rates)
+            table.append([*lead, Entry(row["model"]), *entries])
+            lead = [Entry(""), Entry("")]
+    size = "rows" if report.weight is None else "weight"
+    return Sheet("By class", ["class", size, "model", "precision", "recall", "F1"], table, footnote)
+
+
+def confusion_sheets(report: Findings, limit: int) -> Iterator[Sheet]:
+    """Yield each model's confusion matrix."""
+    shown, footnote = shown_classes(report, limit)
+    names = [report._numbers.classes[position] for position in shown]
+    for model, table in report._numbers.confusions:
+        counts = table[np.ix_(shown, shown)].tolist()
+        rows = [[Entry(x), *map(count_entry, own)] for x, own in zip(names, counts, strict=True)]
+        caption = f"What {model} predicted (across) for each true class (down)"
+        yield Sheet(caption, ["", *names], rows, footnote)
