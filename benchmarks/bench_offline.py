@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -72,20 +73,24 @@ def with_skevalopt(path: Path, level: float | None) -> Results:
 
 
 def with_polars(path: Path) -> Results:
+    return polars_results(pl.scan_parquet(path), ["region"])
+
+
+def polars_results(log: pl.LazyFrame, slices: list[str]) -> Results:
     columns = []
     for model in MODELS:
         # One sort gives both areas.
         columns.append(pds.query_binary_metrics("y", model).alias(model))
         columns.append(pds.query_log_loss("y", model).alias(f"{model} loss"))
-    log = pl.scan_parquet(path)
-    tables = pl.collect_all([log.select(columns), log.group_by("region").agg(columns)])
+    sliced = (log.group_by(segment=name).agg(columns) for name in slices)
     results = {}
-    for row in tables[0].to_dicts() + tables[1].to_dicts():
+    for row in chain(*map(pl.DataFrame.to_dicts, pl.collect_all([log.select(columns), *sliced]))):
+        segment = row.get("segment") and str(row["segment"])
         for model in MODELS:
             areas = row[model][0] if isinstance(row[model], list) else row[model]
-            results[row.get("region"), model, "roc_auc"] = areas["roc_auc"]
-            results[row.get("region"), model, "average_precision"] = areas["avg_precision"]
-            results[row.get("region"), model, "log_loss"] = row[f"{model} loss"]
+            results[segment, model, "roc_auc"] = areas["roc_auc"]
+            results[segment, model, "average_precision"] = areas["avg_precision"]
+            results[segment, model, "log_loss"] = row[f"{model} loss"]
     return results
 
 
@@ -130,7 +135,7 @@ def main(path: Path) -> None:
     polars, pandas = partial(with_polars, path), partial(with_pandas, path)
     peers = {"Polars with polars-ds": (polars, 6), "pandas with scikit-learn": (pandas, 20)}
     race(work, partial(with_skevalopt, path, None), peers, check=assert_same)
-    peers = {"Polars with polars-ds, no intervals": (polars, 2)}
+    peers = {"Polars with polars-ds, no intervals": (polars, 9)}
     race(
         "the same with 95% intervals", partial(with_skevalopt, path, 0.95), peers, check=assert_same
     )

@@ -48,7 +48,7 @@ class Request:
                 raise InvalidOptionError(f"{argument} must be one name, got {value!r:.60}.")
         if not self.models:
             raise ValueError(
-                "Name a model's column in scores (--score), predictions (--prediction) or "
+                "Name a column in scores (--score), predictions (--prediction) or "
                 "probabilities (--probabilities)."
             )
         if both := {name for name in self.models if self.models.count(name) > 1}:

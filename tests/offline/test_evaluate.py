@@ -56,7 +56,7 @@ def test_equals_scikit_learn_and_the_intervals_of_arrays(task, more, make_log):
         )
         for key in row.keys() & {"estimate", "low", "high", "pvalue"}:
             assert row[key] == pytest.approx(getattr(expected, key), rel=1e-7), (row, key)
-        if "n" in row and name in SCIKIT_LEARN:
+        if "baseline" not in row and name in SCIKIT_LEARN:
             assert row["n"] == len(rows)
             assert row["estimate"] == pytest.approx(
                 SCIKIT_LEARN[name](*columns, sample_weight=weights)

@@ -3,17 +3,20 @@ import io
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from markdown_it import MarkdownIt
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_curve
 
-from skevalopt.offline import evaluate
+from skevalopt.offline import Gate, evaluate
 from skevalopt.offline._command import main
+from skevalopt.offline._names import printable
 
 ODD = ["<script>alert(1)</script>", "[bold]x[/red]", "=1+1", '\x1b[2J"\r']
 ARGUMENTS = ["--label", "y", "--score", "a", "--score", "b", "--baseline", "a", "--by", "region"]
@@ -57,15 +60,20 @@ def test_json(report, path, command):
         "differences": report.differences,
         "notes": list(report.notes),
     }
-    assert json.loads(report.to_json()) == expected == command.json(path, *ARGUMENTS)
-    assert " ".join(report.to_dicts()[0]) == "model segment metric estimate low high n caveats"
-    keys = "model baseline segment metric estimate low high pvalue caveats"
+    for found in json.loads(report.to_json()), command.json(path, *ARGUMENTS):
+        assert {key: found[key] for key in expected} == expected
+    keys = "model segment metric estimate low high n n_positive caveats"
+    assert " ".join(report.to_dicts()[0]) == keys
+    keys = "model baseline segment metric estimate low high pvalue"
+    keys += " pvalue_adjusted outcome n caveats"
     assert " ".join(report.differences[0]) == keys
 
 
 def test_csv(report, path, command):
     rows = list(csv.DictReader(io.StringIO(command.output(path, *ARGUMENTS, "--format", "csv"))))
     expected = report.to_dicts() + report.differences
+    assert " ".join(rows[0]).startswith("model baseline segment metric estimate low high pvalue n ")
+    assert rows[-1]["outcome"] == expected[-1]["outcome"]
     assert [float(row["estimate"]) for row in rows] == [row["estimate"] for row in expected]
     assert {row["segment"] for row in rows} == {"", "region=007", "region=NA", "region=north"}
 
@@ -120,10 +128,75 @@ def test_names_stay_text(log, tmp_path, command):
     assert "\x1b" not in table
     page = Page((tmp_path / "page.html").read_text(encoding="utf-8"))
     assert "script" not in page.tags
-    assert f"@by={ODD[0]}" in page.text
+    assert ODD[0] in page.text.partition("By @by")[2]
     rows = list(csv.reader(io.StringIO(command.output(*arguments, "--format", "csv"))))
     assert {row[0] for row in rows[1:]} == {*ODD[:2], "'=1+1", ODD[3]}
     assert {row[2][:5] for row in rows[1:]} == {"", "'@by="}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *ODD,
+        "a|b",
+        "a\\|b",
+        "**x** _y_ ~~z~~",
+        "`x` ``",
+        "![x](y)",
+        "[1, 2](x) [1]",
+        "# x",
+        "&amp;",
+        "www.example.com http://example.com me@example.com",
+        "@all #1 :smile: $x$",
+    ],
+)
+def test_names_stay_text_in_markdown(log, name):
+    odd = log.assign(**{name: log.b, "by": name})
+    report = evaluate(odd, **OPTIONS | {"scores": ["a", name], "by": "by"}, title=name)
+    verdict = report.check(Gate("roc_auc", at_least=0.99, segments=True))
+    tokens = (
+        MarkdownIt().enable(["table", "strikethrough"]).parse(report.to_markdown(verdict=verdict))
+    )
+    lines = [token.children for token in tokens if token.type == "inline"]
+    assert {x.type for line in lines for x in line} <= {
+        "text",
+        "code_inline",
+        "strong_open",
+        "strong_close",
+    }
+    texts, shown = ["".join(x.content for x in line) for line in lines], printable(name)
+    assert texts.count(shown) == 2 and f"by={shown}" in texts
+    # GitHub makes links, mentions, emoji and formulas of these, outside code.
+    plain = " ".join(x.content for line in lines for x in line if x.type == "text")
+    assert not re.search(r"[@#$]|www\.|:\S", plain)
+
+
+def test_the_terminal_opens_with_the_answer_on_one_screen(log, path, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "80")
+    gates = ["--at-least", "roc_auc", "0.99", "--segments-no-worse", "average_precision", "0.5"]
+    assert main(["evaluate", str(path), *ARGUMENTS, "--slice=kind", "--slice=day", *gates]) == 3
+    lines = re.sub(r"\x1b\[[\d;]*m", "", capsys.readouterr().out).splitlines()
+    assert lines[0].startswith("Fail: b misses")
+    assert any(line.startswith("Of 47 segments") for line in lines[: lines.index("Gates")])
+    assert lines.index("Gates") <= 24
+
+
+def test_the_page_leads_with_the_verdict_and_the_worst_segment(make_log, tmp_path):
+    log = make_log(4000)
+    log["b"] = np.where(log.kind == "dog", 1 - log.a, 0.9 * log.a + 0.1 * log.b)
+    log["ts"] = np.datetime64("2026-03-01") + log.day.to_numpy()
+    log.to_parquet(path := tmp_path / "log.parquet")
+    report = evaluate(path, **OPTIONS | {"by": "kind"}, slices=["ts:week"], title="Shall we?")
+    verdict = report.check(Gate("roc_auc", no_worse_by=0.3, segments=True))
+    html = report.to_html(verdict=verdict)
+    text = Page(html.partition("<body>")[2]).text
+    order = "Shall we?", "log.parquet", report.date, verdict.sentence, "By kind", "By week of ts"
+    assert sorted(order, key=text.index) == list(order)
+    assert str(tmp_path) not in html
+    kinds = text.partition("By kind")[2]
+    assert min(("cat", "dog", "fox", "émeu"), key=kinds.index) == "dog"
+    assert '<b class="worse">worse</b>' in html and 'class="band" d="M' in html
 
 
 def test_a_failed_write_leaves_the_old_file(report, tmp_path, monkeypatch):

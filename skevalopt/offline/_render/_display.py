@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     is_number: bool = False
 
     def __str__(self) -> str:
-        return f"{self.text} {self.detail}".strip()
+        return f"{self.text} {self.detail}" if self.detail else self.text
 
 
 @dataclass(frozen=True)
