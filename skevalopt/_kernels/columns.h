@@ -89,6 +89,22 @@ static inline double block_sum(const double* values, const double* weights, Py_s
     return total;
 }
 
+/* Adds the first four powers of the scaled values to `sums`, in the manner of block_sum. */
+static inline void add_powers(const double* values, double scale, Py_ssize_t count, double* sums) {
+    double s[4][8] = {{0}};
+    Py_ssize_t i = 0;
+    #define ADD_POWERS(value, j) { \
+        double x = scale * (value), square = x * x; \
+        s[0][j] += x; s[1][j] += square; s[2][j] += square * x; s[3][j] += square * square; }
+    for (; i + 8 <= count; i += 8) {
+        #pragma omp simd
+        for (int j = 0; j < 8; j++) ADD_POWERS(values[i + j], j)
+    }
+    for (int p = 0; p < 4; p++) { sums[p] += block_sum(s[p], NULL, 8); s[p][0] = 0; }
+    for (; i < count; i++) ADD_POWERS(values[i], 0)
+    for (int p = 0; p < 4; p++) sums[p] += s[p][0];
+}
+
 static inline uint64_t bits_of(double x) { uint64_t b; memcpy(&b, &x, 8); return b; }
 static inline double double_of(uint64_t b) { double x; memcpy(&x, &b, 8); return x; }
 

@@ -16,6 +16,7 @@ cdef extern from "columns.h" nogil:
     const int64_t* read_integers(const Column*, Py_ssize_t start, Py_ssize_t n, int64_t* buffer)
     const double* read_doubles(const Column*, Py_ssize_t start, Py_ssize_t n, double* buffer)
     double block_sum(const double* values, const double* weights, Py_ssize_t n)
+    void add_powers(const double* values, double scale, Py_ssize_t n, double* sums)
     uint64_t bits_of(double)
     double double_of(uint64_t)
 

@@ -2,7 +2,9 @@
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
+from skevalopt._kernels.columns cimport require
 from skevalopt._kernels.hashing cimport mix
+from skevalopt._kernels.simd cimport prefetch
 
 ctypedef fused word:
     uint8_t
@@ -12,6 +14,7 @@ ctypedef fused word:
 
 cdef enum:
     SEARCH_LANES = 256
+    AHEAD = 48  # About as many loads as a core can wait for at once.
 
 
 def count_parts(const int32_t[::1] parts, int64_t[::1] counts):
@@ -48,6 +51,38 @@ def scatter(const word[::1] values, const int32_t[::1] parts, int64_t[::1] curso
             cursors[part] = place + 1
     if outside:
         raise ValueError("A row's part or its cursor is out of range.")
+
+
+def put(
+    const double[::1] values not None, const int64_t[::1] rows not None, double[::1] out not None
+):
+    """Do ``out[rows] = values``, for rows in no order. Rows out of range are skipped."""
+    cdef Py_ssize_t i, n = rows.shape[0]
+    cdef size_t row, size = out.shape[0]
+    require(values.shape[0] == n and size > 0)
+    cdef double* target = &out[0]
+    with nogil:
+        for i in range(n):
+            prefetch(<void*>(<size_t>target + 8 * <size_t>rows[min(i + AHEAD, n - 1)]))
+            row = <size_t>rows[i]
+            if row < size:
+                target[row] = values[i]
+
+
+def subtract_taken(
+    double[::1] values not None, const double[::1] other not None, const int64_t[::1] rows not None
+):
+    """Do ``values -= other[rows]``, as `put` does."""
+    cdef Py_ssize_t i, n = rows.shape[0]
+    cdef size_t row, size = other.shape[0]
+    require(values.shape[0] == n and size > 0)
+    cdef const double* source = &other[0]
+    with nogil:
+        for i in range(n):
+            prefetch(<void*>(<size_t>source + 8 * <size_t>rows[min(i + AHEAD, n - 1)]))
+            row = <size_t>rows[i]
+            if row < size:
+                values[i] -= source[row]
 
 
 def count_below(const double[::1] values, const double[::1] edges, int32_t[::1] out):

@@ -11,8 +11,7 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from skevalopt._kernels.columns cimport BLOCK, block_at, block_sum, count_scopes, require
-from skevalopt._kernels.entries cimport precision_of, precision_term, roc_term, score_of, tied
-from skevalopt._kernels.simd cimport prefetch
+from skevalopt._kernels.entries cimport precision_term, roc_term, score_of, tied
 
 import numpy as np
 
@@ -28,6 +27,13 @@ cdef struct Cursor:
     Py_ssize_t at, stop
     double positive[BLOCK]
     double negative[BLOCK]
+
+# What the slopes in a range depend on, beside its own levels.
+cdef struct Context:
+    double tp, fp
+    double by_tp, by_fp  # The PRECISION_SLOPES of all the levels from here down.
+    double area, per_positive, per_negative  # The metric, and one over each class's weight.
+    double positive_factor, negative_factor
 
 
 cdef class Levels:
@@ -77,7 +83,7 @@ cdef class Levels:
         """`sums` brings tp, fp and the scale, and takes the results."""
         cdef Cursor c
         cdef double above[2][BLOCK]
-        cdef double tp = sums[0], fp = sums[step], scale = sums[2 * step], share, precision
+        cdef double tp = sums[0], fp = sums[step], scale = sums[2 * step]
         cdef double first = 0, second = 0
         cdef Py_ssize_t i, n, n_levels = 0
         c.at, c.stop = self.edges[scope], self.edges[scope + 1]
@@ -103,12 +109,11 @@ cdef class Levels:
                     )
                 first += block_sum(above[0], NULL, n)
             else:
-                for i in range(n):
-                    tp += c.positive[i]
-                    fp += c.negative[i]
-                    share, precision = share_of(c.positive[i], tp + fp), precision_of(tp, fp)
-                    first += share * (1 - precision)
-                    second -= share * precision
+                tp = accumulate(c.positive, n, tp, above[0])
+                fp = accumulate(c.negative, n, fp, above[1])
+                precision_slopes(&c, n, above[0], above[1])
+                first += block_sum(c.positive, NULL, n)
+                second += block_sum(c.negative, NULL, n)
         sums[0], sums[step], sums[2 * step] = first, second, n_levels
 
     def write(self, double[::1] positives not None, double[::1] negatives not None):
@@ -146,47 +151,19 @@ cdef class Levels:
                         tp, fp, level = tp + positive, fp + negative, level + 1
         return result
 
-    def gradient(self, Sum kind, Py_ssize_t n_levels, *constants):
-        """Return an area's slope in each level's weights, as rows of (negative, positive).
 
-        The constants are tp and fp, the two PRECISION_SLOPES of all the levels below, the metric,
-        one over the positive and the negative total, and a factor on each class's slopes.
-        """
-        require(len(constants) == 9)
-        result = np.empty((n_levels, 2))
-        cdef double[:, ::1] out = result, given = self.by_scope(constants).T.copy()
-        cdef Cursor c
-        cdef Py_ssize_t scope, i, first, level = 0
-        cdef double tp, fp, by_tp, by_fp, area, per_positive, per_negative, share, precision
-        cdef double on_positive, on_negative
-        with nogil:
-            for scope in range(self.n_scopes):
-                c.at, c.stop, first = self.edges[scope], self.edges[scope + 1], level
-                tp, fp, by_tp = given[scope, 0], given[scope, 1], given[scope, 2]
-                by_fp, area = given[scope, 3], given[scope, 4]
-                per_positive, per_negative = given[scope, 5], given[scope, 6]
-                on_positive = per_positive * given[scope, 7]
-                on_negative = per_negative * given[scope, 8]
-                while c.at < c.stop:
-                    for i in range(min(self.read(&c), n_levels - level)):
-                        if kind == ROC_AREA:
-                            share = roc_term(c.positive[i], per_positive, tp)
-                            out[level, 0] = (share - area) * on_negative
-                            share = 1 - roc_term(c.negative[i], per_negative, fp)
-                            out[level, 1] = (share - area) * on_positive
-                        tp, fp = tp + c.positive[i], fp + c.negative[i]
-                        if kind != ROC_AREA:
-                            out[level, 0] = share_of(c.positive[i], tp + fp)
-                            out[level, 1] = precision_of(tp, fp)
-                        level += 1
-                # A level's weight moves the precision of its own level and of all below it.
-                for i in range(level - 1, level - 1 if kind == ROC_AREA else first - 1, -1):
-                    share, precision = out[i, 0], out[i, 1]
-                    by_tp += share * (1 - precision)
-                    by_fp -= share * precision
-                    out[i, 0] = by_fp * on_positive
-                    out[i, 1] = (by_tp + precision - area) * on_positive
-        return result
+cdef inline void precision_slopes(
+    Cursor* c, Py_ssize_t n, double* tp, const double* fp
+) noexcept nogil:
+    """Replace each level's weights by its part of PRECISION_SLOPES, and `tp` by its precision."""
+    cdef Py_ssize_t i
+    cdef double hits, total, share
+    for i in range(n):
+        hits = tp[i] + c.positive[i]
+        total = hits + fp[i] + c.negative[i]
+        total += total == 0
+        share, tp[i] = c.positive[i] / total, hits / total
+        c.positive[i], c.negative[i] = share * (1 - tp[i]), -share * tp[i]
 
 
 cdef inline double accumulate(
@@ -205,10 +182,6 @@ cdef inline double accumulate(
         above[i] = total
         total += weights[i]
     return total
-
-
-cdef inline double share_of(double part, double whole) noexcept nogil:
-    return part / (whole + (whole == 0))
 
 
 @cython.final
@@ -297,37 +270,104 @@ cdef class SortedRows(Levels):
                     out[level] = score_of(self.entries[i], self.negative)
 
     def cells(self, int64_t first_level):
-        """Return `2 * level + label` for each row of a single scope."""
+        """Return `2 * level + label` for each row. The levels run on from scope to scope."""
         result = np.empty(self.size, np.int64)
         cdef int64_t[::1] out = result
-        cdef Py_ssize_t i
-        with nogil:
-            for i in range(self.size):
-                first_level += i > 0 and not tied(self.entries[i - 1], self.entries[i])
-                out[i] = 2 * first_level + <int64_t>(self.entries[i] & 1)
-        return result
-
-    def spread(
-        self, const double[:, ::1] values not None, bint weighted, const int64_t[::1] rows,
-        double[::1] out not None,
-    ):
-        """Write `values[level, label]` for each row: at `rows` or, for None, in order."""
-        cdef Py_ssize_t scope, start, i, level = -1, row
-        cdef bint in_order = rows is None
-        require(values.shape[1] == 2 and (in_order or rows.shape[0] == self.size))
-        weighted = weighted and self.weighted
+        cdef int64_t level = first_level - 1
+        cdef Py_ssize_t scope, start, i
         with nogil:
             for scope in range(self.n_scopes):
                 start = self.edges[scope]
                 for i in range(start, self.edges[scope + 1]):
                     level += i == start or not tied(self.entries[i - 1], self.entries[i])
-                    row = i if in_order else rows[i]
-                    if not in_order and i + 16 < self.size:
-                        prefetch(<void*>(<size_t>&out[0] + 8 * <size_t>rows[i + 16]))
-                    if level < values.shape[0] and 0 <= row < out.shape[0]:
-                        out[row] = values[level, self.entries[i] & 1] * (
-                            self.weights[i] if weighted else 1.0
-                        )
+                    out[i] = 2 * level + <int64_t>(self.entries[i] & 1)
+        return result
+
+    def influence(self, Sum kind, tie, *constants):
+        """Return each row's weight times an area's slope in that weight, in sorted order.
+
+        `tie` is None, or the two weights of the only level, if that goes on in other shards. The
+        constants are the fields of `Context`.
+        """
+        require(len(constants) == sizeof(Context) // sizeof(double))
+        result = np.empty(self.size)
+        cdef double[::1] out = result
+        cdef double[:, ::1] given = self.by_scope(constants).T.copy()
+        cdef double[2] whole = [0, 0]
+        cdef Context context
+        cdef Cursor c
+        cdef Py_ssize_t scope, start, n
+        cdef bint is_tie = tie is not None
+        if is_tie:
+            whole[0], whole[1] = tie
+        with nogil:
+            for scope in range(self.n_scopes):
+                memcpy(&context, &given[scope, 0], sizeof(Context))
+                c.at, c.stop = self.edges[scope], self.edges[scope + 1]
+                while c.at < c.stop:
+                    start = c.at
+                    n = self.read(&c)
+                    if is_tie:
+                        c.positive[0], c.negative[0] = whole[0], whole[1]
+                    if kind == ROC_AREA:
+                        roc_gradient(&c, n, &context)
+                    else:
+                        precision_gradient(&c, n, &context)
+                    self.write_rows(&c, n, start, &out[start])
+        return result
+
+    cdef void write_rows(
+        self, const Cursor* c, Py_ssize_t n_levels, Py_ssize_t start, double* out
+    ) noexcept nogil:
+        """Give each row of a block its weight times the value of its level and label."""
+        cdef const uint64_t* entries = &self.entries[start]
+        cdef const double* weights = &self.weights[start] if self.weighted else NULL
+        cdef Py_ssize_t i, level = 0, n = c.at - start
+        cdef double positive, negative
+        if n == n_levels:
+            for i in range(n):
+                positive, negative = c.positive[i], c.negative[i]
+                out[i] = positive if entries[i] & 1 else negative
+        else:
+            for i in range(n):
+                level = min(level + (i > 0 and not tied(entries[i - 1], entries[i])), n_levels - 1)
+                out[i] = (&c.positive[0] if entries[i] & 1 else &c.negative[0])[level]
+        if weights:
+            for i in range(n):
+                out[i] *= weights[i]
+
+
+cdef inline void roc_gradient(Cursor* c, Py_ssize_t n, Context* context) noexcept nogil:
+    """Replace each level's weights by the area's slopes in them."""
+    cdef double tp[BLOCK]
+    cdef double fp[BLOCK]
+    cdef Context k = context[0]
+    cdef double beaten, beating
+    cdef Py_ssize_t i
+    context.tp = accumulate(c.positive, n, k.tp, tp)
+    context.fp = accumulate(c.negative, n, k.fp, fp)
+    for i in range(n):
+        beaten = roc_term(c.positive[i], k.per_positive, tp[i])
+        beating = 1 - roc_term(c.negative[i], k.per_negative, fp[i])
+        c.negative[i] = (beaten - k.area) * (k.per_negative * k.negative_factor)
+        c.positive[i] = (beating - k.area) * (k.per_positive * k.positive_factor)
+
+
+cdef inline void precision_gradient(Cursor* c, Py_ssize_t n, Context* context) noexcept nogil:
+    """Like `roc_gradient`. A level's weight moves the precision of its own and all lower levels."""
+    cdef double precision[BLOCK]
+    cdef double passed[2][BLOCK]
+    cdef Context k = context[0]
+    cdef double scale = k.per_positive * k.positive_factor
+    cdef Py_ssize_t i
+    context.tp = accumulate(c.positive, n, k.tp, precision)
+    context.fp = accumulate(c.negative, n, k.fp, passed[0])
+    precision_slopes(c, n, precision, passed[0])
+    context.by_tp -= accumulate(c.positive, n, 0, passed[0])
+    context.by_fp -= accumulate(c.negative, n, 0, passed[1])
+    for i in range(n):
+        c.positive[i] = (k.by_tp - passed[0][i] + precision[i] - k.area) * scale
+        c.negative[i] = (k.by_fp - passed[1][i]) * scale
 
 
 def upper_hull(const double[::1] x not None, const double[::1] y not None):

@@ -5,8 +5,8 @@ stored, the rows may come in any order, and two models see the same replicates. 
 the replicates are a jackknife instead: each gives weight 0 to one of BLOCKS random blocks of units.
 """
 
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport int16_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
 
 from skevalopt._kernels.columns cimport count_scopes, require
 from skevalopt._kernels.entries cimport precision_term, roc_term
@@ -15,13 +15,18 @@ from skevalopt._kernels.hashing cimport golden, mix
 cdef enum:
     WIDTH = 64
     N_BLOCKS = 128
+    PAIRS = WIDTH // 2
+    # Weights are at most 8, so the area of this many rows is at most (8 * 30)**2 and fits 16 bits.
+    SHORT_RUN = 60
 
 LANES = WIDTH
 BLOCKS = N_BLOCKS
 
+# One 32-bit hash serves two replicates, an even one and the next, with 16 bits each. Lanes that
+# start at an odd replicate need one more pair.
 cdef struct Streams:
-    uint32_t first[WIDTH]
-    uint32_t second[WIDTH]
+    uint32_t first[PAIRS + 1]
+    uint32_t second[PAIRS + 1]
     uint64_t seed, first_replicate
     bint leave_out
 
@@ -30,45 +35,53 @@ cdef void open_streams(
     Streams* streams, uint64_t seed, uint64_t first, bint leave_out, Py_ssize_t width
 ) noexcept nogil:
     cdef uint64_t key
-    cdef Py_ssize_t lane
+    cdef Py_ssize_t pair
     streams.seed = mix(seed + golden())
     streams.first_replicate, streams.leave_out = first, leave_out
-    for lane in range(width):
-        key = mix(~streams.seed + (first + lane) * golden())
-        streams.first[lane], streams.second[lane] = <uint32_t>key, <uint32_t>(key >> 32)
+    for pair in range(width // 2 + 1):
+        key = mix(~streams.seed + (first // 2 + pair) * golden())
+        streams.first[pair], streams.second[pair] = <uint32_t>key, <uint32_t>(key >> 32)
 
 
 cdef inline uint64_t key_of_unit(const Streams* streams, uint64_t unit) noexcept nogil:
     return mix(streams.seed + unit * 0xD1B54A32D192ED03ULL)
 
 
-cdef inline int32_t poisson(const Streams* streams, uint64_t key, Py_ssize_t lane) noexcept nogil:
-    cdef uint32_t bits = (streams.first[lane] ^ <uint32_t>key) * 0x7FEB352DU
-    bits = ((bits ^ (bits >> 15)) + (streams.second[lane] ^ <uint32_t>(key >> 32))) * 0x846CA68BU
-    cdef int32_t uniform = <int32_t>(bits >> 1)
-    # The Poisson(1) distribution function times 2^31. One draw in a million is cut to 8.
+cdef inline uint32_t hash_pair(const Streams* streams, uint64_t key, Py_ssize_t pair) noexcept nogil:
+    cdef uint32_t bits = (streams.first[pair] ^ <uint32_t>key) * 0x7FEB352DU
+    bits = ((bits ^ (bits >> 15)) + (streams.second[pair] ^ <uint32_t>(key >> 32))) * 0x846CA68BU
+    return bits ^ (bits >> 16)
+
+
+cdef inline uint16_t poisson(int16_t uniform) noexcept nogil:
+    # The Poisson(1) distribution function, from -2^15 to 2^15. The rarest draws are cut to 8.
     return (
-        (uniform > 790015083) + (uniform > 1580030168) + (uniform > 1975037710)
-        + (uniform > 2106706891) + (uniform > 2139624186) + (uniform > 2146207645)
-        + (uniform > 2147304888) + (uniform > 2147461637)
+        (uniform >= -8659) + (uniform >= 15451) + (uniform >= 27505) + (uniform >= 31524)
+        + (uniform >= 32528) + (uniform >= 32729) + (uniform >= 32763) + (uniform >= 32767)
     )
 
 
-cdef inline int32_t is_kept(const Streams* streams, uint64_t key, Py_ssize_t lane) noexcept nogil:
-    return key % N_BLOCKS != streams.first_replicate + lane
-
-
 cdef inline void draw_weights(
-    const Streams* streams, uint64_t unit, Py_ssize_t width, int32_t* out
+    const Streams* streams, uint64_t unit, Py_ssize_t width, uint16_t* out
 ) noexcept nogil:
+    """Write the weights of one lane, or of all."""
     cdef uint64_t key = key_of_unit(streams, unit)
-    cdef Py_ssize_t lane
+    cdef uint32_t hashes[PAIRS + 1]
+    cdef int16_t uniforms[WIDTH]
+    cdef Py_ssize_t lane, pair
     if streams.leave_out:
         for lane in range(width):
-            out[lane] = is_kept(streams, key, lane)
+            out[lane] = key % N_BLOCKS != streams.first_replicate + lane
+        return
+    for pair in range((width + 1) // 2):
+        hashes[pair] = hash_pair(streams, key, pair)
+    if streams.first_replicate & 1:
+        hashes[width // 2] = hash_pair(streams, key, width // 2)
+        memcpy(uniforms, <char*>hashes + sizeof(int16_t), width * sizeof(int16_t))
     else:
-        for lane in range(width):
-            out[lane] = poisson(streams, key, lane)
+        memcpy(uniforms, hashes, width * sizeof(int16_t))
+    for lane in range(width):
+        out[lane] = poisson(uniforms[lane])
 
 
 def add_cells(
@@ -78,22 +91,54 @@ def add_cells(
 ):
     """Add each row's values, reweighted, to `out[cell, value, replicate - first]`."""
     cdef Streams streams
-    cdef int32_t weights[WIDTH]
+    cdef uint16_t weights[WIDTH]
     cdef double* sums
     cdef double value
     cdef Py_ssize_t i, j, lane, width = out.shape[2]
     require(cells.shape[0] == values.shape[0] == units.shape[0])
     require(out.shape[1] == values.shape[1] and 0 < width <= WIDTH)
     with nogil:
-        open_streams(&streams, seed, first, leave_out, width)
+        open_streams(&streams, seed, first, leave_out, WIDTH)
         for i in range(cells.shape[0]):
             if not 0 <= cells[i] < out.shape[0]:
                 continue
-            draw_weights(&streams, units[i], width, weights)
+            draw_weights(&streams, units[i], WIDTH, weights)
             for j in range(values.shape[1]):
                 sums, value = &out[cells[i], j, 0], values[i, j]
                 for lane in range(width):
                     sums[lane] += value * weights[lane]
+
+
+cdef inline void sweep_short_run(
+    const Streams* streams, const int64_t* cells, const int64_t* units, Py_ssize_t n,
+    double* tp, double* fp, double* area,
+) noexcept nogil:
+    """Add untied, unweighted rows to the ROC sums. In 16 bits, a vector holds four times as many."""
+    cdef uint16_t weights[WIDTH]
+    cdef uint16_t sums[3][WIDTH]
+    cdef uint16_t mask, positive, negative
+    cdef Py_ssize_t i, lane
+    memset(sums, 0, sizeof(sums))
+    for i in range(n):
+        draw_weights(streams, units[i], WIDTH, weights)
+        mask = -(cells[i] & 1)  # A branch on the label would often be mispredicted.
+        for lane in range(WIDTH):
+            positive, negative = weights[lane] & mask, weights[lane] & ~mask
+            sums[2][lane] += negative * sums[0][lane]
+            sums[0][lane] += positive
+            sums[1][lane] += negative
+    for lane in range(WIDTH):
+        area[lane] += sums[2][lane] + sums[1][lane] * tp[lane]
+        tp[lane] += sums[0][lane]
+        fp[lane] += sums[1][lane]
+
+
+cdef inline Py_ssize_t count_untied(const int64_t* cells, Py_ssize_t left) noexcept nogil:
+    """Return how many rows, up to SHORT_RUN, are each a whole level. The first begins one."""
+    cdef Py_ssize_t n = 0
+    while n < min(left, SHORT_RUN) and (n + 1 == left or cells[n + 1] >> 1 != cells[n] >> 1):
+        n += 1
+    return n
 
 
 cdef inline void sweep_levels(
@@ -104,15 +149,22 @@ cdef inline void sweep_levels(
     cdef double tp[WIDTH]
     cdef double fp[WIDTH]
     cdef double area[WIDTH]
-    cdef int32_t weights[WIDTH]
+    cdef uint16_t weights[WIDTH]
     cdef double level[2][WIDTH]
     cdef double value, positive, negative
-    cdef Py_ssize_t i, lane, label
+    cdef Py_ssize_t i, lane, label, n_untied, run_end = start
     cdef bint closes, is_open = False
     for lane in range(WIDTH):
         tp[lane], fp[lane], area[lane] = sums[lane], sums[step + lane], sums[2 * step + lane]
         level[0][lane] = level[1][lane] = 0
     for i in range(start, stop):
+        if i >= run_end and not (values or precision or is_open):
+            n_untied = count_untied(cells + i, stop - i)
+            if n_untied > 2:
+                sweep_short_run(&streams, cells + i, units + i, n_untied, tp, fp, area)
+                run_end = i + n_untied
+        if i < run_end:
+            continue
         draw_weights(&streams, units[i], WIDTH, weights)
         value = values[i] if values else 1.0
         label = cells[i] & 1
@@ -185,8 +237,8 @@ def sweep_pieces(
     cdef Streams streams
     cdef Py_ssize_t n = cells.shape[0], column, block, i, stop
     cdef double level[2]
-    cdef double tp, fp, area, weight
-    cdef uint64_t key
+    cdef double tp, fp, area
+    cdef uint16_t drawn
     require(units.shape[0] == n and (values is None or values.shape[0] == n))
     require(out.shape[0] == 3 and out.shape[1] == bounds.shape[0] > 0)
     require(out.shape[2] == bounds.shape[1] == replicates.shape[0])
@@ -199,9 +251,8 @@ def sweep_pieces(
             for block in range(1, bounds.shape[0]):
                 stop = min(bounds[block, column], n)
                 for i in range(max(bounds[block - 1, column], 0), stop):
-                    key = key_of_unit(&streams, units[i])
-                    weight = is_kept(&streams, key, 0) if leave_out else poisson(&streams, key, 0)
-                    level[cells[i] & 1] += weight * values[i] if weighted else weight
+                    draw_weights(&streams, units[i], 1, &drawn)
+                    level[cells[i] & 1] += drawn * values[i] if weighted else drawn
                     if i + 1 == stop or cells[i + 1] >> 1 != cells[i] >> 1:
                         area += roc_term(level[1], level[0], tp)
                         tp, fp = tp + level[1], fp + level[0]

@@ -7,7 +7,7 @@ from libc.math cimport fabs, frexp, ldexp
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from skevalopt._kernels.columns cimport (
-    BLOCK, bits_of, block_at, block_sum, count_scopes, double_of, require
+    add_powers, bits_of, block_at, block_sum, count_scopes, double_of, require
 )
 from skevalopt._kernels.simd cimport prefetch
 
@@ -82,8 +82,7 @@ def power_sums(const double[::1] values not None, const int64_t[::1] bounds not 
     """
     result = np.zeros((6, count_scopes(bounds, values.shape[0])))
     cdef double[:, ::1] out = result
-    cdef double scaled[BLOCK]
-    cdef double squares[BLOCK]
+    cdef double sums[4]
     cdef double scale
     cdef uint64_t largest
     cdef Py_ssize_t scope, at, stop, i, n, count
@@ -97,14 +96,11 @@ def power_sums(const double[::1] values not None, const int64_t[::1] bounds not 
             frexp(double_of(min(largest, bits_of(1e300))), &exponent)
             scale = ldexp(1, -exponent)
             out[0, scope], out[1, scope] = 1 / scale, count
+            sums[0] = sums[1] = sums[2] = sums[3] = 0
             while at < stop:
                 n = block_at(at, stop)
-                for i in range(n):
-                    scaled[i] = scale * values[at + i]
-                    squares[i] = scaled[i] * scaled[i]
-                out[2, scope] += block_sum(scaled, NULL, n)
-                out[3, scope] += block_sum(squares, NULL, n)
-                out[4, scope] += block_sum(squares, scaled, n)
-                out[5, scope] += block_sum(squares, squares, n)
+                add_powers(&values[at], scale, n, sums)
                 at += n
+            for i in range(4):
+                out[2 + i, scope] = sums[i]
     return result

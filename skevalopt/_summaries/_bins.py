@@ -72,8 +72,8 @@ class QuantileBins(Bins):
             steps = order.steps(part)
             above = steps.tp + steps.fp + steps.positive + steps.negative
             below = 1 - above / (steps.all_positive + steps.all_negative)
-            own = np.searchsorted(self._shares * (1 - 1e-12), below, "right").astype(float)
-            part.entries.spread(np.column_stack([own, own]), False, order.rows_of(part), bins)
+            own = np.searchsorted(self._shares * (1 - 1e-12), below, "right")
+            bins[order.rows_of(part)] = own[part.entries.cells(0) >> 1]
 
         map_ranges(write, order.ranges)
         return rows.having({"bin": bins.astype(np.int32)})

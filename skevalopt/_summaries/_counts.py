@@ -84,14 +84,14 @@ class Counts(Sums):
                 )
         return super()._sums(frame, rows)
 
-    def spread(self, rows: Rows, slope: SumState) -> Spread:
+    def spreads(self, rows: Rows, slope: SumState, baseline: str | None) -> list[Spread]:
         """Without weights, all the rows in a cell of the table have the same influence value."""
-        if rows.weights is not None or not self._is_table:
-            return super().spread(rows, slope)
+        if rows.weights is not None or baseline is not None or not self._is_table:
+            return super().spreads(rows, slope, baseline)
         counts = self.sums(None, rows)[:, 0]
         values = np.where(counts > 0, slope.sums[:, 0], 0)
         powers = np.array([(counts * values**power).sum(axis=0) for power in (1, 2, 3, 4)])
-        return Spread(np.ones(rows.n_scopes), (counts * (values != 0)).sum(axis=0), powers)
+        return [Spread(np.ones(rows.n_scopes), (counts * (values != 0)).sum(axis=0), powers)]
 
     def chunk_rows(self, rows: Rows) -> int:
         return max(CHUNK_ROWS, super().chunk_rows(rows))

@@ -67,6 +67,19 @@ class Spread:
         return Spread(unit, self.count + other.count, first + second)
 
 
+def spreads_of(values: Floats, rows: Rows, baseline: str | None) -> list[Spread]:
+    """Return what `Summary.spreads` does, from influence values in the rows' order."""
+    own = Spread.of(values, rows.bounds)
+    if baseline is None:
+        return [own]
+    return [own, Spread.of(values - rows.columns[baseline], rows.bounds)]
+
+
+def add_each(first: list[Spread], second: list[Spread]) -> list[Spread]:
+    """Merge two shards' lists of spreads."""
+    return [a + b for a, b in zip(first, second, strict=True)]
+
+
 @dataclass(frozen=True)
 class Draws:
     """Bootstrap replicates `first` to ``first + count``, or with `leave_out` a jackknife's.
@@ -154,9 +167,9 @@ class Summary(ABC):
         """
         raise NotImplementedError
 
-    def spread(self, rows: Rows, slope: Any) -> Spread:
-        """Return the spread of the influence values, which need not be in the rows' order."""
-        return Spread.of(self.influence(rows, slope), rows.bounds)
+    def spreads(self, rows: Rows, slope: Any, baseline: str | None) -> list[Spread]:
+        """Return the spread of the influence values, then of their excess over any such column."""
+        return spreads_of(self.influence(rows, slope), rows, baseline)
 
     def support(self, state: Any, statistic: "Statistic", unit_weight: Floats) -> Any:
         """Return how many units of this weight a rate rests on; NaN for other metrics."""

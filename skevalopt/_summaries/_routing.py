@@ -12,7 +12,7 @@ from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.randomness import stream
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks
 from skevalopt._kernels import partitioning, scopes
-from skevalopt._summaries._protocol import Spread
+from skevalopt._summaries._protocol import Spread, add_each
 from skevalopt._summaries._rows import Rows, join_blocks
 from skevalopt._summaries._shards import Shards
 
@@ -138,11 +138,6 @@ def _spreads(whole_weight: Any, rows: Rows) -> list[Spread]:
         remaining = np.maximum(1 - columns.pop() / rows.per_row(whole_weight), 1e-9)
         columns = [column / remaining for column in columns]
     return [Spread.of(column, rows.bounds) for column in columns]
-
-
-def add_each(first: list[Spread], second: list[Spread]) -> list[Spread]:
-    """Merge two shards' lists of spreads."""
-    return [a + b for a, b in zip(first, second, strict=True)]
 
 
 def _route_clusters(n_parts: int, rows: Rows) -> Rows:

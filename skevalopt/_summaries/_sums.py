@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from skevalopt._base.arrays import Array, Floats, check_finite
 from skevalopt._base.randomness import stream
 from skevalopt._kernels import scopes
-from skevalopt._summaries._protocol import Draws, Spread, Statistic, Summary
+from skevalopt._summaries._protocol import Draws, Spread, Statistic, Summary, add_each, spreads_of
 from skevalopt._summaries._rows import Rows
 from skevalopt._summaries._shards import Shards
 from skevalopt._summaries._tracing import gradient_of
@@ -90,11 +90,13 @@ class Sums(Summary):
         return out if rows.weights is None else np.multiply(out, rows.weights, out=out)
 
     def influence(self, rows: Rows, slope: SumState) -> Floats:
-        return np.concatenate(rows.map_chunks(partial(self._influence, slope)))
+        rows = rows.having({"out": (out := np.empty(rows.size))})
+        rows.map_chunks(lambda x: np.copyto(x.columns["out"], self._influence(slope, x)))
+        return out
 
-    def spread(self, rows: Rows, slope: SumState) -> Spread:
-        first, *rest = rows.map_chunks(lambda x: Spread.of(self._influence(slope, x), x.bounds))
-        return sum(rest, first)
+    def spreads(self, rows: Rows, slope: SumState, baseline: str | None) -> list[Spread]:
+        parts = rows.map_chunks(lambda x: spreads_of(self._influence(slope, x), x, baseline))
+        return reduce(add_each, parts)
 
     def replicates(self, shards: Shards, state: SumState, formula: Any, draws: Draws) -> Floats:
         size = max(self.state_size, len(draws.patterns[0]) if draws.patterns else 0)

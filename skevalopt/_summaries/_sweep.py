@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skevalopt._base.arrays import Floats
-from skevalopt._summaries._protocol import Draws, Spread, Statistic, Summary
+from skevalopt._kernels import partitioning
+from skevalopt._summaries._protocol import Draws, Spread, Statistic, Summary, add_each
 from skevalopt._summaries._ranking import LevelRange, Place, Ranking, Sum, map_ranges
 from skevalopt._summaries._redrawn import SortedDraws
 from skevalopt._summaries._rows import Rows
@@ -58,46 +59,46 @@ class Sweep(Summary):
         factors[np.isinf(factors)] = np.nan
         return formula.kind, state.places, below, self.read(state, formula), factors
 
-    def _map_gradients(self, rows: Rows, slope: Any, task: Any, keep_rows: bool) -> list[Any]:
-        """Run `task(order, range's position, its levels' (negative, positive) slopes)`."""
+    def _map_influence(self, rows: Rows, slope: Any, task: Any, keep_rows: bool) -> list[Any]:
+        """Run `task(order, range's position, its rows' influence values in sorted order)`."""
         kind, places, below, estimate, factors = slope
-        order = rows.ranking(self.positive, keep_rows=keep_rows).placed(places[rows.position])
-        lower = [below[rows.position]] * len(order.ranges)
+        place = places[rows.position]
+        order = rows.ranking(self.positive, keep_rows=keep_rows).placed(place)
+        from_here = [below[rows.position]] * (len(order.ranges) + 1)
         if kind == Sum.PRECISION_AREA:
-            own = map_ranges(PRECISION_SLOPES.of_range, order.ranges[1:])
+            own = map_ranges(PRECISION_SLOPES.of_range, order.ranges)
             for position in reversed(range(len(own))):
-                lower[position] = (lower[position + 1].T + own[position].T).T
+                from_here[position] = (from_here[position + 1].T + own[position].T).T
         with np.errstate(divide="ignore"):
             shared = estimate, *1 / np.array([order.positive, order.negative]), *factors
 
         def run(position: int) -> Any:
             part: LevelRange = order.ranges[position]
-            constants = part.tp, part.fp, *lower[position], *shared
-            return task(
-                order, position, part.levels.gradient(kind, np.sum(part.n_levels), *constants)
-            )
+            constants = part.tp, part.fp, *from_here[position], *shared
+            return task(order, position, part.entries.influence(kind, place and place.tie, *constants))
 
         return map_ranges(run, range(len(order.ranges)))
 
     def influence(self, rows: Rows, slope: Any) -> Floats:
         out = np.empty(rows.size)
 
-        def write(order: Ranking, position: int, gradient: Floats) -> None:
-            part = order.ranges[position]
-            part.entries.spread(gradient, True, order.rows_of(part), out)
+        def write(order: Ranking, position: int, values: Floats) -> None:
+            partitioning.put(values, order.rows_of(order.ranges[position]), out)
 
-        self._map_gradients(rows, slope, write, keep_rows=True)
+        self._map_influence(rows, slope, write, keep_rows=True)
         return out
 
-    def spread(self, rows: Rows, slope: Any) -> Spread:
-        def of_range(order: Ranking, position: int, gradient: Floats) -> Spread:
-            part = order.ranges[position]
-            out = np.empty(part.row_slice.stop - part.row_slice.start)
-            part.entries.spread(gradient, True, None, out)
-            return Spread.of(out, None if order.bounds is None else order.bounds[position])
+    def spreads(self, rows: Rows, slope: Any, baseline: str | None) -> list[Spread]:
+        def of_range(order: Ranking, position: int, values: Floats) -> list[Spread]:
+            bounds = None if order.bounds is None else order.bounds[position]
+            own = Spread.of(values, bounds)
+            if baseline is None:
+                return [own]
+            numbers = order.rows_of(order.ranges[position])
+            partitioning.subtract_taken(values, rows.columns[baseline], numbers)
+            return [own, Spread.of(values, bounds)]
 
-        first, *rest = self._map_gradients(rows, slope, of_range, keep_rows=False)
-        return sum(rest, first)
+        return reduce(add_each, self._map_influence(rows, slope, of_range, baseline is not None))
 
     def support(self, state: SweepState, statistic: Statistic, unit_weight: Floats) -> Floats:
         return state.totals.min(axis=0) / unit_weight

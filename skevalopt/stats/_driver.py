@@ -24,6 +24,7 @@ from skevalopt._summaries import (
     add_each,
     cluster_spreads,
     ordered_by,
+    spreads_of,
     sum_clusters,
     with_unit_weights,
     with_units,
@@ -336,10 +337,11 @@ def _without_view(rows: Rows) -> Rows:
 def _row_spreads(jobs: list[_Job], rows: Rows) -> list[Spread]:
     spreads = []
     for job in jobs:
-        if job.baseline is None and job.key not in rows.columns:
-            spreads.append(job.summary.spread(rows, job.slope))
+        baseline = None if job.baseline is None else _carried_key(job.baseline)
+        if job.key in rows.columns:
+            spreads += spreads_of(rows.columns[job.key], rows, baseline)
         else:
-            spreads += [Spread.of(values, rows.bounds) for values in job.values(rows)]
+            spreads += job.summary.spreads(rows, job.slope, baseline)
     return spreads
 
 
