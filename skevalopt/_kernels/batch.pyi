@@ -36,6 +36,17 @@ class Reader:
         gradient: NDArray[Any],
         row_curvatures: NDArray[Any] | None,
     ) -> tuple[float, NDArray[Any]]: ...
+    def differentiate_models(
+        self,
+        params: NDArray[Any],
+        loss: Mapping[str, float],
+        targets: NDArray[Any],
+        weights: NDArray[Any],
+        weighting: NDArray[Any],
+        start: int,
+        stop: int,
+        gradient: NDArray[Any],
+    ) -> tuple[NDArray[Any], NDArray[Any]]: ...
     def measure(self, start: int, stop: int, lengths: NDArray[Any]) -> None: ...
 
 def differentiate_outputs(

@@ -432,7 +432,7 @@ cdef class Reader:
         each row's part of the others.
         """
         cdef Block* block = &self.block
-        cdef Py_ssize_t k, n_rows = self.rows.n_rows
+        cdef Py_ssize_t n_rows = self.rows.n_rows
         cdef double total = 0
         cdef unsigned int mode
         self.check_span(order, start, stop)
@@ -460,7 +460,104 @@ cdef class Reader:
                 start += block.count
             self.unload(&gradient[0, 0])
             restore_subnormals(mode)
-        return total, np.array([self.sums[2 * block.stride + k] for k in range(block.n_outputs)])
+        return total, self.curvature_sums()
+
+    cdef void weigh_models(
+        self, const Loss* loss, Py_ssize_t n_models, const double* targets, const double* weights,
+        const int64_t* offsets, double* losses,
+    ) noexcept nogil:
+        """As `weigh_losses`, for several models. Each pair of a row and a model counts as a row."""
+        cdef Block* block = &self.block
+        cdef Py_ssize_t i, k, m, count, n_pairs, first = 0, stride = block.stride
+        cdef Py_ssize_t n = stride // n_models
+        cdef double own_targets[MOST_ROWS]
+        cdef double own_weights[MOST_ROWS]
+        cdef double values[MOST_ROWS]
+        cdef double* curvatures = self.curvatures
+        cdef double* outputs
+        cdef double target
+        cdef int64_t row
+        while first < block.count:
+            count = min(MOST_ROWS // n_models, block.count - first)
+            outputs, n_pairs = block.outputs + first * stride, count * n_models
+            for i in range(count):
+                row = block.numbers[first + i]
+                target = targets[row]
+                add_scaled(outputs + i * stride, 1, self.sums, stride)
+                for m in range(n_models):
+                    own_targets[i * n_models + m] = target
+                    own_weights[i * n_models + m] = weights[offsets[m] + row]
+            # The loss of a row without weight could overflow, and 0 times infinity is not 0.
+            if n == 1:
+                for i in range(n_pairs):
+                    outputs[i] = outputs[i] if own_weights[i] else 0.0
+                    own_targets[i] = own_targets[i] if own_weights[i] else 0.0
+            else:
+                for i in range(n_pairs):
+                    if not own_weights[i]:
+                        memset(outputs + i * n, 0, n * sizeof(double))
+            block_losses(loss, n_pairs, n, n, outputs, own_targets, values, curvatures)
+            if n == 1:
+                for i in range(n_pairs):
+                    outputs[i] *= own_weights[i]
+                    curvatures[i] *= own_weights[i]
+            else:
+                for i in range(n_pairs):
+                    for k in range(i * n, (i + 1) * n):
+                        outputs[k] *= own_weights[i]
+                        curvatures[k] *= own_weights[i]
+            for i in range(count):
+                add_scaled(self.sums + stride, 1, outputs + i * stride, stride)
+                add_scaled(self.sums + 2 * stride, 1, curvatures + i * stride, stride)
+                for m in range(n_models):
+                    losses[m] += values[i * n_models + m] * own_weights[i * n_models + m]
+            first += count
+
+    def differentiate_models(
+        self, const double[:, ::1] params not None, Loss loss, const double[::1] targets not None,
+        const double[:, ::1] weights not None, const int64_t[::1] weighting not None,
+        Py_ssize_t start, Py_ssize_t stop, double[:, ::1] gradient not None,
+    ):
+        """Do as `differentiate` for several models, whose outputs lie side by side in `params`.
+
+        Model m weighs the rows by weights[weighting[m]], and the loss's gain is not applied. The
+        outputs of all the models must add up to a multiple of 8.
+        """
+        cdef Block* block = &self.block
+        cdef Py_ssize_t m, n_rows = self.rows.n_rows, n_models = weighting.shape[0]
+        cdef int64_t offsets[MOST_ROWS]
+        cdef double losses[MOST_ROWS]
+        cdef unsigned int mode
+        self.check_span(None, start, stop)
+        if not (
+            self.columns is not None
+            and 0 < n_models <= MOST_ROWS
+            and block.n_outputs % 8 == block.n_outputs % n_models == 0
+            and (params.shape[0], params.shape[1]) == (self.scale.shape[0], block.n_outputs)
+            and (gradient.shape[0], gradient.shape[1]) == (params.shape[0], params.shape[1])
+            and (loss.kind >= LOG_LOSS or block.n_outputs == n_models)
+            and 0 < n_rows == targets.shape[0] == weights.shape[1]
+        ):
+            raise ValueError("The models, the targets or the weights do not match X.")
+        for m in range(n_models):
+            if not 0 <= weighting[m] < weights.shape[0]:
+                raise ValueError("weighting names a row outside the weights.")
+            offsets[m], losses[m] = weighting[m] * n_rows, 0
+        with nogil:
+            mode = flush_subnormals()
+            self.load(&params[0, 0])
+            while start < stop:
+                self.take(None, start, stop)
+                sweep_block(&self.rows, block, self.params, self.step, FORWARDS)
+                self.weigh_models(&loss, n_models, &targets[0], &weights[0, 0], offsets, losses)
+                sweep_block(&self.rows, block, self.gradient, self.step, BACKWARDS)
+                start += block.count
+            self.unload(&gradient[0, 0])
+            restore_subnormals(mode)
+        return np.array([losses[m] for m in range(n_models)]), self.curvature_sums()
+
+    cdef curvature_sums(self):
+        return np.array([self.sums[2 * self.block.stride + k] for k in range(self.block.n_outputs)])
 
     def measure(self, Py_ssize_t start, Py_ssize_t stop, double[::1] lengths):
         """Set lengths[start:stop] to the rows' squared lengths, as a one-output model sees them."""

@@ -15,7 +15,7 @@ from skevalopt.linear_model._classes import as_labels, class_numbers, find_class
 from skevalopt.linear_model._estimator import GradientDescentModel, can_stream, training_weights
 from skevalopt.linear_model._features import Matrix
 from skevalopt.linear_model._losses import CLASSIFICATION_LOSSES
-from skevalopt.linear_model._options import check_options
+from skevalopt.linear_model._options import Options, check_options
 from skevalopt.linear_model._problem import Problem
 from skevalopt.linear_model._table import Table
 from skevalopt.linear_model._validation import predicted_classes
@@ -133,16 +133,7 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
         coef_init, intercept_init : array-like, optional
             Where the descent starts.
         """
-        with self._all_or_nothing():
-            options = check_options(self, CLASSIFICATION_LOSSES, streaming=False)
-            X = self._features_for(X, y, options, streaming=False)
-            labels = as_labels(y, "y")
-            classes = find_classes(labels, "y")
-            if options.warm_start and coef_init is None:
-                self._check_same_classes(classes, "y")
-            self.classes_ = classes
-            self._fit(self._problem(X, labels, sample_weight), options, coef_init, intercept_init)
-        return self
+        return self._fit(X, y, sample_weight, coef_init, intercept_init)
 
     @available_if(can_stream)
     def partial_fit(
@@ -162,7 +153,7 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
             All labels of the stream. The first call needs them.
         """
         with self._all_or_nothing() as journal:
-            options = check_options(self, CLASSIFICATION_LOSSES, streaming=True)
+            options = self._options(streaming=True)
             X = self._features_for(X, y, options, streaming=True)
             if self.class_weight == "balanced":
                 raise ValueError(
@@ -175,7 +166,8 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
                 self.classes_ = found
             elif not hasattr(self, "classes_"):
                 raise ValueError("The first partial_fit needs classes, the list of all labels.")
-            self._partial_fit(self._problem(X, as_labels(y, "y"), sample_weight), options, journal)
+            problem = self._numbered(X, as_labels(y, "y"), sample_weight)
+            self._partial_fit(problem, options, journal)
         return self
 
     def decision_function(self, X: Any) -> Floats:
@@ -223,7 +215,27 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
                 f"{self.classes_}; pass the same labels, or start from a new estimator."
             )
 
-    def _problem(self, X: Matrix, labels: Array, sample_weight: ArrayLike | None) -> Problem:
+    def _options(self, *, streaming: bool) -> Options:
+        return check_options(self, CLASSIFICATION_LOSSES, streaming=streaming)
+
+    def _problem(self, X: Matrix, y: Any, sample_weight: Any, options: Options) -> Problem:
+        labels = as_labels(y, "y")
+        classes = find_classes(labels, "y")
+        if options.warm_start:
+            self._check_same_classes(classes, "y")
+        self.classes_ = classes
+        return self._numbered(X, labels, sample_weight)
+
+    def _weigh(self, y: Floats, weights: Floats | None, options: Options) -> Floats | None:
+        numbers = y.astype(np.intp)
+        if not np.bincount(numbers, minlength=len(self.classes_)).all():
+            raise ValueError("These rows lack a class.")
+        return weigh_classes(self.class_weight, self.classes_, numbers, weights)
+
+    def _describe_targets_as(self, other: Self) -> None:
+        self.classes_ = other.classes_
+
+    def _numbered(self, X: Matrix, labels: Array, sample_weight: ArrayLike | None) -> Problem:
         check_length(len(labels), "y", X.shape[0], "X")
         numbers = class_numbers(labels, self.classes_)
         weights = training_weights(sample_weight, len(labels))

@@ -8,7 +8,7 @@ from skevalopt._base.arrays import Array, Floats
 from skevalopt._kernels import descent
 from skevalopt.linear_model._features import LARGEST_VALUE, Matrix, Model, dense_rows
 from skevalopt.linear_model._options import Options
-from skevalopt.linear_model._table import Moments
+from skevalopt.linear_model._table import Moments, Table
 from skevalopt.linear_model._target import Target
 
 # No scaled value exceeds this, so that a rare large one cannot force tiny steps on all columns.
@@ -50,6 +50,13 @@ class Coordinates:
         coef = params[:, :n] * (target.stretch * self.scale[:n]) + 0.0  # No negative zeros.
         offset = target.centre + target.stretch * params[:, n]
         return Model(coef, offset - np.einsum("kj,j->k", coef, self.level))
+
+    def whole_model(self, params: Floats, target: Target, n_columns: int) -> Model:
+        """Do the same for all the columns of X. Those that the kernels do not read get 0."""
+        own, intercept = self.to_user(params, target)
+        coef = np.zeros((len(own), n_columns))
+        coef[:, self.columns] = own
+        return Model(coef, intercept)
 
     def from_user(self, model: Model, target: Target) -> Floats:
         """Return the kernel's parameters. Constant columns pass their share to the intercept."""
@@ -106,3 +113,11 @@ def standard_coordinates(
     level = mean if centred else np.zeros(n)
     shift[:n], shift[n] = -level * scale[:n], centred
     return Coordinates(columns.astype(np.int64, copy=False), scale, shift, level)
+
+
+def coordinates_of(table: Table, centred: bool) -> Coordinates:
+    """Return the standard coordinates of a table, which all fits on it share."""
+    key = "coordinates", centred
+    if key not in table.learnt:
+        table.learnt[key] = standard_coordinates(table.moments, centred)
+    return table.learnt[key]

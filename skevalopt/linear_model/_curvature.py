@@ -21,7 +21,7 @@ from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.threads import map_tasks
 from skevalopt._kernels import batch
 from skevalopt.linear_model._coordinates import Coordinates
-from skevalopt.linear_model._features import row_work, spans_of
+from skevalopt.linear_model._features import Matrix, row_work, spans_of
 from skevalopt.linear_model._objective import Objective, Point
 from skevalopt.linear_model._table import Table, sample_rows
 
@@ -41,16 +41,16 @@ class Recipe(NamedTuple):
     sample_size: int = 0
 
 
-def recipes_for(objective: Objective) -> list[Recipe]:
+def recipes_for(X: Matrix, shape: tuple[int, int], has_lasso: bool) -> list[Recipe]:
     """Return the estimates that suit this problem's size, the closest last."""
-    (side, n_outputs), n_rows = objective.shape, objective.X.shape[0]
+    (side, n_outputs), n_rows = shape, X.shape[0]
     size = side * n_outputs
     # Costs are in reads of one dense value, a little under a nanosecond.
-    iteration = n_rows * row_work(objective.X, n_outputs) + 30 * size + 400_000
-    if objective.lasso is not None and size <= MAX_MATRIX_SIDE:
+    iteration = n_rows * row_work(X, n_outputs) + 30 * size + 400_000
+    if has_lasso and size <= MAX_MATRIX_SIDE:
         iteration += 20 * size**2  # for the step on the matrix
     kinds = []
-    if (side if objective.lasso is None else size) <= MAX_MATRIX_SIDE:
+    if (size if has_lasso else side) <= MAX_MATRIX_SIDE:
         kinds.append(("shared", side, 0.05 if n_outputs == 1 else 0.5))
     if n_outputs > 1 and size <= MAX_MATRIX_SIDE:
         kinds.append(("full", size, 0.05))
@@ -97,7 +97,7 @@ class Whitener:
 
 def balance(params: Floats) -> Floats:
     """Subtract from each row its mean over the outputs."""
-    return params - (params @ np.full(params.shape[1], 1 / params.shape[1]))[:, None]
+    return params - (params @ np.full(params.shape[-1], 1 / params.shape[-1]))[..., None]
 
 
 @dataclass(frozen=True)
@@ -146,14 +146,11 @@ class Curvature:
             return Whitener(None, np.reciprocal(roots, out=roots), self._is_softmax)
         if self.recipe.kind == "full" or self.objective.shape[1] == 1:
             return Whitener(inverse_root(self.matrix()), 1.0, self._is_softmax)
-        # One basis makes both the correlations and the penalty diagonal, and so every mix of them.
         usual = self._by_output.mean()
-        gram: Floats = usual * self._gram()
-        basis = inverse_root(gram + np.diag(self.objective.ridge[:, 0]))
-        shares, rotation = np.linalg.eigh(basis.T @ gram @ basis)
-        shares = shares.clip(0, 1)[:, None]
+        basis, shares = joint_basis(usual * self._gram(), self.objective.ridge[:, 0])
+        shares = shares[:, None]
         factors = 1 / np.sqrt(shares * self._by_output / usual + (1 - shares))
-        return Whitener(basis @ rotation, factors, self._is_softmax)
+        return Whitener(basis, factors, self._is_softmax)
 
     def matrix(self) -> Floats:
         """Return the curvature in all parameters, in the order of ``params.ravel()``."""
@@ -230,6 +227,21 @@ class Curvature:
         return sum(others, first)
 
 
+def grams_under(table: Table, coordinates: Coordinates, size: int, weightings: Floats) -> Floats:
+    """Return the rows' summed outer products under each weighting, from one sample of `size`."""
+    side = len(coordinates.scale)
+    rows, counts = _sample(table, coordinates, size)
+    grams, step = np.zeros((len(weightings), side, side)), max(side, 8 * _BLOCK_VALUES // side)
+    for start in range(0, len(rows), step):
+        span = slice(start, start + step)
+        block = coordinates.scaled_rows(table.X, rows[span])
+        for gram, weights in zip(grams, weightings, strict=True):
+            own = weights[rows[span]] * counts[span]
+            weighted = block[own > 0] * np.sqrt(own[own > 0])[:, None]
+            gram += weighted.T @ weighted
+    return grams
+
+
 def is_tame(table: Table, coordinates: Coordinates) -> bool:
     """Say whether all columns lack rare and large values, so that no few rows decide anything."""
     return bool(
@@ -262,6 +274,16 @@ def _sample(table: Table, coordinates: Coordinates, size: int) -> tuple[Array, F
         chances *= table.weights / table.weights.max()
     rows, draws = np.unique(sample_rows(n_rows, chances, size), return_counts=True)
     return rows, draws * chances.sum() / (size * chances[rows])
+
+
+def joint_basis(gram: Floats, ridge: Floats) -> tuple[Floats, Floats]:
+    """Return a basis that makes the correlations and the penalty diagonal, and so any mix of them.
+
+    In it their sum is the identity. Also return the correlations' share of each diagonal entry.
+    """
+    basis = inverse_root(gram + np.diag(ridge))
+    shares, rotation = np.linalg.eigh(basis.T @ gram @ basis)
+    return basis @ rotation, shares.clip(0, 1)
 
 
 def inverse_root(matrix: Floats) -> Floats:

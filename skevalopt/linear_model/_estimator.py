@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from inspect import cleandoc
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -154,15 +155,37 @@ class GradientDescentModel(BaseEstimator):
             raise ValueError("partial_fit holds no rows out; set early_stopping=False.")
         return as_features(self, X, reset=not (streaming and hasattr(self, "coef_")))
 
+    def _options(self, *, streaming: bool) -> Options:
+        """Return the checked parameters."""
+        raise NotImplementedError
+
+    def _problem(self, X: Matrix, y: Any, sample_weight: Any, options: Options) -> Problem:
+        """Return what `fit` is to solve, with y and the weights checked."""
+        raise NotImplementedError
+
+    def _weigh(self, y: Floats, weights: Floats | None, options: Options) -> Floats | None:
+        """Return the weights in a fit on some rows of a problem, or raise if it is another one."""
+        raise NotImplementedError
+
+    def _describe_targets_as(self, other: Self) -> None:
+        """Take over what `_problem` has set on an estimator with the same loss."""
+        raise NotImplementedError
+
     def _fit(
-        self,
-        problem: Problem,
-        options: Options,
-        coef_init: ArrayLike | None,
-        intercept_init: ArrayLike | None,
-    ) -> None:
-        start = self._start(problem, options.warm_start, coef_init, intercept_init)
-        fit = fit_whole(problem, options, start)
+        self, X: Any, y: Any, sample_weight: Any, coef_init: Any, intercept_init: Any
+    ) -> Self:
+        with self._all_or_nothing():
+            options = self._options(streaming=False)
+            X = self._features_for(X, y, options, streaming=False)
+            if coef_init is not None:  # The fitted model is then not continued.
+                options = replace(options, warm_start=False)
+            problem = self._problem(X, y, sample_weight, options)
+            start = self._start(problem, options.warm_start, coef_init, intercept_init)
+            self._adopt(fit_whole(problem, options, start), options)
+        return self
+
+    def _adopt(self, fit: Fit, options: Options) -> None:
+        """Keep a whole fit, and warn if it may have missed the optimum."""
         self._keep(fit, options, [])
         name, column = type(self).__name__, fit.outcome.extreme_column
         if column is not None:

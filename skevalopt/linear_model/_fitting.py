@@ -15,6 +15,7 @@ from skevalopt.linear_model._problem import (
     summarise,
 )
 from skevalopt.linear_model._schedules import descend
+from skevalopt.linear_model._table import Moments
 from skevalopt.linear_model._target import Target
 from skevalopt.linear_model._trainer import Trainer
 from skevalopt.linear_model._validation import hold_out
@@ -55,6 +56,11 @@ def _fit_by_lbfgs(problem: Problem, options: Options, start: Model | None) -> Fi
             print_epoch(len(curve), objective * target.unit)
 
     outcome = minimise(problem.table, target, options, start, options.max_iter, record)
+    return lbfgs_fit(outcome, target, curve, moments)
+
+
+def lbfgs_fit(outcome: Outcome, target: Target, curve: list[float], moments: Moments) -> Fit:
+    """Return the fit that L-BFGS has ended with, from which ``partial_fit`` could go on."""
     memory = first_memory(moments, target)
     memory["head_start"] = _HEAD_START_EPOCHS * moments.n_rows
     memory["counts"]["steps"] = len(curve)

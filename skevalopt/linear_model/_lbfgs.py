@@ -13,7 +13,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Floats
 from skevalopt._base.blas import one_blas_thread
-from skevalopt.linear_model._coordinates import Coordinates, standard_coordinates
+from skevalopt.linear_model._coordinates import coordinates_of, standard_coordinates
 from skevalopt.linear_model._curvature import Curvature, Recipe, balance, is_tame, recipes_for
 from skevalopt.linear_model._directions import directions_from
 from skevalopt.linear_model._features import Model
@@ -31,7 +31,7 @@ from skevalopt.linear_model._stopping import (
 from skevalopt.linear_model._table import EXTREME_RATIO, Table
 from skevalopt.linear_model._target import Target
 
-_FIRST_BUDGET = 8  # iterations that the first estimate of the curvature may cost
+FIRST_BUDGET = 8  # iterations that the first estimate of the curvature may cost
 _MOST_IDLE_ROUNDS = 4
 _MOST_PROBES = 100  # iterations, to judge the model of another rule
 
@@ -83,10 +83,7 @@ class _Search:
         self.n_iter, self.goal, self.started_afresh = 0, -inf, False
         self.caution = 0.0  # It rises above 0 only if Newton steps have proved far too long.
         self.first_length = 1.0  # of the round's first step, which is a Newton step
-        key = "coordinates", self.centred
-        if key not in table.learnt:
-            table.learnt[key] = standard_coordinates(table.moments, self.centred)
-        coordinates: Coordinates = table.learnt[key]
+        coordinates = coordinates_of(table, self.centred)
         self.weighed = table  # X, with the rows' curvatures at the round's start as weights
         self.objective = Objective(table.X, target, coordinates)
         self.row_curvatures = np.empty(table.X.shape[0])
@@ -117,17 +114,14 @@ class _Search:
         return np.vstack([params[:-1], balance(params[-1:])])
 
     def model(self) -> Model:
-        coordinates = self.objective.coordinates
-        own, intercept = coordinates.to_user(self._balanced(self.point.params).T, self.target)
-        coef = np.zeros((len(own), self.table.X.shape[1]))
-        coef[:, coordinates.columns] = own
-        return Model(coef, intercept)
+        params, n_columns = self._balanced(self.point.params).T, self.table.X.shape[1]
+        return self.objective.coordinates.whole_model(params, self.target, n_columns)
 
     def run(self, max_iter: int) -> bool:
         """Run rounds, and say whether they reached the optimum."""
-        recipes = recipes_for(self.objective)
+        recipes = recipes_for(self.table.X, self.objective.shape, self.objective.lasso is not None)
         first_matrix = recipes[:2][-1]  # or the diagonal, if no matrix fits
-        recipe = _affordable(recipes, max(0.5, min(first_matrix.cost, _FIRST_BUDGET)))
+        recipe = _affordable(recipes, max(0.5, min(first_matrix.cost, FIRST_BUDGET)))
         claimed, idle_rounds = False, 0
         while True:
             before = self.point.value

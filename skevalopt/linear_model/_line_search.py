@@ -11,7 +11,7 @@ from skevalopt.linear_model._objective import Objective, Point
 _MOST_TRIALS = 50
 # Wolfe's conditions, with their usual constants: a step gains this share of what the slope
 # promises, and leaves at most this share of the slope.
-_LEAST_GAIN, _MOST_SLOPE = 1e-4, 0.9
+LEAST_GAIN, _MOST_SLOPE = 1e-4, 0.9
 
 
 def search_line(
@@ -30,7 +30,7 @@ def search_line(
         change = trial.value - start.value
         # Where rounding hides the gain, a slope that has flattened still shows progress.
         hidden = smooth and change <= noise and abs(slope_left) < _MOST_SLOPE
-        if change <= _LEAST_GAIN * length * slope or hidden:
+        if change <= LEAST_GAIN * length * slope or hidden:
             best, low = trial, length
             if not slope_left > _MOST_SLOPE:
                 return best, length

@@ -13,7 +13,7 @@ from skevalopt._base.arrays import Floats, as_numbers, check_finite, check_lengt
 from skevalopt._base.checks import check_number
 from skevalopt._base.randomness import RandomState
 from skevalopt.linear_model._estimator import GradientDescentModel, can_stream, training_weights
-from skevalopt.linear_model._features import LARGEST_VALUE, raise_too_large
+from skevalopt.linear_model._features import LARGEST_VALUE, Matrix, raise_too_large
 from skevalopt.linear_model._losses import Deviance, regression_losses
 from skevalopt.linear_model._options import Options, check_options
 from skevalopt.linear_model._problem import Problem
@@ -143,10 +143,7 @@ class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
         coef_init, intercept_init : array-like, optional
             Where the descent starts.
         """
-        with self._all_or_nothing():
-            problem, options = self._prepare(X, y, sample_weight, streaming=False)
-            self._fit(problem, options, coef_init, intercept_init)
-        return self
+        return self._fit(X, y, sample_weight, coef_init, intercept_init)
 
     @available_if(can_stream)
     def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -155,7 +152,10 @@ class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
         The arguments are those of :meth:`fit`.
         """
         with self._all_or_nothing() as journal:
-            self._partial_fit(*self._prepare(X, y, sample_weight, streaming=True), journal)
+            options = self._options(streaming=True)
+            X = self._features_for(X, y, options, streaming=True)
+            problem = self._problem(X, y, sample_weight, options, whole=False)
+            self._partial_fit(problem, options, journal)
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -163,22 +163,30 @@ class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
         outputs = self._outputs(X)[:, 0]
         return regression_losses()[self._fitted_loss].predictions(outputs)
 
-    def _prepare(
-        self, X: Any, y: Any, sample_weight: ArrayLike | None, *, streaming: bool
-    ) -> tuple[Problem, Options]:
+    def _options(self, *, streaming: bool) -> Options:
         quantile = check_number(self.quantile, "quantile", low=0, high=1)
         ends: Any = "()" if self.loss == "huber" else "[)"
         epsilon = check_number(self.epsilon, "epsilon", low=0, ends=ends)
         power = check_number(self.power, "power", low=1, high=10, ends="[]")
         losses = regression_losses(epsilon, quantile, power)
-        options = check_options(self, losses, streaming=streaming)
-        X = self._features_for(X, y, options, streaming=streaming)
+        return check_options(self, losses, streaming=streaming)
+
+    def _problem(
+        self, X: Matrix, y: Any, sample_weight: Any, options: Options, whole: bool = True
+    ) -> Problem:
         targets = np.asarray(column_or_1d(as_numbers(y, "y"), warn=True), dtype=np.float64)
         check_length(len(targets), "y", X.shape[0], "X")
         if not -LARGEST_VALUE <= targets.min() <= targets.max() <= LARGEST_VALUE:
             check_finite(targets, "y")
             raise_too_large("y")
         weights = training_weights(sample_weight, len(targets))
-        options.loss.check_domain(targets, weights, whole=not streaming)
+        options.loss.check_domain(targets, weights, whole=whole)
         self._fitted_loss = self.loss
-        return Problem(Table(X, weights), targets, 1), options
+        return Problem(Table(X, weights), targets, 1)
+
+    def _weigh(self, y: Floats, weights: Floats | None, options: Options) -> Floats | None:
+        options.loss.check_domain(y, weights, whole=True)
+        return weights
+
+    def _describe_targets_as(self, other: Self) -> None:
+        self._fitted_loss = other._fitted_loss

@@ -5,6 +5,7 @@ from math import inf
 
 import numpy as np
 
+from skevalopt._base.arrays import Floats
 from skevalopt.linear_model._curvature import Curvature
 from skevalopt.linear_model._objective import Objective, Point
 from skevalopt.linear_model._table import EXTREME_RATIO, Table
@@ -17,7 +18,7 @@ _SLOW_ITERATIONS = 300
 # `tol` is a share of the objective, which is about 0.5 for a constant model. A perfect fit must end
 # too, so the objective counts as no smaller than this: at first, and once separable classes have
 # proved slow to fit.
-_LEAST_OBJECTIVE, _LEAST_SLOW_OBJECTIVE = 1e-9, 1e-2
+LEAST_OBJECTIVE, _LEAST_SLOW_OBJECTIVE = 1e-9, 1e-2
 _HOPELESS_RATIO = 1e11  # Beside so extreme a value, rounding hides what the other rows could gain.
 
 
@@ -43,7 +44,7 @@ class Progress:
     @property
     def size(self) -> float:
         """What `tol` is a share of."""
-        least = _LEAST_SLOW_OBJECTIVE if self._is_slow else _LEAST_OBJECTIVE
+        least = _LEAST_SLOW_OBJECTIVE if self._is_slow else LEAST_OBJECTIVE
         # An outlier of y can add much to a robust loss, and nothing to what is left to gain.
         return min(max(self.point.value, least), 1)
 
@@ -90,9 +91,14 @@ class Progress:
         if objective.lasso is not None:  # the least slope that the L1 penalty leaves
             at_zero = np.maximum(abs(gradient) - objective.lasso, 0)
             gradient = np.where(params != 0, gradient + objective.lasso * np.sign(params), at_zero)
-        of_coef = np.vdot(gradient[:-1], gradient[:-1] / objective.ridge[:-1]) / 2
-        # The intercepts have only the loss's curvature, which the coefficients could take over.
-        return float(of_coef + 2 * (gradient[-1] ** 2 / curvatures).sum())
+        return gain_bound(gradient, objective.ridge, curvatures)
+
+
+def gain_bound(gradient: Floats, ridge: Floats, curvatures: Floats) -> float:
+    """Return the most that is left to gain where a convex loss has an L2 penalty of `ridge`."""
+    of_coef = np.vdot(gradient[:-1], gradient[:-1] / ridge[:-1]) / 2
+    # The intercepts have only the loss's curvature, which the coefficients could take over.
+    return float(of_coef + 2 * (gradient[-1] ** 2 / curvatures).sum())
 
 
 def still_to_gain(gains: list[float]) -> float:

@@ -67,8 +67,14 @@ class Target:
             "steepest": _STEEPEST if options.precondition else np.inf,
             "caution": 0.0,
         }
-        self.values = y - units.origin
-        self.values /= units.spread
+        self._y, self._units = y, units
+
+    @cached_property
+    def values(self) -> Floats:
+        """y at unit scale."""
+        values = self._y - self._units.origin
+        values /= self._units.spread
+        return values
 
     def _mean(self, losses: Floats, rows: Array | slice = slice(None)) -> float:
         weights = 1.0 if self.weights is None else self.weights[rows]

@@ -1,4 +1,4 @@
-"""Bootstrap splitters and validation, bias and variance, and comparisons of estimators."""
+"""Searches, bootstrap splitters and validation, bias and variance, and comparisons of estimators."""
 
 from skevalopt.model_selection._bias_variance import (
     BiasVariance,
@@ -8,6 +8,8 @@ from skevalopt.model_selection._bias_variance import (
 )
 from skevalopt.model_selection._bootstrap import BootstrapValidation, bootstrap_validate
 from skevalopt.model_selection._compare import compare_candidates, compare_estimators
+from skevalopt.model_selection._one_standard_error import one_standard_error
+from skevalopt.model_selection._search import GridSearchCV, RandomizedSearchCV
 from skevalopt.model_selection._ranking import ModelComparison
 from skevalopt.model_selection._splitters import (
     BootstrapSplit,
@@ -20,6 +22,9 @@ __all__ = [
     "BiasVarianceCurve",
     "BootstrapSplit",
     "BootstrapValidation",
+    "GridSearchCV",
+    "RandomizedSearchCV",
+    "one_standard_error",
     "GroupBootstrapSplit",
     "ModelComparison",
     "StratifiedBootstrapSplit",

@@ -14,7 +14,7 @@ from skevalopt._base.checks import check_integer, check_number, check_option
 from skevalopt._base.randomness import RandomState, draw_seed
 from skevalopt._base.tables import Tabular, format_table
 from skevalopt.model_selection._noise import neighbor_noise
-from skevalopt.model_selection._refitting import Refitter, run_fits
+from skevalopt.model_selection._refitting import Refitter
 from skevalopt.model_selection._rows import Split, as_data, codes_of
 from skevalopt.model_selection._splitters import BootstrapSplit
 
@@ -214,7 +214,7 @@ def _decompose(
         refitter = Refitter(estimator, X_train, y_train, seed=seed)
         refitter.warn_of_leaks()
         task, jobs = partial(_predict, refitter, X_test), enumerate(splitter.split(X_train))
-        predictions = run_fits(task, jobs, total=n_rounds, n_jobs=n_jobs, verbose=verbose)
+        predictions = refitter.map_fits(task, jobs, total=n_rounds, n_jobs=n_jobs, verbose=verbose)
         terms = _squared_terms if loss == "squared_error" else _zero_one_terms
         main_loss, variance = terms(predictions, truth)
         bias = main_loss - noise_variance
@@ -267,9 +267,10 @@ def _noise(noise: float | str | None, loss: str, data: tuple[Any, ...]) -> tuple
     return "given", check_number(noise, "noise", low=0, ends="[)")
 
 
-def _predict(refitter: Refitter, X_test: Any, index: int, split: Split) -> Array:
-    train = split[0]
-    return np.asarray(refitter.fit(train, index).predict(refitter.inputs(X_test, train)))
+def _predict(refitter: Refitter, X_test: Any, split: Split, model: Any) -> Array:
+    if isinstance(model, Exception):
+        raise model
+    return np.asarray(model.predict(refitter.inputs(X_test, split[0])))
 
 
 def _squared_terms(predictions: Iterator[Array], truth: Array) -> tuple[float, float]:

@@ -3,24 +3,23 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
-from functools import partial
-from itertools import islice
+from itertools import chain, islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from joblib import effective_n_jobs
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import PredefinedSplit, check_cv
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.parallel import Parallel, delayed
 
 from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import stream
-from skevalopt.model_selection._rows import Clusters, Rows, Split, count_rows, take
+from skevalopt.model_selection._rows import Clusters, Rows, Split, count_rows, take, take_params
+from skevalopt.model_selection._workers import in_parallel
+from skevalopt.linear_model import can_fit_together, fit_together, splits_at_once
 
-_CALLS_PER_WORKER = 8
 # These hand their rows to the estimators inside them unchanged and in order.
 _KEEPS_ROWS = {
     "ColumnTransformer",
@@ -55,6 +54,8 @@ class Refitter:
         self.groups = None if groups is None else np.asarray(groups)
         self.n_rows = count_rows(X, "X")
         self.pairwise = get_tags(estimator).input_tags.pairwise
+        is_ours = can_fit_together(estimator, self.params)
+        self.batch_size = splits_at_once(self.estimator, self.n_rows) if is_ours else 1
         parts = {"": self.estimator} | {
             f"{path}__": part for path, part in self.estimator.get_params().items()
         }
@@ -94,19 +95,42 @@ class Refitter:
         model = clone(self.estimator).set_params(**settings)
         if rows is None:
             return model.fit(self.X, self.y, **self.params)
-        params = {
-            name: take(value, rows) if self._has_rows(value) else value
-            for name, value in self.params.items()
-        }
+        params = take_params(self.params, rows, self.n_rows)
         return model.fit(self.inputs(take(self.X, rows), rows), take(self.y, rows), **params)
+
+    def _fit_each(self, jobs: list[tuple[int, Split]]) -> Iterator[tuple[Split, Any]]:
+        """Yield each numbered split, in order, with its fitted model or the error of its fit."""
+        if self.batch_size > 1:
+            data = self.X, self.y, self.params.get("sample_weight")
+            fits = fit_together([self.estimator], *data, [train for _, (train, _) in jobs])
+            yield from ((jobs[at][1], model) for _, at, model in sorted(fits, key=itemgetter(1)))
+            return
+        for index, split in jobs:
+            try:
+                model = self.fit(split[0], index)
+            except Exception as error:
+                model = error
+            yield split, model
+
+    def map_fits(
+        self,
+        read: Callable[[Split, Any], Any],
+        splits: Iterable[tuple[int, Split]],
+        *,
+        total: int,
+        n_jobs: int | None,
+        verbose: int,
+    ) -> Iterator[Any]:
+        """Yield ``read(split, model)`` for numbered splits. A failed fit's model is its error."""
+        remaining = iter(splits)
+        batches = iter(lambda: list(islice(remaining, self.batch_size)), [])
+        calls = ((self, read, batch) for batch in batches)
+        results = chain.from_iterable(in_parallel(_read_fits, calls, n_jobs))
+        return with_progress(results, total=total, label="Fitting", show=bool(verbose))
 
     def inputs(self, X: Any, trained_on: Rows) -> Any:
         """Return `X` as a model fitted on those rows takes it: a kernel keeps their columns."""
         return take(X, trained_on, axis=1) if self.pairwise else X
-
-    def _has_rows(self, value: Any) -> bool:
-        sized = isinstance(value, (list, tuple)) or bool(getattr(value, "shape", ()))
-        return sized and count_rows(value, "params") == self.n_rows
 
     def _inner_splits(
         self, owner: Any, rows: Rows | None, generator: np.random.Generator
@@ -131,6 +155,12 @@ class Refitter:
         ]
 
 
+def _read_fits(
+    refitter: Refitter, read: Callable[[Split, Any], Any], jobs: list[tuple[int, Split]]
+) -> list[Any]:
+    return [read(*fitted) for fitted in refitter._fit_each(jobs)]
+
+
 def seeded(splitter: Any, seed: Any) -> Any:
     """Return the splitter, or a seeded copy if its splits would change from call to call."""
     if isinstance(getattr(splitter, "random_state", 0), (int, np.integer)):
@@ -143,30 +173,6 @@ def seeded(splitter: Any, seed: Any) -> Any:
 def uses_groups(splitter: Any) -> bool:
     """Say whether a splitter asks for groups."""
     return bool(get_routing_for_object(splitter).consumes("split", ["groups"]))
-
-
-def run_fits(
-    task: Callable[..., Any],
-    arguments: Iterable[tuple[Any, ...]],
-    *,
-    total: int,
-    n_jobs: int | None,
-    verbose: int,
-) -> Iterator[Any]:
-    """Yield ``task(*item)`` in order, holding only a few items and results at a time."""
-    calls = (delayed(task)(*item) for item in arguments)
-    try:
-        stream_of = Parallel(n_jobs=n_jobs, return_as="generator")
-    except ValueError:  # The backend, such as "multiprocessing", returns only whole lists.
-        stream_of = partial(_in_batches, n_jobs)
-    results = stream_of(calls)
-    return with_progress(results, total=total, label="Fitting", show=bool(verbose))
-
-
-def _in_batches(n_jobs: int | None, calls: Iterator[Any]) -> Iterator[Any]:
-    with Parallel(n_jobs=n_jobs) as parallel:
-        while batch := list(islice(calls, _CALLS_PER_WORKER * effective_n_jobs(n_jobs))):
-            yield from parallel(batch)
 
 
 def _is_estimator(part: Any) -> bool:

@@ -1,15 +1,16 @@
 """Counting, grouping and taking rows, of any container that scikit-learn takes."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
-from sklearn.utils import _safe_indexing
+from sklearn.utils import _safe_indexing, indexable
 
 from skevalopt._base.arrays import as_array, as_vector, check_length
 from skevalopt._base.checks import InvalidOptionError
-from skevalopt._base.factorize import as_column, factorize
+from skevalopt._base.factorize import as_column, as_groups, factorize, number_rows
 
 Rows = NDArray[np.intp]
 Split = tuple[Rows, Rows]
@@ -35,7 +36,56 @@ def as_data(X: Any, y: Any, x_name: str = "X", y_name: str = "y") -> tuple[Any, 
 
 def take(data: Any, rows: Rows, axis: int = 0) -> Any:
     """Return the given rows, in the container that they came in."""
+    if type(data) is np.ndarray:  # This spares the checks, which take longer than a few rows.
+        return data[:, rows] if axis else data[rows]
     return _safe_indexing(data, rows, axis=axis)
+
+
+def has_rows(value: Any, n_rows: int) -> bool:
+    """Say whether an argument, such as ``sample_weight``, has one value for each row."""
+    if isinstance(value, (str, bytes, Mapping)):
+        return False
+    if hasattr(value, "shape"):
+        return tuple(value.shape[:1]) == (n_rows,)
+    return hasattr(value, "__len__") and hasattr(value, "__getitem__") and len(value) == n_rows
+
+
+def take_params(params: Mapping[str, Any], rows: Rows, n_rows: int) -> dict[str, Any]:
+    """Return the arguments for some rows: those with one value a row are taken with them."""
+    return {
+        name: take(indexable(value)[0], rows) if has_rows(value, n_rows) else value
+        for name, value in params.items()
+    }
+
+
+def as_splits(pairs: Iterable[Any], n_rows: int) -> list[Split]:
+    """Return (train, test) pairs as positions from 0, whether they came so, or as masks or lists."""
+    everything = np.arange(n_rows)
+
+    def positions(rows: Any) -> Rows:
+        return everything[np.asarray(rows) if len(rows) else []]
+
+    try:
+        return [(positions(train), positions(test)) for train, test in pairs]
+    except IndexError as error:
+        raise ValueError(f"cv must hold positions of the rows of X ({error}).") from error
+
+
+def groups_of_copies(groups: Rows, rows: Rows) -> Rows:
+    """Return the numbered groups of drawn rows. A group that was drawn whole twice becomes two."""
+    draws = np.bincount(rows, minlength=len(groups))
+    usual = np.zeros(groups.max() + 1, np.intp)
+    usual[groups] = draws
+    if (usual[groups] != draws).any():
+        return groups[rows]
+    order, copies = np.argsort(rows, kind="stable"), np.empty(len(rows), np.intp)
+    copies[order] = np.arange(len(rows)) - np.repeat(np.cumsum(draws) - draws, draws)
+    return groups[rows] + copies * len(usual)
+
+
+def group_numbers(groups: Any, n_rows: int) -> Rows:
+    """Number the rows' groups from 0."""
+    return number_rows(as_groups(groups, n_rows, "X"), "groups")[0].astype(np.intp)
 
 
 def codes_of(values: Any, name: str) -> Rows:

@@ -11,9 +11,8 @@ from sklearn.utils.multiclass import type_of_target
 
 from skevalopt._base.arrays import as_vector, check_length
 from skevalopt._base.checks import check_integer
-from skevalopt._base.factorize import as_groups, number_rows
 from skevalopt._base.randomness import RandomState, draw_seed, stream
-from skevalopt.model_selection._rows import Clusters, Rows, Split, codes_of, count_rows
+from skevalopt.model_selection._rows import Clusters, Rows, Split, codes_of, count_rows, group_numbers
 
 Draw = Callable[[np.random.Generator], Rows]
 
@@ -146,7 +145,7 @@ class GroupBootstrapSplit(_Bootstrap):
     def _sampler(self, n_rows: int, y: Any, groups: Any) -> Draw:
         if groups is None:
             raise ValueError("groups is None; pass the group of each row, or use BootstrapSplit.")
-        clusters = Clusters(number_rows(as_groups(groups, n_rows, "X"), "groups")[0])
+        clusters = Clusters(group_numbers(groups, n_rows))
         if len(clusters.sizes) < 2:
             raise ValueError("groups has a single group; a bootstrap split needs at least 2.")
         return lambda generator: clusters.rows_of(_draw(generator, len(clusters.sizes)))

@@ -5,13 +5,17 @@ from skevalopt.scoring._scorers import get_scorer, get_scorer_names
 # isort: split
 # For the package's other parts. Only the names in __all__ are public.
 from skevalopt.scoring._inspect import (
+    SEARCHES_WEIGH_SCORES,
+    accepts_weights,
+    has_callbacks,
     is_row_mean,
+    needs_groups,
     parts_of,
     range_of,
     reads_only_predictions,
     takes_weights,
 )
-from skevalopt.scoring._registry import patch_sklearn, register_scorer_names, unpatch_sklearn
-from skevalopt.scoring._scorers import find_scorer
+from skevalopt.scoring._registry import patch_sklearn, register_scorer_names, stand_in, unpatch_sklearn
+from skevalopt.scoring._scorers import bind_scorer, find_scorer, score_sharing
 
 __all__ = ["get_scorer", "get_scorer_names"]

@@ -26,6 +26,28 @@ def _attribute_holding(value: Any) -> str:
 _FUNCTION, _OPTIONS = _attribute_holding(max), _attribute_holding({"marked": True})
 
 
+# Without metadata routing, scikit-learn's first searches gave `sample_weight` to ``fit`` alone.
+SEARCHES_WEIGH_SCORES = hasattr(make_scorer(max), "_accept_sample_weight")
+
+
+def has_callbacks(estimator: Any) -> bool:
+    """Say whether scikit-learn's callbacks are set on an estimator."""
+    return bool(getattr(estimator, "_skl_callbacks", None))
+
+
+def accepts_weights(scorer: Any) -> bool:
+    """Say whether any scorer, even a plain function, can be called with ``sample_weight``."""
+    if hasattr(scorer, "_accept_sample_weight"):
+        return bool(scorer._accept_sample_weight())
+    return "sample_weight" in signature(getattr(scorer, _FUNCTION, scorer)).parameters
+
+
+def needs_groups(scorer: Any) -> bool:
+    """Say whether the scorer is one of ours that judges the rows of each group apart."""
+    parts = (parts_of(scorer) or {"": scorer}).values()
+    return any(getattr(part, "_takes_groups", False) for part in parts)
+
+
 def parts_of(scorer: Any) -> dict[str, Any] | None:
     """Return the single scorers inside one that is made of several, else None."""
     return getattr(scorer, "_scorers", None)

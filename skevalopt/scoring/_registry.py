@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
+from sklearn.metrics import get_scorer, get_scorer_names
+
 from skevalopt._base.warn import warn
 from skevalopt.scoring._inspect import takes_weights
-from skevalopt.scoring._scorers import METRICS, PREFIX, Scorer
+from skevalopt.scoring._scorers import METRICS, PREFIX, Scorer, find_scorer
 
 _originals: dict[str, Any] = {}
 
@@ -54,9 +56,23 @@ def patch_sklearn() -> None:
     """
     table = _table()
     for name in METRICS.keys() & table.keys():
-        original = _originals.setdefault(name, table[name])
-        requests = original.get_metadata_routing().score.requests
-        table[name] = Scorer(METRICS[name]).standing_in(requests, takes_weights(original))
+        table[name] = _in_place_of(name, _originals.setdefault(name, table[name]))
+
+
+def _in_place_of(name: str, original: Any) -> Scorer:
+    requests = original.get_metadata_routing().score.requests
+    return Scorer(METRICS[name]).standing_in(requests, takes_weights(original))
+
+
+def stand_in(scoring: Any) -> Any:
+    """Return our scorer for a name or a metric, and anything else as it is.
+
+    Under one of scikit-learn's names, it asks for the same metadata as theirs.
+    """
+    if isinstance(scoring, str) and scoring in METRICS and scoring in get_scorer_names():
+        original = get_scorer(scoring)
+        return original if isinstance(original, Scorer) else _in_place_of(scoring, original)
+    return find_scorer(scoring) or scoring
 
 
 def unpatch_sklearn() -> None:

@@ -1,0 +1,126 @@
+"""A search's scorers, and what they make of one fitted candidate on one split."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Number
+from traceback import format_exc
+from typing import Any
+
+from sklearn import get_config
+from sklearn.metrics import check_scoring
+from sklearn.utils.metadata_routing import process_routing
+
+from skevalopt._base.checks import InvalidOptionError
+from skevalopt.model_selection._replay import Recorder
+from skevalopt.model_selection._rows import Rows, take, take_params
+from skevalopt.scoring import (
+    SEARCHES_WEIGH_SCORES,
+    accepts_weights,
+    needs_groups,
+    reads_only_predictions,
+    score_sharing,
+    stand_in,
+)
+
+LONE = "score"  # the name of a lone scorer in ``cv_results_``
+
+
+def search_scorer(estimator: Any, scoring: Any) -> tuple[Any, dict[str, Any] | None]:
+    """Return one scorer for the whole of `scoring` and, if that lists several, those by name."""
+    if isinstance(scoring, (list, tuple, set)):
+        names = [getattr(each, "scorer_name", each) for each in scoring]
+        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            raise InvalidOptionError(
+                f"A scoring list holds distinct names, got {scoring!r}; pass callables in a dict."
+            )
+        scoring = dict(zip(names, scoring, strict=True))
+    if not isinstance(scoring, Mapping):
+        return _one_scorer(estimator, scoring), None
+    parts = {name: _one_scorer(estimator, each) for name, each in scoring.items()}
+    return check_scoring(estimator, parts), parts
+
+
+def _one_scorer(estimator: Any, scoring: Any) -> Any:
+    return check_scoring(estimator, stand_in(scoring))
+
+
+def metadata_by_scorer(
+    whole: Any, parts: dict[str, Any] | None, given: Mapping[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """Deal out what routing has sent to the scorers or, without routing, the arguments of ``fit``."""
+    if get_config()["enable_metadata_routing"]:
+        if parts is None:
+            return {LONE: dict(given)}
+        routed = process_routing(whole, "score", **given)
+        return {name: dict(routed[name]["score"]) for name in parts}
+    metadata: dict[str, dict[str, Any]] = {}
+    for name, scorer in (parts or {LONE: whole}).items():
+        own = metadata[name] = {}
+        if needs_groups(scorer) and given.get("groups") is not None:
+            own["groups"] = given["groups"]
+        if given.get("sample_weight") is None or not SEARCHES_WEIGH_SCORES:
+            continue
+        if accepts_weights(scorer):
+            own["sample_weight"] = given["sample_weight"]
+        else:
+            label = f"{name}={scorer}" if parts else scorer
+            warnings.warn(
+                f"The scorer {label} takes no sample_weight, so the fits are weighted and its "
+                "scores are not. Give it a sample_weight argument.",
+                stacklevel=4,
+            )
+    return metadata
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Scores a model by every scorer, from one call of each predicting method."""
+
+    scorers: dict[str, Any]
+    metadata: dict[str, dict[str, Any]]  # of each scorer, for all rows
+    n_rows: int
+    error_score: Any
+
+    @property
+    def reads_model(self) -> bool:
+        """Whether a scorer needs the whole model and the rows of X, and not only predictions."""
+        return not all(map(reads_only_predictions, self.scorers.values()))
+
+    def score(
+        self, recorder: Recorder, model: Any, inputs: Callable[[], Any], y: Any, rows: Rows
+    ) -> tuple[dict[str, Any], list[str]]:
+        """Return each scorer's result on these rows, and the tracebacks of those that failed.
+
+        `model` and its `inputs` are for callables. A scorer's result may be a dict of scores.
+        """
+        truth = None if y is None else take(y, rows)
+        cache: dict[Any, Any] = {}
+        taken: dict[int, Any] = {}  # Scorers share a sort only if their weights are one object.
+        scores, failures = {}, []
+        for name, scorer in self.scorers.items():
+            given = self.metadata[name]
+            fresh = {key: value for key, value in given.items() if id(value) not in taken}
+            taken |= {id(given[k]): v for k, v in take_params(fresh, rows, self.n_rows).items()}
+            metadata = {key: taken[id(value)] for key, value in given.items()}
+            try:
+                asked = (recorder, None) if reads_only_predictions(scorer) else (model, inputs())
+                score = score_sharing(scorer, cache, *asked, truth, metadata)
+            except Exception:
+                if self.error_score == "raise":
+                    raise
+                score = self.error_score
+                failures.append(format_exc())
+            if isinstance(score, Mapping) and name == LONE:
+                scores[name] = {key: _as_score(each, key) for key, each in score.items()}
+            else:
+                scores[name] = _as_score(score, scorer)
+        return scores, failures
+
+
+def _as_score(score: Any, source: Any) -> Any:
+    if getattr(score, "size", None) == 1:
+        score = score.item()
+    if not isinstance(score, Number):
+        raise ValueError(f"scoring must give a number, but {source} gave {score!r}.")
+    return score

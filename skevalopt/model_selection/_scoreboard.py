@@ -1,0 +1,148 @@
+"""A search's scores and times as they come in, and the ``cv_results_`` that they end as."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.exceptions import FitFailedWarning
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._base.warn import warn
+from skevalopt.model_selection._judging import LONE
+from skevalopt.model_selection._trials import Trial
+
+_SIDES = "test", "train"
+
+
+class Scoreboard:
+    """Tables of candidates by splits, with NaN where no fit was run."""
+
+    def __init__(
+        self, params: list[dict[str, Any]], n_splits: int, names: list[str], error_score: Any
+    ) -> None:
+        self.params, self.shape = params, (len(params), n_splits)
+        self.error_score = np.nan if error_score == "raise" else error_score
+        self.names = names  # of the scores. A lone scorer that gives a dict changes them.
+        self.gave_dict = False
+        self.times = {"fit_time": self._table(), "score_time": self._table()}
+        self.was_run = np.zeros(self.shape, bool)
+        self.is_eliminated = np.zeros(len(params), bool)
+        self._scores: dict[tuple[str, str], Floats] = {}
+        self._fit_errors: Counter[str] = Counter()
+
+    def _table(self) -> Floats:
+        return np.full(self.shape, np.nan)
+
+    def add(self, trial: Trial) -> None:
+        place = trial.candidate, trial.split
+        self.was_run[place] = True
+        self.times["fit_time"][place] = trial.fit_time
+        self.times["score_time"][place] = trial.score_time
+        if trial.fit_error:
+            self._fit_errors[trial.fit_error] += 1
+        for error in trial.score_errors:
+            warn(f"Scoring failed on a split, where the score is now {self.error_score}:\n{error}")
+        for side, scores in zip(_SIDES, trial.scores, strict=False):
+            if isinstance(scores.get(LONE), Mapping):
+                scores, self.gave_dict = scores[LONE], True
+                self.names = list(scores)
+            for name, score in scores.items():
+                if (side, name) not in self._scores:
+                    self._scores[side, name] = np.full(self.shape, float(self.error_score))
+                self._scores[side, name][place] = score
+
+    def scores(self, name: str, side: str = "test") -> Floats:
+        return np.where(self.was_run, self._scores.get((side, name), self.error_score), np.nan)
+
+    def describe(self, trial: Trial) -> str:
+        """Return a line about a trial."""
+        settings = ", ".join(f"{k}={v}" for k, v in sorted(self.params[trial.candidate].items()))
+        parts = []
+        for name in self.names:
+            own = [
+                self._scores[side, name][trial.candidate, trial.split]
+                for side in _SIDES[: len(trial.scores)]
+                if (side, name) in self._scores
+            ] or [self.error_score]
+            both = len(own) == 2 and f"(train={own[1]:.3f}, test={own[0]:.3f})"
+            parts.append(f"{name}={both or format(own[0], '.3f')}")
+        return (
+            f"Split {trial.split + 1}/{self.shape[1]}, {settings or 'defaults'}: "
+            f"{', '.join(parts)} in {trial.fit_time + trial.score_time:.2f} s"
+        )
+
+    def report_failed_fits(self) -> None:
+        n_failed, n_fits = self._fit_errors.total(), int(self.was_run.sum())
+        causes = "\n".join(f"In {n} of them:\n{error}" for error, n in self._fit_errors.items())
+        remedy = "Pass error_score='raise' to stop at the first error."
+        if n_failed == n_fits:
+            raise ValueError(f"All the {n_fits} fits failed. {remedy}\n{causes}")
+        if n_failed:
+            message = f"{n_failed} fits failed out of {n_fits}, and score {self.error_score}."
+            warn(f"{message} {remedy}\n{causes}", FitFailedWarning)
+
+    def results(self, *, with_train: bool, raced: bool) -> dict[str, Any]:
+        """Return ``cv_results_``. An eliminated candidate has no mean score, and ranks last."""
+        results: dict[str, Any] = {}
+        for name, table in self.times.items():
+            results[f"mean_{name}"] = np.nanmean(table, axis=1)
+            results[f"std_{name}"] = np.nanstd(table, axis=1)
+        results |= _parameter_columns(self.params) | {"params": self.params}
+        for name in self.names:
+            for side in _SIDES[: 1 + with_train]:
+                results |= score_columns(self.scores(name, side), side, name)
+                if not np.isfinite(results[f"mean_{side}_{name}"][~self.is_eliminated]).all():
+                    warn(
+                        f"One or more of the {side} scores are non-finite, so those candidates "
+                        f"have no usable mean_{side}_{name}."
+                    )
+        if raced:
+            results["eliminated"] = self.is_eliminated
+            results["n_splits"] = self.was_run.sum(axis=1)
+        return results
+
+
+def score_columns(scores: Floats, side: str, name: str) -> dict[str, Any]:
+    """Return the columns of ``cv_results_`` for a table of candidates by splits."""
+    columns = {f"split{at}_{side}_{name}": column for at, column in enumerate(scores.T)}
+    with np.errstate(invalid="ignore"):
+        means = columns[f"mean_{side}_{name}"] = scores.mean(axis=1)
+        columns[f"std_{side}_{name}"] = scores.std(axis=1)
+    if side == "test":
+        ranks = np.full(len(means), 1 + np.count_nonzero(~np.isnan(means)), np.int32)
+        ranks[~np.isnan(means)] = rankdata(-means[~np.isnan(means)], method="min")
+        columns[f"rank_test_{name}"] = ranks
+    return columns
+
+
+def _parameter_columns(candidates: list[dict[str, Any]]) -> dict[str, Any]:
+    """Return each parameter's values, masked for the candidates that do not set it."""
+    columns = {}
+    for name in dict.fromkeys(name for params in candidates for name in params):
+        values = {at: params[name] for at, params in enumerate(candidates) if name in params}
+        are_numbers = all(isinstance(x, (int, float, np.number, np.bool_)) for x in values.values())
+        dtype = np.array(list(values.values())).dtype if are_numbers else object
+        column = np.ma.MaskedArray(np.empty(len(candidates), dtype), mask=True)
+        for at, value in values.items():
+            column[at] = value
+        columns[f"param_{name}"] = column
+    return columns
+
+
+def ask_refit(refit: Callable[..., Any], results: Mapping[str, Any], among: Array) -> int:
+    """Return the candidate that a callable ``refit`` picks, when it is shown only those `among`."""
+    if len(among) < len(results["params"]):
+        results = {
+            key: [column[at] for at in among] if isinstance(column, list) else column[among]
+            for key, column in results.items()
+        }
+    choice = refit(results)
+    if not isinstance(choice, Integral):
+        raise TypeError(f"refit must return the position of a candidate, got {choice!r}.")
+    if not 0 <= int(choice) < len(among):
+        raise IndexError(f"refit returned {choice}, but there are {len(among)} candidates.")
+    return int(among[int(choice)])
