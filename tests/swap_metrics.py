@@ -17,12 +17,12 @@ import skevalopt.metrics
 from skevalopt._base.checks import InvalidOptionError
 
 OWN_NAMES = [name for name in skevalopt.metrics.__all__ if name in vars(skevalopt.metrics)]
-DIFFERENCES_PAGE = Path(__file__).parents[1] / "docs" / "from-scikit-learn.md"
+DOCS = Path(__file__).parents[1] / "docs"
 
 
-def deliberate_differences():
+def deliberate_differences(page):
     """Return the tests that the docs excuse: a table row ends with their names."""
-    rows = [line for line in DIFFERENCES_PAGE.read_text("utf-8").splitlines() if "`test_" in line]
+    rows = [line for line in page.read_text("utf-8").splitlines() if "`test_" in line]
     return {word for row in rows for word in row.split("`") if word.startswith("test_")}
 
 
@@ -47,6 +47,10 @@ def pytest_configure(config):
         for module in (sklearn.metrics, _classification, _ranking, _regression):
             if hasattr(module, name):
                 setattr(module, name, getattr(skevalopt.metrics, name))
+    ignore_wording()
+
+
+def ignore_wording():
     _param_validation.InvalidParameterError = InvalidOptionError
     pytest.raises = without_wording(pytest.raises)
     pytest.warns = without_wording(pytest.warns)
@@ -63,7 +67,11 @@ def pytest_collection_modifyitems(items):
         assert swapped and all(
             vars(module)[name].__module__.startswith("skevalopt") for name in swapped
         )
-    excused = deliberate_differences()
+    excuse_differences(items, DOCS / "from-scikit-learn.md")
+
+
+def excuse_differences(items, page):
+    excused = deliberate_differences(page)
     for item in items:
         if item.originalname in excused or item.name in excused:
             item.add_marker(pytest.mark.xfail(reason="a documented difference", strict=True))

@@ -171,9 +171,7 @@ class GradientDescentModel(BaseEstimator):
         """Take over what `_problem` has set on an estimator with the same loss."""
         raise NotImplementedError
 
-    def _fit(
-        self, X: Any, y: Any, sample_weight: Any, coef_init: Any, intercept_init: Any
-    ) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, coef_init: Any, intercept_init: Any) -> Self:
         with self._all_or_nothing():
             options = self._options(streaming=False)
             X = self._features_for(X, y, options, streaming=False)

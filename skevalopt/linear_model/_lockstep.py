@@ -9,6 +9,7 @@ cannot show to be at its optimum is returned as a start, for that solver to fini
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +21,10 @@ from skevalopt._kernels import batch
 from skevalopt.linear_model._coordinates import coordinates_of
 from skevalopt.linear_model._curvature import (
     balance,
+    grams_under,
     is_tame,
     joint_basis,
     recipes_for,
-    grams_under,
 )
 from skevalopt.linear_model._features import Model, row_work, spans_of
 from skevalopt.linear_model._lbfgs import FIRST_BUDGET
@@ -144,7 +145,7 @@ class _Lockstep:
         # The spans do not depend on the other models, so neither does a model's rounding.
         spans = spans_of(X.shape[0], row_work(X, 8 * n_outputs), 32 * side * n_outputs)
         losses, curvatures, gradient = (
-            self.gain * sum(parts) for parts in zip(*map_tasks(read, spans), strict=True)
+            self.gain * reduce(np.add, parts) for parts in zip(*map_tasks(read, spans), strict=True)
         )
         pull = self.l2[models, None, None] * self.ridge[:, None] * raw
         value = losses[:count] + self.constants[weighting[:count]] + _inner(pull, raw) / 2
@@ -204,7 +205,8 @@ class _Lockstep:
                 break
             if not going.all():
                 points = _Points(*(part[going] for part in points))
-                models, steps, slopes, lengths = (x[going] for x in (models, steps, slopes, lengths))
+                models, steps = models[going], steps[going]
+                slopes, lengths = slopes[going], lengths[going]
                 memory.keep(going)
                 going = going[going]
 
@@ -259,7 +261,10 @@ class _Memory:
         products = _inner(steps, changes)
         useful = moved & (products > 1e-300)
         changes[~useful] = 0  # It is not finite if the trial overflowed.
-        self.pairs = [*self.pairs[1 - _PAIRS :], (steps, changes, np.where(useful, 1 / products, 0))]
+        self.pairs = [
+            *self.pairs[1 - _PAIRS :],
+            (steps, changes, np.where(useful, 1 / products, 0)),
+        ]
 
     def keep(self, chosen: Array) -> None:
         self.pairs = [(a[chosen], b[chosen], c[chosen]) for a, b, c in self.pairs]

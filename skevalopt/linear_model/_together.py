@@ -141,7 +141,9 @@ def _fit_family(
         if rows is None:
             yield from ((candidate.place, place, failure) for candidate in candidates)
         else:
-            X, y, weights = (x if x is None or np.isscalar(x) else _safe_indexing(x, rows) for x in data)
+            X, y, weights = (
+                x if x is None or np.isscalar(x) else _safe_indexing(x, rows) for x in data
+            )
             yield from _fit_family(candidates, (X, y, weights), {place: None})
 
 
@@ -196,7 +198,9 @@ class _Family:
         ):
             return {}
         location = next(iter(parts.values())).location
-        parts = {split: part for split, part in parts.items() if _are_alike(part.location, location)}
+        parts = {
+            split: part for split, part in parts.items() if _are_alike(part.location, location)
+        }
         shared = Target(self.y, None, self.n_outputs, self.options, location, 1.0)
         weights = np.empty((len(parts), len(self.y)))
         members, owners = [], []
@@ -259,7 +263,7 @@ class _Part:
         """Return each row's weight in this split, where a repeated row counts each time."""
         if self.rows is None:
             return 1.0 if self.weights is None else self.weights
-        return np.bincount(self.rows, self.weights, len(self.family.y))
+        return np.bincount(self.rows, self.weights, len(self.family.y)).astype(float, copy=False)
 
     def fit(self, options: Options, start: Model | None) -> Fit:
         # "auto" takes its unit from a sample of y, which merging would change.

@@ -1,4 +1,4 @@
-"""Searches, bootstrap splitters and validation, bias and variance, and comparisons of estimators."""
+"""Searches, bootstrap splitters and validation, bias and variance, and comparisons."""
 
 from skevalopt.model_selection._bias_variance import (
     BiasVariance,
@@ -9,8 +9,8 @@ from skevalopt.model_selection._bias_variance import (
 from skevalopt.model_selection._bootstrap import BootstrapValidation, bootstrap_validate
 from skevalopt.model_selection._compare import compare_candidates, compare_estimators
 from skevalopt.model_selection._one_standard_error import one_standard_error
-from skevalopt.model_selection._search import GridSearchCV, RandomizedSearchCV
 from skevalopt.model_selection._ranking import ModelComparison
+from skevalopt.model_selection._search import GridSearchCV, RandomizedSearchCV
 from skevalopt.model_selection._splitters import (
     BootstrapSplit,
     GroupBootstrapSplit,
@@ -23,14 +23,14 @@ __all__ = [
     "BootstrapSplit",
     "BootstrapValidation",
     "GridSearchCV",
-    "RandomizedSearchCV",
-    "one_standard_error",
     "GroupBootstrapSplit",
     "ModelComparison",
+    "RandomizedSearchCV",
     "StratifiedBootstrapSplit",
     "bias_variance_curve",
     "bias_variance_decomposition",
     "bootstrap_validate",
     "compare_candidates",
     "compare_estimators",
+    "one_standard_error",
 ]

@@ -16,11 +16,12 @@ from skevalopt._base.checks import InvalidOptionError, check_integer
 from skevalopt._base.randomness import RandomState, draw_seed
 from skevalopt._base.tables import Tabular, format_table
 from skevalopt.model_selection._no_information import no_information_score
-from skevalopt.model_selection._refitting import Refitter, run_fits, seeded
-from skevalopt.model_selection._rows import Rows, Split, as_data
-from skevalopt.model_selection._scorers import Replay, as_scorer, as_scorers, score_entry
+from skevalopt.model_selection._refitting import Refitter, seeded
+from skevalopt.model_selection._replay import Replay, own_weights
+from skevalopt.model_selection._rows import Rows, Split, as_data, as_splits, group_numbers
+from skevalopt.model_selection._scorers import by_name, route_to_scorers, score_entry
 from skevalopt.model_selection._splitters import BootstrapSplit, GroupBootstrapSplit, _Bootstrap
-from skevalopt.scoring import is_row_mean, parts_of, reads_only_predictions
+from skevalopt.scoring import is_row_mean, needs_groups, parts_of, reads_only_predictions
 
 IN_BAG = 0.632
 OUT_OF_BAG = 0.368
@@ -105,9 +106,10 @@ def bootstrap_validate(
         A number gives that many splits of :class:`BootstrapSplit` or, with `groups`, of
         :class:`GroupBootstrapSplit`.
     groups : array-like of shape (n_samples,), optional
-        Clusters of dependent rows, for `cv` and for an inner splitter that asks for them.
+        Clusters of dependent rows, for `cv`, and for inner splitters and scorers that ask for them.
     params : dict, optional
-        Arguments for ``fit`` only; those with one value a row are resampled with the rows.
+        Arguments for ``fit``; those with one value a row are resampled with the rows. Under
+        metadata routing, scorers get those that they request, such as ``sample_weight``.
     n_jobs : int, optional
         Parallel fits, through joblib. The result does not depend on it.
     random_state : int, Generator, RandomState or None
@@ -131,31 +133,34 @@ def bootstrap_validate(
     True
     """
     X, y = as_data(X, y)
-    scoring = parts_of(scoring) or scoring
-    several = isinstance(scoring, (Mapping, list, tuple, set))
-    scorers = as_scorers(estimator, scoring) if several else {"": as_scorer(estimator, scoring)}
+    parts = by_name(parts_of(scoring) or scoring)
+    several, given = parts is not None, parts or {"": scoring}
+    scorers, metadata, for_fit = route_to_scorers(estimator, given, params or {}, groups)
+    for name, own in metadata.items():
+        if needs_groups(scorers[name]) and "groups" in own:
+            own["groups"] = group_numbers(own["groups"], len(y))
     seed = draw_seed(random_state)
-    refitter = Refitter(estimator, X, y, seed=seed, groups=groups, params=params)
+    refitter = Refitter(estimator, X, y, seed=seed, groups=groups, params=for_fit)
     splits = _repeatable_splits(cv, X, y, groups, seed)
     n_splits, row_weights = _row_weights(splits(), refitter.n_rows)
     refitter.warn_of_leaks()
 
     model = refitter.fit(None, 0)
     if not several and not reads_only_predictions(scorer := scorers[""]):
-        scores = scorer(model, X, y)
+        scores = scorer(model, X, y, **metadata[""])
         if several := isinstance(scores, Mapping):
             scorers = {name: partial(score_entry, scorer, name) for name in scores}
+            metadata = dict.fromkeys(scores, metadata[""])
     replay, everything = Replay(model, X, y), np.arange(refitter.n_rows)
-    apparent = {name: replay.score_rows(each, everything) for name, each in scorers.items()}
     targets, n_classes = np.asarray(y), len(getattr(model, "classes_", ()))
-    chance = {
-        name: no_information_score(replay, each, targets, n_classes)
-        for name, each in scorers.items()
-    }
+    apparent, chance = {}, {}
+    for name, scorer in scorers.items():
+        apparent[name] = replay.score_rows(scorer, everything, metadata[name])
+        chance[name] = no_information_score(replay, scorer, metadata[name], targets, n_classes)
 
-    task = partial(_replicate, refitter, scorers, row_weights)
+    task = partial(_replicate, refitter, scorers, metadata, row_weights)
     jobs = enumerate(splits(), start=1)
-    replicates = list(run_fits(task, jobs, total=n_splits, n_jobs=n_jobs, verbose=verbose))
+    replicates = list(refitter.map_fits(task, jobs, total=n_splits, n_jobs=n_jobs, verbose=verbose))
     n_failed = _report_failures([each for each in replicates if isinstance(each, str)], n_splits)
 
     results = {}
@@ -181,11 +186,7 @@ def _repeatable_splits(
         raise InvalidOptionError(
             f"cv must be a number of replicates, a splitter or (train, test) pairs, got {cv!r}."
         )
-    rows = np.arange(len(y))
-    try:
-        pairs = [(rows[train], rows[test]) for train, test in cv]
-    except IndexError as error:
-        raise ValueError(f"cv must hold positions of the rows of X ({error}).") from error
+    pairs = as_splits(cv, len(y))
     return lambda: pairs
 
 
@@ -219,18 +220,20 @@ Outcome = tuple[float, float, float, float] | str
 
 
 def _replicate(
-    refitter: Refitter, scorers: Mapping[str, Any], row_weights: Floats, index: int, split: Split
+    refitter: Refitter,
+    scorers: Mapping[str, Any],
+    metadata: Mapping[str, Mapping[str, Any]],
+    row_weights: Floats,
+    split: Split,
+    model: Any,
 ) -> dict[str, Outcome] | str:
-    train, test = split
-    try:
-        model = refitter.fit(train, index)
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
-    replay = Replay(model, refitter.inputs(refitter.X, train), refitter.y)
+    if isinstance(model, Exception):
+        return f"{type(model).__name__}: {model}"
+    replay = Replay(model, refitter.inputs(refitter.X, split[0]), refitter.y)
     outcomes: dict[str, Outcome] = {}
     for name, scorer in scorers.items():
         try:
-            scores = _score_replicate(replay, scorer, row_weights, train, test)
+            scores = _score_replicate(replay, scorer, metadata[name], row_weights, *split)
             outcomes[name] = scores if np.isfinite(scores).all() else "the score is not finite"
         except Exception as error:
             outcomes[name] = f"{type(error).__name__}: {error}"
@@ -238,19 +241,25 @@ def _replicate(
 
 
 def _score_replicate(
-    replay: Replay, scorer: Any, row_weights: Floats, train: Rows, test: Rows
+    replay: Replay,
+    scorer: Any,
+    metadata: Mapping[str, Any],
+    row_weights: Floats,
+    train: Rows,
+    test: Rows,
 ) -> tuple[float, float, float, float]:
     everything = np.arange(len(row_weights))
-    optimism = replay.score_rows(scorer, train) - replay.score_rows(scorer, everything)
+    score_on = partial(replay.score_rows, scorer, metadata=metadata)
+    optimism = score_on(train) - score_on(everything)
     if not is_row_mean(scorer):
-        score = replay.score_rows(scorer, test)
+        score = score_on(test)
         return score, score, 1.0, optimism
     # Rows of weight zero let log loss see every class, though the test rows may lack one.
     tested = np.zeros(len(row_weights))
     tested[test] = 1
     weights = tested * row_weights
-    score, term = (replay.score_rows(scorer, everything, weights=w) for w in (tested, weights))
-    return score, term, float(weights.sum()), optimism
+    score, term = (score_on(everything, weights=w) for w in (tested, weights))
+    return score, term, float(np.sum(weights * own_weights(metadata))), optimism
 
 
 def _report_failures(errors: list[str], n_splits: int) -> int:

@@ -18,18 +18,22 @@ from skevalopt._base.checks import (
     check_integer,
     check_option,
 )
+from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import RandomState, draw_seed, stream
+from skevalopt.model_selection._one_standard_error import choose_metric
 from skevalopt.model_selection._ranking import (
     ModelComparison,
-    overlap_of,
+    paired_test_on,
     rank_models,
     repeat_caveats,
 )
-from skevalopt.model_selection._refitting import Refitter, run_fits, seeded
-from skevalopt.model_selection._rows import Split, as_data, take
+from skevalopt.model_selection._refitting import Refitter, seeded
+from skevalopt.model_selection._rows import Split, as_data, as_splits, count_rows, take
+from skevalopt.model_selection._scoreboard import split_scores
 from skevalopt.model_selection._scorers import as_scorer, default_scoring
+from skevalopt.model_selection._workers import in_parallel
 from skevalopt.scoring import parts_of, range_of
-from skevalopt.stats import cv_ttest, ftest_5x2cv, ttest_5x2cv
+from skevalopt.stats import ftest_5x2cv, ttest_5x2cv
 
 
 def compare_estimators(
@@ -60,8 +64,9 @@ def compare_estimators(
         The test, as in :mod:`skevalopt.stats`. The 5x2cv tests make their own splits.
     cv : int, splitter or iterable of (train, test), optional
         For the corrected t-test. By default ten shuffled folds, stratified for classifiers; a
-        number gives that many such folds. Repeated splits get a caveat. Bootstrap, leave-one-out
-        and time-series splits are refused.
+        number gives that many such folds. Repeated splits get a caveat. Splits that go forward
+        in time, as ``TimeSeriesSplit``'s do, get Diebold and Mariano's test instead. Bootstrap and
+        leave-one-out splits are refused.
     groups : array-like of shape (n_samples,), optional
         Clusters of dependent rows, which stay on one side of each split.
     confidence_level : float
@@ -96,25 +101,26 @@ def compare_estimators(
     if scoring is None and len(metrics := set(map(default_scoring, models)) - {None}) > 1:
         raise ValueError(f"The estimators' score methods differ ({metrics}); pass scoring.")
     splits = _shared_splits(test, cv, X, y, groups, any(map(is_classifier, models)), seed)
-    overlap = overlap_of(splits, "cv")
+    usual_test = paired_test_on(splits, "cv", level)
 
     contestants = [
         (name, Refitter(model, X, y, seed=seed, groups=groups), as_scorer(model, scoring))
         for name, model in zip(names, models, strict=True)
     ]
     jobs = [(*each, *numbered) for each in contestants for numbered in enumerate(splits)]
-    scores = list(run_fits(_score, jobs, total=len(jobs), n_jobs=n_jobs, verbose=verbose))
+    fits = in_parallel(_score, jobs, n_jobs)
+    scores = list(with_progress(fits, total=len(jobs), label="Fitting", show=bool(verbose)))
     tests: dict[str, Any] = {
-        "corrected_t": partial(cv_ttest, n_train=1, n_test=overlap),
-        "5x2cv_t": ttest_5x2cv,
-        "5x2cv_f": ftest_5x2cv,
+        "corrected_t": usual_test,
+        "5x2cv_t": partial(ttest_5x2cv, confidence_level=level),
+        "5x2cv_f": partial(ftest_5x2cv, confidence_level=level),
     }
     return rank_models(
         names,
         np.reshape(scores, (len(names), -1)),
-        partial(tests[test], confidence_level=level),
+        tests[test],
+        test_of_mean=usual_test,
         caveats=repeat_caveats(splits) if test == "corrected_t" else (),
-        overlap=overlap,
         bounds=range_of(contestants[0][2]),
         confidence_level=level,
     )
@@ -131,14 +137,15 @@ def compare_candidates(
 ) -> ModelComparison:
     """Test each candidate of a fitted search against the best, without fitting anything.
 
-    The test is the corrected t-test. The best candidate was picked on the same scores, so its lead
-    is somewhat overstated, and the p-values are Holm-adjusted over all pairs of candidates.
-    Bootstrap, leave-one-out and time-series splits are refused, as are halving searches.
+    The test is the corrected t-test or, on forward time splits, Diebold and Mariano's. The best
+    candidate was picked on the same scores, so its lead is somewhat overstated, and the p-values
+    are Holm-adjusted over all pairs of candidates. Bootstrap and leave-one-out splits are refused,
+    as are halving searches.
 
     Parameters
     ----------
     fitted_search : GridSearchCV or RandomizedSearchCV
-        The search, after ``fit``.
+        This package's or scikit-learn's, after ``fit``.
     X, y, groups
         What it was fitted on. They give the sizes of the splits.
     metric : str, optional
@@ -149,7 +156,8 @@ def compare_candidates(
     Returns
     -------
     ModelComparison
-        Candidates whose fits failed come last, untested, with a warning.
+        Candidates whose fits failed come last, untested, with a warning. So do those that a race
+        eliminated, without one.
     """
     level = check_confidence_level(confidence_level)
     check_is_fitted(fitted_search)
@@ -159,21 +167,21 @@ def compare_candidates(
             "fitted_search must be a fitted GridSearchCV or RandomizedSearchCV, which scores all "
             f"candidates on the same splits; got {type(fitted_search).__name__}."
         )
-    metrics = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
-    if metric is None and (len(metrics) == 1 or isinstance(fitted_search.refit, str)):
-        metric = metrics[0] if len(metrics) == 1 else fitted_search.refit
-    check_option(metric, "metric", metrics)
+    metric = choose_metric(results, metric, fitted_search.refit)
 
     cv = check_cv(fitted_search.cv, y, classifier=is_classifier(fitted_search))
-    splits = list(cv.split(X, y, groups))
+    splits = as_splits(cv.split(X, y, groups), count_rows(X, "X"))
     if len(splits) != fitted_search.n_splits_:
         raise ValueError(
             f"The search used {fitted_search.n_splits_} splits but its cv now gives {len(splits)}. "
             "Pass the data that it was fitted on, and give it a splitter or list, not a generator."
         )
-    overlap = overlap_of(splits, "The search's cv")
-    scores = np.column_stack([results[f"split{at}_test_{metric}"] for at in range(len(splits))])
-    if n_failed := np.count_nonzero(~np.isfinite(scores).all(axis=1)):
+    test = paired_test_on(splits, "The search's cv", level)
+    scores = split_scores(results, metric)
+    # A race also drops candidates that fail, and those still count as failures.
+    was_run = np.arange(len(splits)) < np.reshape(results.get("n_splits", len(splits)), (-1, 1))
+    has_failed = (was_run & ~np.isfinite(scores)).any(axis=1)
+    if n_failed := np.count_nonzero(has_failed):
         message = f"{n_failed} of {len(scores)} candidates have a failed fit or undefined score"
         if n_failed == len(scores):
             raise ValueError(f"{message}; search again with error_score='raise' to see why.")
@@ -181,12 +189,13 @@ def compare_candidates(
     return rank_models(
         _candidate_names(results["params"]),
         scores,
-        partial(cv_ttest, n_train=1, n_test=overlap, confidence_level=level),
+        test,
+        test_of_mean=test,
         caveats=repeat_caveats(splits),
-        overlap=overlap,
         bounds=_range_in_search(fitted_search, metric),
         confidence_level=level,
         params=results["params"],
+        n_eliminated=int(np.count_nonzero(~was_run[:, -1] & ~has_failed)),
     )
 
 
@@ -209,7 +218,7 @@ def _shared_splits(
         splits = seeded(check_cv(cv), seed % 2**32).split(X, y, groups)
         if isinstance(cv, LeaveOneOut):  # Two splits show the fault; all would fill the memory.
             splits = islice(splits, 2)
-        return [(np.asarray(train), np.asarray(held_out)) for train, held_out in splits]
+        return as_splits(splits, len(y))
     stratified = isinstance(check_cv(2, y, classifier=classifies), StratifiedKFold)
     kind = GroupKFold if groups is not None else StratifiedKFold if stratified else KFold
     return [

@@ -1,6 +1,5 @@
 """A search's scorers, and what they make of one fitted candidate on one split."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Number
@@ -12,8 +11,10 @@ from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import process_routing
 
 from skevalopt._base.checks import InvalidOptionError
+from skevalopt._base.warn import warn
 from skevalopt.model_selection._replay import Recorder
 from skevalopt.model_selection._rows import Rows, take, take_params
+from skevalopt.model_selection._scorers import by_name
 from skevalopt.scoring import (
     SEARCHES_WEIGH_SCORES,
     accepts_weights,
@@ -28,16 +29,11 @@ LONE = "score"  # the name of a lone scorer in ``cv_results_``
 
 def search_scorer(estimator: Any, scoring: Any) -> tuple[Any, dict[str, Any] | None]:
     """Return one scorer for the whole of `scoring` and, if that lists several, those by name."""
-    if isinstance(scoring, (list, tuple, set)):
-        names = [getattr(each, "scorer_name", each) for each in scoring]
-        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-            raise InvalidOptionError(
-                f"A scoring list holds distinct names, got {scoring!r}; pass callables in a dict."
-            )
-        scoring = dict(zip(names, scoring, strict=True))
-    if not isinstance(scoring, Mapping):
+    if (given := by_name(scoring)) is None:
         return _one_scorer(estimator, scoring), None
-    parts = {name: _one_scorer(estimator, each) for name, each in scoring.items()}
+    if len(given) < len(scoring):
+        raise InvalidOptionError(f"scoring names a score twice, in {scoring!r}; list each once.")
+    parts = {name: _one_scorer(estimator, each) for name, each in given.items()}
     return check_scoring(estimator, parts), parts
 
 
@@ -48,7 +44,7 @@ def _one_scorer(estimator: Any, scoring: Any) -> Any:
 def metadata_by_scorer(
     whole: Any, parts: dict[str, Any] | None, given: Mapping[str, Any]
 ) -> dict[str, dict[str, Any]]:
-    """Deal out what routing has sent to the scorers or, without routing, the arguments of ``fit``."""
+    """Deal out what routing sent to the scorers or, without routing, the arguments of ``fit``."""
     if get_config()["enable_metadata_routing"]:
         if parts is None:
             return {LONE: dict(given)}
@@ -65,10 +61,9 @@ def metadata_by_scorer(
             own["sample_weight"] = given["sample_weight"]
         else:
             label = f"{name}={scorer}" if parts else scorer
-            warnings.warn(
+            warn(
                 f"The scorer {label} takes no sample_weight, so the fits are weighted and its "
-                "scores are not. Give it a sample_weight argument.",
-                stacklevel=4,
+                "scores are not. Give it a sample_weight argument."
             )
     return metadata
 
@@ -104,8 +99,8 @@ class Judge:
             taken |= {id(given[k]): v for k, v in take_params(fresh, rows, self.n_rows).items()}
             metadata = {key: taken[id(value)] for key, value in given.items()}
             try:
-                asked = (recorder, None) if reads_only_predictions(scorer) else (model, inputs())
-                score = score_sharing(scorer, cache, *asked, truth, metadata)
+                asked, X = (recorder, None) if reads_only_predictions(scorer) else (model, inputs())
+                score = score_sharing(scorer, cache, asked, X, truth, metadata)
             except Exception:
                 if self.error_score == "raise":
                     raise

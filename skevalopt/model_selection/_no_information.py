@@ -1,13 +1,14 @@
 """The score of a model whose predictions have nothing to do with the targets."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.randomness import stream
-from skevalopt.model_selection._rows import codes_of
-from skevalopt.model_selection._scorers import Replay
+from skevalopt.model_selection._replay import Replay, own_weights
+from skevalopt.model_selection._rows import codes_of, has_rows
 from skevalopt.scoring import reads_only_predictions, takes_weights
 
 MAX_PAIRS = 1_000_000
@@ -15,25 +16,37 @@ MAX_PAIRS = 1_000_000
 MAX_PREDICTED_PAIRS = 40_000
 
 
-def no_information_score(replay: Replay, scorer: Any, y: Array, n_classes: int) -> float:
-    """Score all pairings of a target with a prediction or, past a limit, a balanced sample."""
+def no_information_score(
+    replay: Replay, scorer: Any, metadata: Mapping[str, Any], y: Array, n_classes: int
+) -> float:
+    """Score all pairings of a target with a prediction or, past a limit, a balanced sample.
+
+    A pair weighs the product of its two rows' weights, and has the other metadata of its target.
+    """
     n_rows = len(y)
+    weights = np.broadcast_to(own_weights(metadata), n_rows)
+    others = {key: value for key, value in metadata.items() if key != "sample_weight"}
     rows = np.arange(n_rows)
     limit = MAX_PAIRS if reads_only_predictions(scorer) else MAX_PREDICTED_PAIRS
     limit = min(limit, 10 * MAX_PAIRS // max(n_classes, 1))  # A pair holds a score for each class.
-    if takes_weights(scorer) and y.size == n_rows:
-        # Equal targets pair alike, so one of each, weighted by its count, stands for all.
-        _, examples, counts = np.unique(codes_of(y, "y"), return_index=True, return_counts=True)
+    is_plain = y.size == n_rows and not any(has_rows(x, n_rows) for x in others.values())
+    if takes_weights(scorer) and is_plain:
+        # Equal targets pair alike, so one of each, with the weight of them all, stands for all.
+        codes = codes_of(y, "y")
+        examples = np.unique(codes, return_index=True)[1]
         if len(examples) * n_rows <= max(limit, 4 * n_rows):
             return replay.score_rows(
                 scorer,
                 np.tile(rows, len(examples)),
+                others,
                 targets=np.repeat(examples, n_rows),
-                weights=np.repeat(counts / n_rows, n_rows),
+                weights=np.outer(np.bincount(codes, weights) / weights.sum(), weights).ravel(),
             )
     # All rotations of a shuffled order give all pairings; fewer still use each row equally often.
     generator = stream(0)
     order = generator.permutation(n_rows)
     shifts = generator.permutation(n_rows)[: max(1, limit // n_rows)]
     targets = order[(rows + shifts[:, None]) % n_rows].ravel()
-    return replay.score_rows(scorer, np.tile(order, len(shifts)), targets=targets)
+    predicted = np.tile(order, len(shifts))
+    factors = None if metadata.get("sample_weight") is None else weights[predicted] / weights.mean()
+    return replay.score_rows(scorer, predicted, metadata, targets=targets, weights=factors)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.checks import InvalidOptionError, check_option
+from skevalopt.model_selection._scoreboard import score_names, split_scores
 
 _UNSET = object()
 
@@ -36,7 +37,8 @@ def one_standard_error(simpler: Mapping[str, str], *, metric: str | None = None)
     >>> from sklearn.datasets import load_iris
     >>> from sklearn.tree import DecisionTreeClassifier
     >>> from skevalopt.model_selection import GridSearchCV, one_standard_error
-    >>> tree, refit = DecisionTreeClassifier(random_state=0), one_standard_error({"max_depth": "smallest"})
+    >>> tree = DecisionTreeClassifier(random_state=0)
+    >>> refit = one_standard_error({"max_depth": "smallest"})
     >>> search = GridSearchCV(tree, {"max_depth": [1, 3, 5, None]}, refit=refit)
     >>> search.fit(*load_iris(return_X_y=True)).best_params_
     {'max_depth': 3}
@@ -63,7 +65,7 @@ class OneStandardError:
         if not np.isfinite(means).any():
             raise ValueError("No candidate has a finite mean score; pass error_score='raise'.")
         best = int(np.nanargmax(means))
-        n_splits = sum(f"split{at}_test_{metric}" in results for at in range(len(results)))
+        n_splits = split_scores(results, metric).shape[1]
         error = results[f"std_test_{metric}"][best] / np.sqrt(max(n_splits - 1, 1))
         close = np.flatnonzero(means >= means[best] - error)
         candidates = results["params"]
@@ -88,7 +90,7 @@ class OneStandardError:
 
 def choose_metric(results: Mapping[str, Any], metric: Any, refit: Any = None) -> str:
     """Return a score's name in ``cv_results_``: the one given, the only one, or that of `refit`."""
-    names = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
+    names = score_names(results)
     if metric is None:
         metric = names[0] if len(names) == 1 else getattr(refit, "metric", refit)
         if not isinstance(metric, str):

@@ -1,20 +1,26 @@
 """The held-out predictions that a search keeps, and what can be read from them."""
 
-from collections.abc import Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags, TargetTags, get_tags
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.checks import check_option
-from skevalopt.model_selection._replay import Recorder, is_by_output
-from skevalopt.model_selection._rows import Rows, take, take_params
-from skevalopt.scoring import score_sharing
+from skevalopt._base.warn import warn
+from skevalopt.model_selection._replay import (
+    Recorder,
+    is_by_output,
+    rows_of_response,
+    score_replayed,
+)
+from skevalopt.model_selection._rows import Rows, count_rows, take, take_params
+from skevalopt.scoring import accepts_weights, needs_groups, parts_of, reads_only_predictions
 
 MOST_BYTES = 256 * 2**20  # that keep_predictions="auto" holds
 METHODS = "predict_proba", "decision_function", "predict"
@@ -75,63 +81,123 @@ def responses_of(recorder: Recorder, n_rows: int) -> Responses:
 
 
 def expected_bytes(y: Any, classifies: bool, n_predictions: int) -> int:
-    """Return about how much memory the predictions of this many rows take."""
-    targets = np.asarray(y)
-    width = targets[:1].size
-    if classifies:  # a label, and a probability and a score for each class
-        with suppress(TypeError):
-            width *= 1 + 2 * len(set(targets.ravel()[:: 1 + targets.size // 10_000].tolist()))
+    """Return about the least memory that the predictions of this many rows take."""
+    shape: Any = getattr(y, "shape", ())
+    width = shape[1] if len(shape) > 1 else 1
+    if classifies and width == 1:  # A label and a score a class. Any more is counted as it comes.
+        sample = take(y, np.arange(0, count_rows(y, "y"), 1 + count_rows(y, "y") // 1000))
+        with suppress(TypeError, ValueError):
+            width += len(set(np.ravel(sample).tolist()))
     return 8 * width * n_predictions
 
 
-class StoredModel(BaseEstimator):
-    """Gives kept responses back, whatever X it is asked about."""
+class StoredModel:
+    """Stands in for a fitted model. Its X is the places of the rows whose responses are wanted."""
 
     def __init__(self, responses: Responses) -> None:
-        self.responses = responses
+        self._responses = responses
         if responses.classes is not None:
             self.classes_ = responses.classes
-        for method, output in responses.outputs.items():
-            setattr(self, method, _constant_method(method, output))
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.estimator_type = self.responses.estimator_type
-        return tags
+        return _tags_of(self._responses.estimator_type)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._responses.outputs:
+            raise AttributeError(f"The search kept no {name} of this candidate.")
+
+        def respond(places: Rows | slice) -> Any:
+            return rows_of_response(self._responses.outputs[name], places)
+
+        respond.__name__ = name
+        return respond
 
 
-def _constant_method(name: str, output: Any) -> Any:
-    def respond(X: Any) -> Any:
-        return output
+@cache
+def _tags_of(estimator_type: str | None) -> Tags:
+    return Tags(estimator_type=estimator_type, target_tags=TargetTags(required=True))
 
-    respond.__name__ = name
-    return respond
+
+def _check_reads_predictions(scorer: Any, method: str, verb: str) -> None:
+    if not reads_only_predictions(scorer):
+        raise ValueError(
+            f"{method} has only predictions to go by, but the scorer {scorer} is a callable that "
+            f"needs the fitted model. {verb} a scoring string, or a scorer from make_scorer."
+        )
 
 
 @dataclass
 class KeptPredictions:
-    """The responses of each candidate on each split's test rows, with what scoring them takes."""
+    """The responses of each candidate on each split's test rows, with what scoring them takes.
+
+    A search stores these fields as a dict, and each `Responses` as a tuple, for plain pickles.
+    """
 
     y: Any
     tests: list[Rows]
-    metadata: dict[str, dict[str, Any]]  # of each of the search's scorers, for all rows
+    n_candidates: int
+    scorers: dict[str, Any]  # of the search
+    metadata: dict[str, dict[str, Any]]  # of each of those, for all rows
     groups: Any
-    responses: dict[tuple[int, int], Responses] = field(default_factory=dict)
+    responses: dict[tuple[int, int], tuple[Any, ...]] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        # The user may go on to change these.
-        self.y, self.metadata, self.groups = deepcopy((self.y, self.metadata, self.groups))
+    @property
+    def n_rows(self) -> int:
+        return count_rows(self.y, "y")
 
-    def score(self, scorer: Any, metadata: Mapping[str, Any], n_candidates: int) -> Floats:
+    def scorer_of(self, name: str) -> tuple[Any, dict[str, Any]]:
+        """Return the scorer behind one of the search's scores, and its arguments."""
+        key = name if name in self.scorers else next(iter(self.scorers))
+        scorer, metadata = self.scorers[key], self.metadata[key]
+        if parts := parts_of(scorer):
+            scorer = parts[name]
+            metadata = {k: v for k, v in metadata.items() if k != "groups" or needs_groups(scorer)}
+        _check_reads_predictions(scorer, "corrected_score", "Search with")
+        return scorer, metadata
+
+    def rescore(self, scorer: Any) -> Floats:
         """Return a table of candidates by splits, with NaN where there are no predictions."""
-        table = np.full((n_candidates, len(self.tests)), np.nan)
-        for split, rows in enumerate(self.tests):
-            truth, own = take(self.y, rows), take_params(metadata, rows, len(self.y))
-            for candidate in range(n_candidates):
-                if responses := self.responses.get((candidate, split)):
-                    model = StoredModel(responses)
-                    table[candidate, split] = score_sharing(scorer, {}, model, None, truth, own)
+        _check_reads_predictions(scorer, "rescore", "Pass")
+        given = ChainMap(*self.metadata.values(), {"groups": self.groups})
+        metadata = {}
+        if needs_groups(scorer):
+            if given["groups"] is None:
+                raise ValueError(f"{scorer} needs groups; pass them to the search's fit.")
+            metadata["groups"] = given["groups"]
+        if given.get("sample_weight") is not None:
+            if accepts_weights(scorer):
+                metadata["sample_weight"] = given["sample_weight"]
+            else:
+                warn(f"{scorer} takes no sample_weight, so unlike the search's it is not weighted.")
+        table = np.full((self.n_candidates, len(self.tests)), np.nan)
+        for split in range(len(self.tests)):
+            for candidate, score in self._scorings(scorer, metadata, split, slice(None)):
+                try:
+                    table[candidate, split] = score()
+                except Exception as error:
+                    error.add_note(f"This happened for candidate {candidate} on split {split}.")
+                    raise
         return table
+
+    def scores_or_nan(
+        self, scorer: Any, metadata: Mapping[str, Any], split: int, places: Rows | slice
+    ) -> Floats:
+        """Return each candidate's score on some of a split's test rows, or NaN if it has none."""
+        scores = np.full(self.n_candidates, np.nan)
+        for candidate, score in self._scorings(scorer, metadata, split, places):
+            with suppress(Exception):
+                scores[candidate] = score()
+        return scores
+
+    def _scorings(
+        self, scorer: Any, metadata: Mapping[str, Any], split: int, places: Rows | slice
+    ) -> Iterator[tuple[int, Callable[[], Any]]]:
+        rows = self.tests[split][places]
+        truth, own = take(self.y, rows), take_params(metadata, rows, self.n_rows)
+        for candidate in range(self.n_candidates):
+            if responses := self.responses.get((candidate, split)):
+                model = StoredModel(Responses(*responses))
+                yield candidate, partial(score_replayed, scorer, model, places, truth, own)
 
     def is_complete(self, candidate: int) -> bool:
         """Say whether a candidate has predictions on every split."""
@@ -139,12 +205,12 @@ class KeptPredictions:
 
     def pooled(self, candidate: int) -> Responses:
         """Return a candidate's responses on all splits, one after the other."""
-        parts = [self.responses[candidate, split] for split in range(len(self.tests))]
+        parts = [Responses(*self.responses[candidate, split]) for split in range(len(self.tests))]
         classes = parts[0].classes
-        if isinstance(classes, np.ndarray) and classes.ndim == 1:
-            if not all(np.array_equal(part.classes, classes) for part in parts):
-                classes = np.unique(np.concatenate([part.classes for part in parts]))
-                parts = [_with_classes(part, classes) for part in parts]
+        is_flat = isinstance(classes, np.ndarray) and classes.ndim == 1
+        if is_flat and not all(np.array_equal(part.classes, classes) for part in parts):
+            classes = np.unique(np.concatenate([part.classes for part in parts]))
+            parts = [_with_classes(part, classes) for part in parts]
         outputs = {}
         for method in METHODS:
             with suppress(KeyError, ValueError):  # A split lacks it, or has other columns.
@@ -155,7 +221,7 @@ class KeptPredictions:
         """Return a candidate's predictions in the order of the rows."""
         check_option(method, "method", ("auto", *METHODS))
         rows = np.concatenate(self.tests)
-        times = np.bincount(rows, minlength=len(self.y))
+        times = np.bincount(rows, minlength=self.n_rows)
         if (times != 1).any():
             raise ValueError(
                 f"out_of_fold needs each row to be held out exactly once, but cv held "

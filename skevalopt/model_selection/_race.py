@@ -25,7 +25,7 @@ def is_behind(scores: Floats) -> Array:
     The question is who will lead on the other splits of the same data, so the test takes no
     correction for overlapping training sets. A candidate without a finite mean is always behind.
     """
-    n_splits, is_scored = scores.shape[1], np.isfinite(scores).all(axis=1)
+    n_splits, is_scored = scores.shape[1], np.asarray(np.isfinite(scores).all(axis=1))
     if not is_scored.any():
         return is_scored
     scores = scores[is_scored]

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
+from itertools import pairwise as neighbours
 from typing import Any
 
 import numpy as np
@@ -11,16 +13,18 @@ import numpy as np
 from skevalopt._base.arrays import Floats
 from skevalopt._base.tables import Tabular, format_table
 from skevalopt._base.warn import silenced
-from skevalopt.model_selection._rows import Split
+from skevalopt.model_selection._rows import Rows, Split
 from skevalopt.stats import (
     HypothesisTest,
     PairwiseTests,
+    cv_ttest,
     describe_caveats,
     holm_adjusted,
-    mean_difference,
-    wald_test,
+    ordered_ttest,
     warn_of,
 )
+
+PairedTest = Callable[[Floats, Floats], HypothesisTest]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -34,7 +38,7 @@ class ModelComparison(Tabular):
     scores : ndarray of shape (n_models, n_splits)
         Their scores, in the scorer's sign.
     low, high : ndarray of shape (n_models,)
-        The corrected t interval of each mean score, within the metric's range.
+        The interval of each mean score, within the metric's range.
         Judge differences by `pairwise`, not by the overlap of these.
     pairwise : PairwiseTests
         The tests, with Holm-adjusted p-values.
@@ -98,18 +102,20 @@ class ModelComparison(Tabular):
 def rank_models(
     names: Sequence[str],
     scores: Floats,
-    test: Callable[[Floats, Floats], HypothesisTest],
+    test: PairedTest,
     *,
+    test_of_mean: PairedTest,
     caveats: tuple[str, ...],
-    overlap: float,
     bounds: tuple[float, float],
     confidence_level: float,
     params: Sequence[dict[str, Any]] | None = None,
+    n_eliminated: int = 0,
 ) -> ModelComparison:
     """Rank models and test all pairs or, for a search's `params`, each against the best.
 
     Models with a score that is not finite come last and are not tested. The best was picked by
-    these scores, so its tests are adjusted as if all pairs had been tested.
+    these scores, so its tests are adjusted as if all pairs had been tested, with those of the
+    candidates that a race eliminated. `test_of_mean` gives each model's own interval.
     """
     scores = np.where(np.isfinite(scores), scores, np.nan)
     order = np.argsort(-scores.mean(axis=1), kind="stable")
@@ -130,17 +136,13 @@ def rank_models(
         return replace(own, low=low, high=high, **changes)
 
     tests = [tested(*pair) for pair in pairs]
-    n_untested = math.comb(n_scored, 2) - len(tests)
+    n_untested = math.comb(n_scored + n_eliminated, 2) - len(tests)
     pairwise = holm_adjusted(tests[0].method if tests else "No test", names, tests, n_untested)
     low, high = np.full((2, len(names)), np.nan)
     for row, values in enumerate(scores[:n_scored]):
-        interval = wald_test(
-            *mean_difference(values, np.zeros_like(values), overlap),
-            df=len(values) - 1,
-            alternative="two-sided",
-            confidence_level=confidence_level,
-        )
-        low[row], high[row] = interval["low"], interval["high"]
+        with silenced():
+            interval = test_of_mean(values, np.zeros_like(values))
+        low[row], high[row] = interval.low, interval.high
     return ModelComparison(
         names=tuple(names),
         scores=scores,
@@ -153,34 +155,41 @@ def rank_models(
     )
 
 
-def overlap_of(splits: Sequence[Split], name: str) -> float:
-    """Return n_test / n_train, refusing splits for which the corrected t-test does not hold."""
+def paired_test_on(splits: Sequence[Split], name: str, level: float) -> PairedTest:
+    """Return the corrected t-test, or Diebold and Mariano's for splits that go forward in time."""
     if len(splits) < 2:
         fault = "gives fewer than two splits"
     elif any(len(np.unique(np.r_[train, test])) < len(train) + len(test) for train, test in splits):
         fault = "uses a row twice within a split, as the bootstrap does"
+    elif all(np.max(train) < np.min(test) for train, test in splits):
+        return _test_of_periods([test for _, test in splits], name, level)
     elif all(len(test) < 2 for _, test in splits):
         fault = "tests on single rows, as leave-one-out does"
-    elif all(np.max(train) < np.min(test) for train, test in splits):
-        raise ValueError(
-            f"{name} always tests on later rows, as a time-series split does, so the corrected "
-            "t-test does not hold, and shuffled folds would leak the future. Predict each later "
-            "period from the earlier ones, and pass the predictions to compare_predictions, with "
-            "blocks of time as groups."
-        )
     elif len({np.sort(test).tobytes() for _, test in splits}) == 1:
         fault = "always tests on the same rows"
     else:
-        return sum(len(test) for _, test in splits) / sum(len(train) for train, _ in splits)
+        n_train, n_test = (sum(map(len, side)) for side in zip(*splits, strict=True))
+        return partial(cv_ttest, n_train=n_train, n_test=n_test, confidence_level=level)
     raise ValueError(
         f"{name} {fault}, so the corrected t-test does not hold. Use k-fold, repeated k-fold or "
         "ShuffleSplit, or compare predictions on a test set with compare_predictions."
     )
 
 
+def _test_of_periods(periods: list[Rows], name: str, level: float) -> PairedTest:
+    order = np.argsort([rows.min() for rows in periods])
+    if any(periods[earlier].max() >= periods[later].min() for earlier, later in neighbours(order)):
+        raise ValueError(
+            f"{name} tests on later rows, as a time-series split does, but its test periods "
+            "overlap, so the Diebold-Mariano test does not hold. Test each period once, as "
+            "TimeSeriesSplit does; shuffled folds would leak the future."
+        )
+    return lambda a, b: ordered_ttest(a[order], b[order], confidence_level=level)
+
+
 def repeat_caveats(splits: Sequence[Split]) -> tuple[str, ...]:
     """The correction takes repeats for news, which they are not where a learner memorises rows."""
-    n_rows = len(splits[0][0]) + len(splits[0][1])
+    n_rows = len(np.unique(np.concatenate([*splits[0], *(test for _, test in splits)])))
     if sum(len(test) for _, test in splits) <= 1.5 * n_rows:
         return ()
     return (

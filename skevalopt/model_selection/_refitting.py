@@ -16,9 +16,9 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import stream
+from skevalopt.linear_model import can_fit_together, fit_together, splits_at_once
 from skevalopt.model_selection._rows import Clusters, Rows, Split, count_rows, take, take_params
 from skevalopt.model_selection._workers import in_parallel
-from skevalopt.linear_model import can_fit_together, fit_together, splits_at_once
 
 # These hand their rows to the estimators inside them unchanged and in order.
 _KEEPS_ROWS = {
@@ -101,8 +101,10 @@ class Refitter:
     def _fit_each(self, jobs: list[tuple[int, Split]]) -> Iterator[tuple[Split, Any]]:
         """Yield each numbered split, in order, with its fitted model or the error of its fit."""
         if self.batch_size > 1:
+            # No seed changes these fits, but a missing one would be drawn from NumPy's generator.
+            seeded_copy = clone(self.estimator).set_params(random_state=0)
             data = self.X, self.y, self.params.get("sample_weight")
-            fits = fit_together([self.estimator], *data, [train for _, (train, _) in jobs])
+            fits = fit_together([seeded_copy], *data, [train for _, (train, _) in jobs])
             yield from ((jobs[at][1], model) for _, at, model in sorted(fits, key=itemgetter(1)))
             return
         for index, split in jobs:

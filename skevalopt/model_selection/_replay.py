@@ -19,8 +19,29 @@ def is_by_output(response: Any) -> bool:
     return isinstance(response, list) and bool(response) and np.ndim(response[0]) == 2
 
 
+def rows_of_response(response: Any, rows: Rows | slice) -> Any:
+    """Return some rows of what a predicting method gave."""
+    if is_by_output(response):
+        return [table[rows] for table in response]
+    return np.asarray(response)[rows]
+
+
+def own_weights(metadata: Mapping[str, Any]) -> Floats:
+    """Return the weights among a scorer's arguments, or a single 1."""
+    weights = metadata.get("sample_weight")
+    return np.asarray(1.0 if weights is None else weights, np.float64)
+
+
+def score_replayed(scorer: Any, model: Any, rows: Any, y: Any, metadata: dict[str, Any]) -> float:
+    """Call a scorer of predictions on a stand-in, whether or not metadata routing is on."""
+    if metadata.keys() <= {"sample_weight"}:
+        return float(scorer(model, rows, y, **metadata))
+    with config_context(enable_metadata_routing=True):  # Or scikit-learn's scorers refuse the rest.
+        return float(scorer(model, rows, y, **metadata))
+
+
 class Recorder:
-    """Calls each predicting method of a model on X at most once. Its own X is row numbers or None."""
+    """Calls each predicting method of a model on X at most once. Its own X is rows, or None."""
 
     def __init__(self, model: Any, X: Any) -> None:
         self._model, self._X = model, X
@@ -40,11 +61,7 @@ class Recorder:
                     raise self._X
                 self.responses[name] = attribute(self._X)
             stored = self.responses[name]
-            if rows is None:
-                return stored
-            if is_by_output(stored):
-                return [table[rows] for table in stored]
-            return np.asarray(stored)[rows]
+            return stored if rows is None else rows_of_response(stored, rows)
 
         respond.__name__ = name
         return respond
@@ -76,8 +93,7 @@ class Replay:
         if "groups" in options and needs_groups(scorer):
             options["groups"] = groups_of_copies(metadata["groups"], own)
         if weights is not None:
-            options["sample_weight"] = weights * np.asarray(options.get("sample_weight", 1.0))
+            options["sample_weight"] = weights * own_weights(options)
         if not reads_only_predictions(scorer):
             return float(scorer(self._model, take(self._X, rows), y, **options))
-        with config_context(enable_metadata_routing=True):  # Or theirs refuse all but weights.
-            return float(scorer(self.recorder, rows, y, **options))
+        return score_replayed(scorer, self.recorder, rows, y, options)

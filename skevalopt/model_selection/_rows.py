@@ -59,7 +59,7 @@ def take_params(params: Mapping[str, Any], rows: Rows, n_rows: int) -> dict[str,
 
 
 def as_splits(pairs: Iterable[Any], n_rows: int) -> list[Split]:
-    """Return (train, test) pairs as positions from 0, whether they came so, or as masks or lists."""
+    """Return (train, test) pairs as positions from 0, even if they came as masks or lists."""
     everything = np.arange(n_rows)
 
     def positions(rows: Any) -> Rows:

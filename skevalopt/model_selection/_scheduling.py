@@ -1,4 +1,4 @@
-"""Dealing a search's jobs out to workers, so that no step is fitted twice and none of them idles."""
+"""Dealing a search's jobs out to workers, so that no step is fitted twice and no worker idles."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

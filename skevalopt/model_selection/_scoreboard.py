@@ -1,8 +1,8 @@
 """A search's scores and times as they come in, and the ``cv_results_`` that they end as."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
+from itertools import count, takewhile
 from numbers import Integral
 from typing import Any
 
@@ -30,9 +30,12 @@ class Scoreboard:
         self.gave_dict = False
         self.times = {"fit_time": self._table(), "score_time": self._table()}
         self.was_run = np.zeros(self.shape, bool)
-        self.is_eliminated = np.zeros(len(params), bool)
         self._scores: dict[tuple[str, str], Floats] = {}
         self._fit_errors: Counter[str] = Counter()
+
+    @property
+    def is_eliminated(self) -> Array:
+        return self.was_run.sum(axis=1) < self.shape[1]
 
     def _table(self) -> Floats:
         return np.full(self.shape, np.nan)
@@ -117,6 +120,17 @@ def score_columns(scores: Floats, side: str, name: str) -> dict[str, Any]:
         ranks[~np.isnan(means)] = rankdata(-means[~np.isnan(means)], method="min")
         columns[f"rank_test_{name}"] = ranks
     return columns
+
+
+def score_names(results: Mapping[str, Any]) -> list[str]:
+    """Return the names of the scores in any search's ``cv_results_``."""
+    return [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
+
+
+def split_scores(results: Mapping[str, Any], name: str) -> Floats:
+    """Return the table of candidates by splits in any search's ``cv_results_``."""
+    keys = takewhile(results.__contains__, (f"split{at}_test_{name}" for at in count()))
+    return np.column_stack([results[key] for key in keys])
 
 
 def _parameter_columns(candidates: list[dict[str, Any]]) -> dict[str, Any]:

@@ -12,7 +12,14 @@ from sklearn.utils.multiclass import type_of_target
 from skevalopt._base.arrays import as_vector, check_length
 from skevalopt._base.checks import check_integer
 from skevalopt._base.randomness import RandomState, draw_seed, stream
-from skevalopt.model_selection._rows import Clusters, Rows, Split, codes_of, count_rows, group_numbers
+from skevalopt.model_selection._rows import (
+    Clusters,
+    Rows,
+    Split,
+    codes_of,
+    count_rows,
+    group_numbers,
+)
 
 Draw = Callable[[np.random.Generator], Rows]
 

@@ -12,7 +12,6 @@ from time import perf_counter
 from traceback import format_exception
 from typing import Any, NamedTuple
 
-import numpy as np
 from sklearn.base import clone
 from sklearn.utils import get_tags
 
@@ -226,7 +225,8 @@ class Trials:
         """Add the scores of a fitted last step."""
         start = perf_counter()
         model = self._assembled(candidate, stage, last) if self.judge.reads_model else None
-        scores, errors = [], []
+        scores: list[dict[str, Any]] = []
+        errors: list[str] = []
         for view, rows in zip(stage.views, self._scored_rows(split), strict=True):
             keeps = self.keeps_predictions and not scores
             recorder = (recorder_for_all if keeps else Recorder)(last, view)
@@ -258,7 +258,8 @@ class Trials:
 def _inputs(candidate: Candidate, X: Any, rows: Rows, trained_on: Rows) -> Any:
     if not candidate.pairwise:
         return take(X, rows)
-    if len(shape := getattr(X, "shape", ())) != 2 or shape[0] != shape[1]:
+    shape: Any = getattr(X, "shape", ())
+    if len(shape) != 2 or shape[0] != shape[1]:
         raise ValueError(
             "The estimator takes a precomputed kernel or distances, so X must be a square array "
             "or sparse matrix, with a column for each row."

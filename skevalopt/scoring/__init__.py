@@ -15,7 +15,12 @@ from skevalopt.scoring._inspect import (
     reads_only_predictions,
     takes_weights,
 )
-from skevalopt.scoring._registry import patch_sklearn, register_scorer_names, stand_in, unpatch_sklearn
-from skevalopt.scoring._scorers import bind_scorer, find_scorer, score_sharing
+from skevalopt.scoring._registry import (
+    patch_sklearn,
+    register_scorer_names,
+    stand_in,
+    unpatch_sklearn,
+)
+from skevalopt.scoring._scorers import find_scorer, score_sharing
 
 __all__ = ["get_scorer", "get_scorer_names"]

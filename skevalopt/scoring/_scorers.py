@@ -1,7 +1,6 @@
 """Scorer objects for the catalog's metrics."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 from sklearn import get_config
@@ -10,7 +9,6 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.reuse import reusing_results
-from skevalopt._summaries import Statistic
 from skevalopt.metrics import CATALOG, Metric, find_metric, parse_spelling
 from skevalopt.scoring._responses import METHODS, respond
 
@@ -182,19 +180,6 @@ def score_sharing(
     if isinstance(scorer, _PlainScorer):
         return scorer._evaluate(cache, estimator, X, y, metadata)
     return scorer(estimator, X, **metadata) if y is None else scorer(estimator, X, y, **metadata)
-
-
-def bind_scorer(scorer: Any, estimator: Any, X: Any, y: Any) -> tuple[Statistic, int] | None:
-    """Return the statistic that a scorer reads, and its sign; None if no summary suits it."""
-    if not isinstance(scorer, Scorer) or scorer._takes_groups:
-        return None
-    metric = scorer._metric
-    y_true, y_pred, arguments = respond(metric, estimator, X, y, {}, {})
-    try:
-        statistic = replace(metric, options=arguments).bind(y_true, y_pred)
-    except InvalidOptionError:  # Such options as normalize=False have no summary.
-        return None
-    return statistic and (statistic, 1 if metric.greater_is_better else -1)
 
 
 def _several_metrics(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:

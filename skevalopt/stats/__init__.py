@@ -23,7 +23,7 @@ from skevalopt.stats._caveats import caveats_of, describe_caveats, warn_of
 from skevalopt.stats._cells import Cell, Inference, Source
 from skevalopt.stats._columns import column_names, named_columns
 from skevalopt.stats._driver import GROUP_COUNTS, measure
-from skevalopt.stats._fold_tests import mean_difference
+from skevalopt.stats._fold_tests import ordered_ttest
 from skevalopt.stats._pairwise import holm_adjusted
 from skevalopt.stats._pvalues import wald_test
 

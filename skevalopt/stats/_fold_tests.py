@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
+from scipy.fft import dct
 
 from skevalopt._base.arrays import Floats, as_vector, check_length
 from skevalopt._base.checks import check_confidence_level, check_flag, check_number
@@ -15,6 +16,8 @@ from skevalopt.stats._caveats import describe_caveats, warn_of
 from skevalopt.stats._columns import as_scores, pair_names, rounding_error
 from skevalopt.stats._pvalues import check_alternative, wald_test
 from skevalopt.stats._results import HypothesisTest
+
+_FEWEST_WAVES = 4  # Fewer degrees of freedom would leave a test almost no power.
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -298,6 +301,34 @@ def mean_difference(first: Floats, second: Floats, overlap: float) -> tuple[floa
     gaps, rounding = _differences(first, second)
     variance = (1 / len(gaps) + overlap) * _spread(gaps, rounding, ddof=1)
     return float(gaps.mean()), math.sqrt(variance)
+
+
+def ordered_difference(first: Floats, second: Floats) -> tuple[float, float, int]:
+    """Return the mean difference over successive periods, its standard error and their df.
+
+    Neighbouring periods are alike, so the variance is read from the slowest waves of the series of
+    differences, which such likeness changes as it does the mean. This is the equal-weighted cosine
+    estimate. On up to five periods it takes all the waves, and is the sample variance.
+    """
+    gaps, rounding = _differences(first, second)
+    n_periods = len(gaps)
+    df = min(n_periods - 1, max(_FEWEST_WAVES, round(0.4 * n_periods ** (2 / 3))))
+    waves = dct(gaps, norm="ortho")[1 : df + 1]
+    variance = float(np.mean(waves**2)) / n_periods if np.ptp(gaps) > rounding else 0.0
+    return float(gaps.mean()), math.sqrt(variance), df
+
+
+def ordered_ttest(first: Floats, second: Floats, *, confidence_level: float) -> HypothesisTest:
+    """Test two models' scores on successive periods, as Diebold and Mariano do."""
+    gap, standard_error, df = ordered_difference(first, second)
+    return HypothesisTest(
+        method="Diebold-Mariano test",
+        caveats=_if_constant(gap, standard_error),
+        **_wording(("a", "b"), True),
+        **wald_test(
+            gap, standard_error, df=df, alternative="two-sided", confidence_level=confidence_level
+        ),
+    )
 
 
 def _differences(first: Floats, second: Floats) -> tuple[Floats, float]:

@@ -11,7 +11,6 @@ from sklearn.model_selection import (
     LeaveOneOut,
     RandomizedSearchCV,
     ShuffleSplit,
-    TimeSeriesSplit,
     cross_val_score,
 )
 from sklearn.naive_bayes import GaussianNB
@@ -22,6 +21,7 @@ from skevalopt.model_selection import BootstrapSplit, compare_candidates, compar
 from skevalopt.stats import cv_ttest, ftest_5x2cv, ttest_5x2cv
 
 X, Y = make_classification(150, 5, random_state=0)
+OVERLAPPING_PERIODS = [(range(4), range(4, 9)), (range(6), range(6, 11))]
 MODELS = {"guess": DummyClassifier(), "bayes": GaussianNB(), "knn": KNeighborsClassifier()}
 
 
@@ -86,7 +86,7 @@ def test_candidates(kind, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "cv", [BootstrapSplit(3), TimeSeriesSplit(3), LeaveOneOut(), ShuffleSplit(1)]
+    "cv", [BootstrapSplit(3), OVERLAPPING_PERIODS, LeaveOneOut(), ShuffleSplit(1)]
 )
 def test_unsuitable_splitters_are_refused(cv):
     search = GridSearchCV(DummyClassifier(), {"strategy": ["prior"]}, cv=cv).fit(X[:12], Y[:12])

@@ -1,0 +1,433 @@
+"""Grid and random searches that share work between candidates, and keep their predictions."""
+
+from collections.abc import Iterable
+from inspect import cleandoc
+from numbers import Integral, Real
+from time import perf_counter
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from sklearn import get_config, model_selection
+from sklearn.base import is_classifier
+from sklearn.model_selection import ParameterGrid, ParameterSampler, check_cv
+from sklearn.utils import indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.validation import check_is_fitted
+
+from skevalopt._base.arrays import Floats
+from skevalopt._base.checks import (
+    InvalidOptionError,
+    check_confidence_level,
+    check_flag,
+    check_integer,
+)
+from skevalopt._base.randomness import RandomState, draw_seed
+from skevalopt.model_selection._contest import Contest
+from skevalopt.model_selection._corrected import corrected_interval
+from skevalopt.model_selection._judging import LONE, metadata_by_scorer, search_scorer
+from skevalopt.model_selection._one_standard_error import choose_metric
+from skevalopt.model_selection._predictions import KeptPredictions
+from skevalopt.model_selection._rows import Split, as_splits, count_rows
+from skevalopt.model_selection._scoreboard import ask_refit
+from skevalopt.model_selection._scorers import as_scorer, by_name
+from skevalopt.model_selection._trials import build
+from skevalopt.scoring import has_callbacks, parts_of
+from skevalopt.stats import ConfidenceInterval
+
+Search = TypeVar("Search", bound=type)
+
+_SHARED = """scoring : str, callable, list or dict, optional
+        One scorer or several. Strings that this package has run on its kernels. By default the
+        estimator's ``score``.
+    n_jobs, pre_dispatch
+        How many of joblib's workers fit at once, and how many jobs wait for them.
+    refit : bool, str or callable, default=True
+        Whether to fit the winner on all rows. With several scores, the name of the one that picks
+        it. A callable, such as :func:`one_standard_error` gives, picks it from `cv_results_`.
+    cv : int, splitter or iterable of (train, test), optional
+        By default five folds, stratified for a classifier.
+    verbose : int, default=0
+        1 shows a progress bar, and more prints a line for each fit.
+    error_score : float or "raise", default=nan
+        The score of a fit or a scorer that raises an error.
+    return_train_score : bool, default=False
+        Whether to score the training rows too.
+    race : bool, default=False
+        After three splits, give no more of them to candidates that are clearly behind.
+    keep_predictions : bool or "auto", default="auto"
+        Keep each fit's predictions of its held-out rows, for :meth:`corrected_score`,
+        :meth:`rescore` and :meth:`out_of_fold`. "auto" does so up to 256 MiB.
+
+    Attributes
+    ----------
+    cv_results_ : dict
+        Columns with a row for each candidate, named as in scikit-learn. A race adds "eliminated"
+        and "n_splits"; an eliminated candidate has NaN for its other splits and for its mean.
+    n_fits_ : int
+        The pairs of a candidate and a split that were fitted, without the refit.
+    best_estimator_, best_index_, best_params_, best_score_, refit_time_
+        The winner, as in scikit-learn. `best_score_` includes the luck that made it win.
+    scorer_, multimetric_, n_splits_, classes_, n_features_in_, feature_names_in_
+        As in scikit-learn."""
+
+_FITTED = "best_estimator_", "best_index_", "best_params_", "best_score_", "feature_names_in_"
+
+
+class _SharingSearch:
+    """Replaces ``fit`` in one of scikit-learn's searches, and inherits the methods that predict."""
+
+    estimator: Any
+    scoring: Any
+    n_jobs: int | None
+    refit: Any
+    cv: Any
+    verbose: int
+    pre_dispatch: int | str
+    error_score: Any
+    return_train_score: bool
+    race: bool
+    keep_predictions: bool | str
+    _kept: dict[str, Any] | str  # the state of a `KeptPredictions`, or why there is none
+
+    def _settings(self) -> Iterable[dict[str, Any]]:
+        """Return the parameters of each candidate."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Score each candidate on each split, pick the winner, and refit it.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n_samples, ...)
+            The features. The estimator gets them in this container.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs), optional
+            The targets.
+        **params
+            `groups` for the splitter, and arguments for the estimator's ``fit``, of which those
+            with one value a row are split with the rows. Under metadata routing, each goes to
+            the estimator, scorers or splitter that request it.
+        """
+        self._check_options()
+        if has_callbacks(self) or get_config()["array_api_dispatch"]:
+            return self._fit_unshared(X, y, params)
+        scorer, parts = search_scorer(self.estimator, self.scoring)
+        if parts is not None:
+            self._check_choice_among(list(parts))
+        X, y = indexable(X, y)
+        for_fit, for_split, for_score = self._route(params)
+        metadata = metadata_by_scorer(scorer, parts, for_score)
+        splits = self._splits(X, y, for_split)
+        contest = Contest(self, list(self._settings()), X, y, splits, for_fit)
+        groups = for_split.get("groups", params.get("groups"))
+        board, kept = contest.run(parts or {LONE: scorer}, metadata, groups)
+        if board.gave_dict:
+            self._check_choice_among(board.names)
+        results = board.results(with_train=self.return_train_score, raced=self.race)
+
+        for name in _FITTED:
+            vars(self).pop(name, None)
+        self.multimetric_ = parts is not None or board.gave_dict
+        if self.refit or not self.multimetric_:
+            self._pick(results, np.flatnonzero(~board.is_eliminated))
+        if self.refit:
+            self._fit_winner(X, y, for_fit)
+        self.cv_results_, self.scorer_ = results, parts or scorer
+        self.n_splits_, self.n_fits_ = len(splits), int(board.was_run.sum())
+        self._kept = kept if isinstance(kept, str) else vars(kept)
+        return self
+
+    def _fit_unshared(self, X: Any, y: Any, params: dict[str, Any]) -> Self:
+        """Callbacks follow each separate fit, and other array libraries need their own metrics."""
+        cause = "callbacks or array API dispatch leave the search to scikit-learn's own code"
+        if self.race or self.keep_predictions is True:
+            raise ValueError(f"race and keep_predictions=True cannot apply, because {cause}.")
+        super().fit(X, y, **params)  # type: ignore[misc]
+        self.n_fits_ = self.n_splits_ * len(self.cv_results_["params"])
+        self._kept = f"{cause}. Search without them"
+        return self
+
+    def _check_options(self) -> None:
+        if not hasattr(self.estimator, "fit"):
+            raise InvalidOptionError(f"estimator must have a fit method, got {self.estimator!r}.")
+        check_flag(self.race, "race")
+        check_flag(self.return_train_score, "return_train_score")
+        check_integer(self.verbose, "verbose")
+        flag: Any = bool, np.bool_
+        kinds: Any
+        for name, kinds, word, wanted in [
+            ("keep_predictions", flag, "auto", "True, False or 'auto'"),
+            ("error_score", Real, "raise", "a number or 'raise'"),
+            ("n_jobs", (Integral, type(None)), None, "an integer or None"),
+            ("pre_dispatch", (Integral, str), None, "an integer or a formula such as '2*n_jobs'"),
+        ]:
+            value = getattr(self, name)
+            if not (isinstance(value, kinds) or (isinstance(value, str) and value == word)):
+                raise InvalidOptionError(f"{name} must be {wanted}, got {value!r}.")
+        if not (isinstance(self.refit, (*flag, str)) or callable(self.refit)):
+            raise InvalidOptionError(
+                f"refit must be True, False, the name of a score or a callable, got {self.refit!r}."
+            )
+
+    def _check_choice_among(self, names: list[str]) -> None:
+        if not (self.refit is False or callable(self.refit) or self.refit in names):
+            raise ValueError(
+                f"With several scores, refit must name the one that picks the winner, from "
+                f"{names}, or be a callable or False; got {self.refit!r}."
+            )
+
+    def _route(self, params: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        """Return the arguments for the estimator, for the splitter and for the scorers."""
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, "fit", **params)
+            own = routed["estimator"]["fit"], routed["splitter"]["split"], routed["scorer"]["score"]
+            return tuple(map(dict, own))
+        for_fit = dict(params)
+        return for_fit, {"groups": for_fit.pop("groups", None)}, params
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Return what the estimator, the scorers and the splitter request, for scikit-learn."""
+        router = MetadataRouter(owner=type(self).__name__)
+        scorer = search_scorer(self.estimator, self.scoring)[0]
+        for name, part, callers, callee in [
+            ("estimator", self.estimator, ["fit"], "fit"),
+            ("scorer", scorer, ["score", "fit"], "score"),
+            ("splitter", self.cv, ["fit"], "split"),
+        ]:
+            mapping = MethodMapping()
+            for caller in callers:
+                mapping.add(caller=caller, callee=callee)
+            router.add(method_mapping=mapping, **{name: part})
+        return router
+
+    def _splits(self, X: Any, y: Any, params: dict[str, Any]) -> list[Split]:
+        cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        promised = cv.get_n_splits(X, y, **params)
+        splits = as_splits(cv.split(X, y, **params), count_rows(X, "X"))
+        if not splits:
+            raise ValueError("cv gave no splits; if it is a generator, it may have been used up.")
+        if len(splits) != promised:
+            raise ValueError(
+                f"cv gave {len(splits)} splits, but its get_n_splits says {promised}; make the "
+                "two agree."
+            )
+        return splits
+
+    def _pick(self, results: dict[str, Any], among: Any) -> None:
+        if callable(self.refit):
+            self.best_index_ = ask_refit(self.refit, results, among)
+        else:
+            name = self.refit if self.multimetric_ else LONE
+            self.best_index_ = among[results[f"rank_test_{name}"][among].argmin()]
+            self.best_score_ = results[f"mean_test_{name}"][self.best_index_]
+        self.best_params_ = results["params"][self.best_index_]
+
+    def _fit_winner(self, X: Any, y: Any, params: dict[str, Any]) -> None:
+        model, start = build(self.estimator, self.best_params_), perf_counter()
+        model.fit(X, *(() if y is None else (y,)), **params)
+        self.best_estimator_, self.refit_time_ = model, perf_counter() - start
+        if hasattr(model, "feature_names_in_"):
+            self.feature_names_in_ = model.feature_names_in_
+
+    def _predictions(self, method: str) -> KeptPredictions:
+        check_is_fitted(self)
+        if isinstance(self._kept, str):
+            raise ValueError(f"{method} needs the search's predictions, but {self._kept}.")
+        return KeptPredictions(**self._kept)
+
+    def corrected_score(
+        self,
+        confidence_level: float = 0.95,
+        random_state: RandomState = None,
+        *,
+        metric: str | None = None,
+    ) -> ConfidenceInterval:
+        """Estimate the winner's score on new data, without the luck that made it win.
+
+        The held-out rows are resampled many times. Each time a winner is picked on the rows that
+        were drawn, as `refit` picks it, and scored on the others. Nothing is fitted. Rows of one
+        of the search's `groups` are drawn together, and keep the weights that they were scored by.
+
+        Parameters
+        ----------
+        confidence_level : float
+            The level of the interval.
+        random_state : int, Generator, RandomState or None
+            Seeds the resamples.
+        metric : str, optional
+            Which score to report, if the search has several. By default the one named by `refit`.
+
+        Returns
+        -------
+        ConfidenceInterval
+            With `estimate`, `low` and `high` in the scorer's sign.
+        """
+        kept, level = self._predictions("corrected_score"), check_confidence_level(confidence_level)
+        name = choose_metric(self.cv_results_, metric, self.refit)
+        rule = self.refit if callable(self.refit) or (self.multimetric_ and self.refit) else name
+        winner = getattr(self, "best_index_", self.cv_results_[f"rank_test_{name}"].argmin())
+        seed = draw_seed(random_state)
+        return corrected_interval(kept, self.cv_results_, name, rule, winner, level, seed)
+
+    def rescore(self, scoring: Any) -> Floats | dict[str, Floats]:
+        """Score the kept predictions by another metric, without fitting anything.
+
+        Parameters
+        ----------
+        scoring : str, scorer, list or dict
+            Names, or scorers from ``get_scorer`` or ``make_scorer``. They get the weights and
+            groups that the search scored by.
+
+        Returns
+        -------
+        ndarray of shape (n_candidates, n_splits), or a dict of them for several scorers
+            NaN where a fit failed, or where a race had eliminated the candidate.
+        """
+        kept = self._predictions("rescore")
+        if (parts := by_name(parts_of(scoring) or scoring)) is None:
+            return kept.rescore(as_scorer(self.estimator, scoring))
+        return {name: kept.rescore(as_scorer(self.estimator, x)) for name, x in parts.items()}
+
+    def out_of_fold(self, index: int | None = None, *, method: str = "auto") -> Any:
+        """Return each row's prediction by the fit that held it out, in the order of the rows.
+
+        Parameters
+        ----------
+        index : int, optional
+            The candidate's position in `cv_results_`. By default the winner.
+        method : {"auto", "predict_proba", "decision_function", "predict"}
+            "auto" takes the first of these that the estimator has and, of two classes'
+            probabilities, only the second class's.
+        """
+        kept = self._predictions("out_of_fold")
+        if index is None and not hasattr(self, "best_index_"):
+            raise ValueError("With several scores and refit=False there is no winner; pass index.")
+        index = self.best_index_ if index is None else index
+        return kept.out_of_fold(check_integer(index, "index", high=kept.n_candidates - 1), method)
+
+
+def _with_shared_docs(search: Search) -> Search:
+    if search.__doc__:  # Python 3.13 and later strip a docstring's indent, so all parts lose it.
+        search.__doc__ = cleandoc(search.__doc__).replace("{shared}", cleandoc(_SHARED))
+    return search
+
+
+@_with_shared_docs
+class GridSearchCV(_SharingSearch, model_selection.GridSearchCV):
+    """Cross-validate every combination of some parameters, and refit the best.
+
+    It takes the place of scikit-learn's class of this name. Candidates whose pipelines begin alike
+    share those fitted steps, and this package's estimators fit many candidates at once.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Any scikit-learn estimator or pipeline. It is cloned, not fitted.
+    param_grid : dict or list of dict
+        The values to try for each parameter, or several such grids.
+    {shared}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.neighbors import KNeighborsClassifier
+    >>> from skevalopt.model_selection import GridSearchCV
+    >>> search = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 7, 49]})
+    >>> search.fit(*load_iris(return_X_y=True)).best_params_
+    {'n_neighbors': 7}
+    >>> search.rescore("f1_macro").shape
+    (3, 5)
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any,
+        *,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        refit: Any = True,
+        cv: Any = None,
+        verbose: int = 0,
+        pre_dispatch: int | str = "2*n_jobs",
+        error_score: float | str = np.nan,
+        return_train_score: bool = False,
+        race: bool = False,
+        keep_predictions: bool | str = "auto",
+    ) -> None:
+        super().__init__(
+            estimator,
+            param_grid,
+            scoring=scoring,
+            n_jobs=n_jobs,
+            refit=refit,
+            cv=cv,
+            verbose=verbose,
+            pre_dispatch=pre_dispatch,
+            error_score=error_score,
+            return_train_score=return_train_score,
+        )
+        self.race = race
+        self.keep_predictions = keep_predictions
+
+    def _settings(self) -> Iterable[dict[str, Any]]:
+        return ParameterGrid(self.param_grid)
+
+
+@_with_shared_docs
+class RandomizedSearchCV(_SharingSearch, model_selection.RandomizedSearchCV):
+    """Cross-validate random settings of some parameters, and refit the best.
+
+    It takes the place of scikit-learn's class of this name, draws the same candidates, and shares
+    work between them as :class:`GridSearchCV` does.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Any scikit-learn estimator or pipeline. It is cloned, not fitted.
+    param_distributions : dict or list of dict
+        For each parameter, a list of values or a distribution from ``scipy.stats``.
+    n_iter : int, default=10
+        The number of candidates.
+    random_state : int, RandomState or None
+        Seeds the draw of the candidates.
+    {shared}
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_distributions: Any,
+        *,
+        n_iter: int = 10,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        refit: Any = True,
+        cv: Any = None,
+        verbose: int = 0,
+        pre_dispatch: int | str = "2*n_jobs",
+        random_state: Any = None,
+        error_score: float | str = np.nan,
+        return_train_score: bool = False,
+        race: bool = False,
+        keep_predictions: bool | str = "auto",
+    ) -> None:
+        super().__init__(
+            estimator,
+            param_distributions,
+            n_iter=n_iter,
+            scoring=scoring,
+            n_jobs=n_jobs,
+            refit=refit,
+            cv=cv,
+            verbose=verbose,
+            pre_dispatch=pre_dispatch,
+            random_state=random_state,
+            error_score=error_score,
+            return_train_score=return_train_score,
+        )
+        self.race = race
+        self.keep_predictions = keep_predictions
+
+    def _settings(self) -> Iterable[dict[str, Any]]:
+        n_iter = check_integer(self.n_iter, "n_iter", low=1)
+        return ParameterSampler(self.param_distributions, n_iter, random_state=self.random_state)
