@@ -15,7 +15,7 @@ from skevalopt._kernels.block_losses cimport block_losses
 from skevalopt._kernels.columns cimport block_sum
 from skevalopt._kernels.lanes cimport (
     add_product, add_scaled, add_weighted_rows, dot, flush_subnormals, rescale,
-    restore_subnormals,
+    restore_subnormals, unaliased,
 )
 from skevalopt._kernels.margins cimport (
     EPSILON_INSENSITIVE, HINGE, HUBER, LOG_LOSS, MODIFIED_HUBER, QUANTILE,
@@ -203,6 +203,44 @@ cdef void sweep_block(
         sweep_entries(wide, <const float*>rows.values, rows, block, table, step, sweep)
     else:
         sweep_entries(wide, <const double*>rows.values, rows, block, table, step, sweep)
+
+
+cdef inline void blank_weightless(
+    Py_ssize_t count, Py_ssize_t n, unaliased weights, unaliased outputs, unaliased targets
+) noexcept nogil:
+    """The loss of a row without weight could overflow, and 0 times infinity is not 0."""
+    cdef Py_ssize_t i
+    cdef double output, target
+    if n == 1:
+        for i in range(count):
+            output, target = outputs[i], targets[i]
+            outputs[i] = output if weights[i] else 0.0
+            targets[i] = target if weights[i] else 0.0
+        return
+    for i in range(count):
+        if not weights[i]:
+            memset(outputs + i * n, 0, n * sizeof(double))
+
+
+cdef inline void add_weighted_pairs(
+    Py_ssize_t count, Py_ssize_t n, unaliased weights, unaliased values, unaliased slopes,
+    unaliased curvatures, unaliased value_sums, unaliased slope_sums, unaliased curvature_sums,
+) noexcept nogil:
+    """Weigh the n slopes of each pair of a row and a model, and add each number to its own sum."""
+    cdef Py_ssize_t i, k
+    for i in range(count):
+        value_sums[i] += weights[i] * values[i]
+    if n == 1:
+        for i in range(count):
+            slopes[i] *= weights[i]
+            slope_sums[i] += slopes[i]
+            curvature_sums[i] += weights[i] * curvatures[i]
+        return
+    for i in range(count):
+        for k in range(i * n, (i + 1) * n):
+            slopes[k] *= weights[i]
+            slope_sums[k] += slopes[k]
+            curvature_sums[k] += weights[i] * curvatures[k]
 
 
 @cython.final
@@ -460,57 +498,43 @@ cdef class Reader:
                 start += block.count
             self.unload(&gradient[0, 0])
             restore_subnormals(mode)
-        return total, self.curvature_sums()
+        return total, np.array([self.sums[2 * block.stride + k] for k in range(block.n_outputs)])
 
     cdef void weigh_models(
         self, const Loss* loss, Py_ssize_t n_models, const double* targets, const double* weights,
-        const int64_t* offsets, double* losses,
+        const int64_t* offsets, double* totals,
     ) noexcept nogil:
-        """As `weigh_losses`, for several models. Each pair of a row and a model counts as a row."""
+        """As `weigh_losses`, for several models. Each pair of a row and a model counts as a row.
+
+        `totals` gets the losses, slopes and curvatures of a few rows' pairs, `n_held` apart. Adding
+        up a model's pairs is left to the caller, so that every loop here is long.
+        """
         cdef Block* block = &self.block
-        cdef Py_ssize_t i, k, m, count, n_pairs, first = 0, stride = block.stride
-        cdef Py_ssize_t n = stride // n_models
+        cdef Py_ssize_t i, m, count, n_pairs, first = 0, stride = block.stride
+        cdef Py_ssize_t n = stride // n_models, n_held = MOST_ROWS * n
         cdef double own_targets[MOST_ROWS]
         cdef double own_weights[MOST_ROWS]
         cdef double values[MOST_ROWS]
-        cdef double* curvatures = self.curvatures
         cdef double* outputs
+        cdef const double* of_row
         cdef double target
-        cdef int64_t row
         while first < block.count:
             count = min(MOST_ROWS // n_models, block.count - first)
             outputs, n_pairs = block.outputs + first * stride, count * n_models
             for i in range(count):
-                row = block.numbers[first + i]
-                target = targets[row]
+                target = targets[block.numbers[first + i]]
+                of_row = weights + block.numbers[first + i]
                 add_scaled(outputs + i * stride, 1, self.sums, stride)
                 for m in range(n_models):
                     own_targets[i * n_models + m] = target
-                    own_weights[i * n_models + m] = weights[offsets[m] + row]
-            # The loss of a row without weight could overflow, and 0 times infinity is not 0.
-            if n == 1:
-                for i in range(n_pairs):
-                    outputs[i] = outputs[i] if own_weights[i] else 0.0
-                    own_targets[i] = own_targets[i] if own_weights[i] else 0.0
-            else:
-                for i in range(n_pairs):
-                    if not own_weights[i]:
-                        memset(outputs + i * n, 0, n * sizeof(double))
-            block_losses(loss, n_pairs, n, n, outputs, own_targets, values, curvatures)
-            if n == 1:
-                for i in range(n_pairs):
-                    outputs[i] *= own_weights[i]
-                    curvatures[i] *= own_weights[i]
-            else:
-                for i in range(n_pairs):
-                    for k in range(i * n, (i + 1) * n):
-                        outputs[k] *= own_weights[i]
-                        curvatures[k] *= own_weights[i]
-            for i in range(count):
-                add_scaled(self.sums + stride, 1, outputs + i * stride, stride)
-                add_scaled(self.sums + 2 * stride, 1, curvatures + i * stride, stride)
                 for m in range(n_models):
-                    losses[m] += values[i * n_models + m] * own_weights[i * n_models + m]
+                    own_weights[i * n_models + m] = of_row[offsets[m]]
+            blank_weightless(n_pairs, n, own_weights, outputs, own_targets)
+            block_losses(loss, n_pairs, n, n, outputs, own_targets, values, self.curvatures)
+            add_weighted_pairs(
+                n_pairs, n, own_weights, values, outputs, self.curvatures, totals, totals + n_held,
+                totals + 2 * n_held,
+            )
             first += count
 
     def differentiate_models(
@@ -524,9 +548,9 @@ cdef class Reader:
         outputs of all the models must add up to a multiple of 8.
         """
         cdef Block* block = &self.block
-        cdef Py_ssize_t m, n_rows = self.rows.n_rows, n_models = weighting.shape[0]
+        cdef Py_ssize_t i, m, n_rows_held, n_rows = self.rows.n_rows, n_models = weighting.shape[0]
         cdef int64_t offsets[MOST_ROWS]
-        cdef double losses[MOST_ROWS]
+        cdef double[:, ::1] totals
         cdef unsigned int mode
         self.check_span(None, start, stop)
         if not (
@@ -542,22 +566,27 @@ cdef class Reader:
         for m in range(n_models):
             if not 0 <= weighting[m] < weights.shape[0]:
                 raise ValueError("weighting names a row outside the weights.")
-            offsets[m], losses[m] = weighting[m] * n_rows, 0
+            offsets[m] = weighting[m] * n_rows
+        n_rows_held = MOST_ROWS // n_models
+        totals = np.zeros((3, MOST_ROWS * (block.n_outputs // n_models)))
         with nogil:
             mode = flush_subnormals()
             self.load(&params[0, 0])
             while start < stop:
                 self.take(None, start, stop)
                 sweep_block(&self.rows, block, self.params, self.step, FORWARDS)
-                self.weigh_models(&loss, n_models, &targets[0], &weights[0, 0], offsets, losses)
+                self.weigh_models(
+                    &loss, n_models, &targets[0], &weights[0, 0], offsets, &totals[0, 0]
+                )
                 sweep_block(&self.rows, block, self.gradient, self.step, BACKWARDS)
                 start += block.count
+            for i in range(n_rows_held):
+                add_scaled(self.sums + block.stride, 1, &totals[1, i * block.stride], block.stride)
             self.unload(&gradient[0, 0])
             restore_subnormals(mode)
-        return np.array([losses[m] for m in range(n_models)]), self.curvature_sums()
-
-    cdef curvature_sums(self):
-        return np.array([self.sums[2 * self.block.stride + k] for k in range(self.block.n_outputs)])
+        losses = np.asarray(totals[0, : n_rows_held * n_models]).reshape(n_rows_held, -1)
+        curvatures = np.asarray(totals[2, : n_rows_held * block.stride]).reshape(n_rows_held, -1)
+        return losses.sum(axis=0), curvatures.sum(axis=0)
 
     def measure(self, Py_ssize_t start, Py_ssize_t stop, double[::1] lengths):
         """Set lengths[start:stop] to the rows' squared lengths, as a one-output model sees them."""

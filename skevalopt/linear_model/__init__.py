@@ -5,6 +5,11 @@ from skevalopt.linear_model._regressor import GradientDescentRegressor
 
 # isort: split
 # For the package's other parts. Only the names in __all__ are public.
-from skevalopt.linear_model._together import can_fit_together, fit_together, splits_at_once
+from skevalopt.linear_model._together import (
+    can_fit_together,
+    fit_together,
+    read_together,
+    splits_at_once,
+)
 
 __all__ = ["GradientDescentClassifier", "GradientDescentRegressor"]

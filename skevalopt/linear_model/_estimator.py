@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from skevalopt._base.arrays import Array, Floats, as_finite_floats, as_weights
 from skevalopt._base.warn import warn
 from skevalopt.linear_model._features import (
+    KnownOutputs,
     Matrix,
     Model,
     as_features,
@@ -292,6 +293,8 @@ class GradientDescentModel(BaseEstimator):
         self.loss_curve_ = curve
 
     def _outputs(self, X: Any) -> Floats:
+        if isinstance(X, KnownOutputs):
+            return X.values
         check_is_fitted(self)
         X = as_features(self, X, reset=False)
         coef = np.atleast_2d(self.coef_)

@@ -22,6 +22,12 @@ class Model(NamedTuple):
     intercept: Floats
 
 
+class KnownOutputs(NamedTuple):
+    """Takes the place of X for one model, whose outputs on that X have been computed."""
+
+    values: Floats
+
+
 def as_features(model: Any, X: Any, *, reset: bool) -> Matrix:
     """Return X for the kernels, and record or check its column names. NaN is found later."""
     if issparse(X):

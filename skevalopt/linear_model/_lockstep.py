@@ -10,6 +10,7 @@ cannot show to be at its optimum is returned as a start, for that solver to fini
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -120,11 +121,11 @@ class _Lockstep:
 
     def _change_basis(self, models: Array, values: Floats, *, of_gradient: bool) -> Floats:
         """Take parameters out of their models' bases, or gradients into them."""
-        changed, weighting = np.empty_like(values), self.weighting[models]
-        for own in np.unique(weighting):
-            basis, chosen = self.bases[own], weighting == own
-            axes = 1, 0 if of_gradient else 1
-            changed[chosen] = np.tensordot(values[chosen], basis, axes).swapaxes(1, 2)
+        changed, weighting = np.empty(values.shape), self.weighting[models]
+        edges = np.flatnonzero(np.diff(weighting, prepend=-1, append=-1)).tolist()
+        for start, stop in pairwise(edges):
+            basis = self.bases[weighting[start]]
+            changed[start:stop] = (basis.T if of_gradient else basis) @ values[start:stop]
         return changed
 
     def _at(self, models: Array, params: Floats) -> _Points:

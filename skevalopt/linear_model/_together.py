@@ -9,8 +9,10 @@ From the most to the least:
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import cached_property
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +21,13 @@ from sklearn.utils import _safe_indexing
 from skevalopt._base.arrays import Array, Floats
 from skevalopt.linear_model._classifier import GradientDescentClassifier
 from skevalopt.linear_model._estimator import GradientDescentModel, training_weights
-from skevalopt.linear_model._features import Matrix, Model
+from skevalopt.linear_model._features import (
+    KnownOutputs,
+    Matrix,
+    Model,
+    as_features,
+    linear_outputs,
+)
 from skevalopt.linear_model._fitting import Fit, fit_whole, lbfgs_fit
 from skevalopt.linear_model._lockstep import (
     MOST_MODELS,
@@ -40,6 +48,7 @@ from skevalopt.linear_model._target import Target
 _LOOSEST_TOL, _FEWEST_ITERATIONS = 1e-3, 1000
 _MOST_SPLITS = 16  # in lockstep at once; each costs a few vectors as long as y
 _WEIGHT_VALUES = 1 << 22  # 32 MB: on longer tables, fewer splits go at once
+_OUTPUTS_A_READ, _OUTPUT_VALUES = 16, 1 << 22  # More would save little time, and take memory.
 _SMALLEST_SHARE = 1 / 3  # of the rows. A smaller split is sooner copied than read in place.
 _UNIT_RATIO = 10  # A split whose y has a scale this unlike the shared one is fitted by itself.
 
@@ -84,6 +93,35 @@ def fit_together(
         for first in range(0, len(family), MOST_MODELS):
             candidates = family[first : first + MOST_MODELS]
             yield from _fit_family(candidates, (X, y, sample_weight), dict(enumerate(splits)))
+
+
+def read_together(models: Sequence[Any], X: Any) -> Iterator[Any]:
+    """Yield for each result of `fit_together` what its predicting methods can take in place of X.
+
+    That is its outputs, from one read of X for several models. Where those are not all sound it is
+    X itself, for which the model has an error of its own.
+    """
+    is_fitted = [not isinstance(model, Exception) for model in models]
+    known = _outputs_of(list(compress(models, is_fitted)), X)
+    return (next(known) if fitted else X for fitted in is_fitted)
+
+
+def _outputs_of(models: list[Any], X: Any) -> Iterator[Any]:
+    done = 0
+    with suppress(Exception):
+        features = as_features(models[0], X, reset=False)
+        widest = max(len(model.intercept_) for model in models)
+        step = max(min(_OUTPUT_VALUES // max(features.shape), _OUTPUTS_A_READ) // widest, 1)
+        while group := models[done : done + step]:
+            intercepts = [model.intercept_ for model in group]
+            stacked = Model(np.vstack([model.coef_ for model in group]), np.concatenate(intercepts))
+            outputs = linear_outputs(features, stacked)
+            if not np.isfinite(outputs).all():
+                break
+            for own in np.split(outputs, np.cumsum(list(map(len, intercepts[:-1])), dtype=int), 1):
+                done += 1
+                yield KnownOutputs(np.ascontiguousarray(own))
+    yield from repeat(X, len(models) - done)
 
 
 class _Candidate(NamedTuple):

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,8 @@ from skevalopt._base.checks import check_integer, check_number, check_option
 from skevalopt._base.randomness import RandomState, draw_seed
 from skevalopt._base.tables import Tabular, format_table
 from skevalopt.model_selection._noise import neighbor_noise
-from skevalopt.model_selection._refitting import Refitter
-from skevalopt.model_selection._rows import Split, as_data, codes_of
+from skevalopt.model_selection._refitting import Refit, Refitter
+from skevalopt.model_selection._rows import as_data, codes_of
 from skevalopt.model_selection._splitters import BootstrapSplit
 
 _TERMS = ("expected_loss", "bias", "variance", "noise")
@@ -213,8 +212,10 @@ def _decompose(
     for estimator in estimators:
         refitter = Refitter(estimator, X_train, y_train, seed=seed)
         refitter.warn_of_leaks()
-        task, jobs = partial(_predict, refitter, X_test), enumerate(splitter.split(X_train))
-        predictions = refitter.map_fits(task, jobs, total=n_rounds, n_jobs=n_jobs, verbose=verbose)
+        jobs = enumerate(splitter._lazy_splits(X_train, None, None))
+        predictions = refitter.map_fits(
+            _predict, jobs, X_test, total=n_rounds, n_jobs=n_jobs, verbose=verbose
+        )
         terms = _squared_terms if loss == "squared_error" else _zero_one_terms
         main_loss, variance = terms(predictions, truth)
         bias = main_loss - noise_variance
@@ -267,10 +268,10 @@ def _noise(noise: float | str | None, loss: str, data: tuple[Any, ...]) -> tuple
     return "given", check_number(noise, "noise", low=0, ends="[)")
 
 
-def _predict(refitter: Refitter, X_test: Any, split: Split, model: Any) -> Array:
-    if isinstance(model, Exception):
-        raise model
-    return np.asarray(model.predict(refitter.inputs(X_test, split[0])))
+def _predict(fit: Refit) -> Array:
+    if isinstance(fit.model, Exception):
+        raise fit.model
+    return np.asarray(fit.model.predict(fit.reading))
 
 
 def _squared_terms(predictions: Iterator[Array], truth: Array) -> tuple[float, float]:

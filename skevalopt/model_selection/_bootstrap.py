@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -15,12 +16,18 @@ from skevalopt._base.arrays import Floats
 from skevalopt._base.checks import InvalidOptionError, check_integer
 from skevalopt._base.randomness import RandomState, draw_seed
 from skevalopt._base.tables import Tabular, format_table
+from skevalopt._base.warn import warn
 from skevalopt.model_selection._no_information import no_information_score
-from skevalopt.model_selection._refitting import Refitter, seeded
+from skevalopt.model_selection._refitting import Refit, Refitter, seeded
 from skevalopt.model_selection._replay import Replay, own_weights
 from skevalopt.model_selection._rows import Rows, Split, as_data, as_splits, group_numbers
 from skevalopt.model_selection._scorers import by_name, route_to_scorers, score_entry
-from skevalopt.model_selection._splitters import BootstrapSplit, GroupBootstrapSplit, _Bootstrap
+from skevalopt.model_selection._splitters import (
+    BootstrapSplit,
+    GroupBootstrapSplit,
+    LazySplit,
+    _Bootstrap,
+)
 from skevalopt.scoring import is_row_mean, needs_groups, parts_of, reads_only_predictions
 
 IN_BAG = 0.632
@@ -141,8 +148,9 @@ def bootstrap_validate(
             own["groups"] = group_numbers(own["groups"], len(y))
     seed = draw_seed(random_state)
     refitter = Refitter(estimator, X, y, seed=seed, groups=groups, params=for_fit)
-    splits = _repeatable_splits(cv, X, y, groups, seed)
-    n_splits, row_weights = _row_weights(splits(), refitter.n_rows)
+    splits = _lazy_splits(cv, X, y, groups, seed)
+    n_splits, has_row_means = len(splits), any(map(is_row_mean, scorers.values()))
+    row_weights = _row_weights(splits if has_row_means else [], refitter.n_rows)
     refitter.warn_of_leaks()
 
     model = refitter.fit(None, 0)
@@ -151,16 +159,16 @@ def bootstrap_validate(
         if several := isinstance(scores, Mapping):
             scorers = {name: partial(score_entry, scorer, name) for name in scores}
             metadata = dict.fromkeys(scores, metadata[""])
-    replay, everything = Replay(model, X, y), np.arange(refitter.n_rows)
+    replay, everything = Replay(model, X, y, X), np.arange(refitter.n_rows)
     targets, n_classes = np.asarray(y), len(getattr(model, "classes_", ()))
     apparent, chance = {}, {}
     for name, scorer in scorers.items():
         apparent[name] = replay.score_rows(scorer, everything, metadata[name])
         chance[name] = no_information_score(replay, scorer, metadata[name], targets, n_classes)
 
-    task = partial(_replicate, refitter, scorers, metadata, row_weights)
-    jobs = enumerate(splits(), start=1)
-    replicates = list(refitter.map_fits(task, jobs, total=n_splits, n_jobs=n_jobs, verbose=verbose))
+    task, jobs = partial(_replicate, y, scorers, metadata, row_weights), enumerate(splits, start=1)
+    fits = refitter.map_fits(task, jobs, X, total=n_splits, n_jobs=n_jobs, verbose=verbose)
+    replicates = list(fits)
     n_failed = _report_failures([each for each in replicates if isinstance(each, str)], n_splits)
 
     results = {}
@@ -171,15 +179,13 @@ def bootstrap_validate(
     return results if several else results[""]
 
 
-def _repeatable_splits(
-    cv: Any, X: Any, y: Any, groups: Any, seed: int
-) -> Callable[[], Iterable[Split]]:
-    """Return a function that gives the same splits on each call, without storing ours."""
+def _lazy_splits(cv: Any, X: Any, y: Any, groups: Any, seed: int) -> list[LazySplit]:
+    """Return a function for each split, which gives it on every call. Ours are not stored."""
     if isinstance(cv, Integral):
         kind = BootstrapSplit if groups is None else GroupBootstrapSplit
         cv = kind(check_integer(cv, "cv", low=1))
-    if isinstance(cv, _Bootstrap):
-        return partial(seeded(cv, seed).split, X, y, groups)
+    if getattr(type(cv), "split", None) is _Bootstrap.split:
+        return list(seeded(cv, seed)._lazy_splits(X, y, groups))
     if hasattr(cv, "get_n_splits"):
         cv = seeded(cv, seed % 2**32).split(X, y, groups)
     if isinstance(cv, str) or not isinstance(cv, Iterable):
@@ -187,31 +193,35 @@ def _repeatable_splits(
             f"cv must be a number of replicates, a splitter or (train, test) pairs, got {cv!r}."
         )
     pairs = as_splits(cv, len(y))
-    return lambda: pairs
+    _check_resamples(pairs, len(y))
+    return [partial(copy, pair) for pair in pairs]
 
 
-def _row_weights(splits: Iterable[Split], n_rows: int) -> tuple[int, Floats]:
-    """Count the splits, and weight each row by one over the number of times that it is tested."""
-    n_splits, times_tested, resampled = 0, np.zeros(n_rows), False
-    for train, test in splits:
+def _check_resamples(splits: list[Split], n_rows: int) -> None:
+    if not splits:
+        raise ValueError("cv gave no splits; if it is a generator, it may have been used up.")
+    resampled = False
+    for number, (train, test) in enumerate(splits):
         times_drawn = np.bincount(train, minlength=n_rows)
         if not len(test) or times_drawn[test].any():
             raise ValueError(
-                f"Split {n_splits} of cv has no test rows, or tests on rows that it trains on; "
+                f"Split {number} of cv has no test rows, or tests on rows that it trains on; "
                 "test on the rows that were not drawn."
             )
         resampled = resampled or times_drawn.max() > 1
-        times_tested[test] += 1
-        n_splits += 1
-    if not n_splits:
-        raise ValueError("cv gave no splits; if it is a generator, it may have been used up.")
     if not resampled:
-        warnings.warn(
+        warn(
             "cv never draws a row twice, so it is not a bootstrap and the .632 and optimism "
-            "estimates do not hold. Use cross_validate, or pass a bootstrap splitter.",
-            stacklevel=3,
+            "estimates do not hold. Use cross_validate, or pass a bootstrap splitter."
         )
-    return n_splits, 1 / np.maximum(times_tested, 1)
+
+
+def _row_weights(splits: list[LazySplit], n_rows: int) -> Floats:
+    """Weight each row by one over the number of times that it is tested."""
+    times_tested = np.zeros(n_rows)
+    for make in splits:
+        times_tested[make()[1]] += 1
+    return 1 / np.maximum(times_tested, 1)
 
 
 # A replicate's out-of-bag score, its term and weight in the overall one, and its optimism; or why
@@ -220,20 +230,19 @@ Outcome = tuple[float, float, float, float] | str
 
 
 def _replicate(
-    refitter: Refitter,
+    y: Any,
     scorers: Mapping[str, Any],
     metadata: Mapping[str, Mapping[str, Any]],
     row_weights: Floats,
-    split: Split,
-    model: Any,
+    fit: Refit,
 ) -> dict[str, Outcome] | str:
-    if isinstance(model, Exception):
-        return f"{type(model).__name__}: {model}"
-    replay = Replay(model, refitter.inputs(refitter.X, split[0]), refitter.y)
+    if isinstance(fit.model, Exception):
+        return f"{type(fit.model).__name__}: {fit.model}"
+    replay = Replay(fit.model, fit.inputs, y, fit.reading)
     outcomes: dict[str, Outcome] = {}
     for name, scorer in scorers.items():
         try:
-            scores = _score_replicate(replay, scorer, metadata[name], row_weights, *split)
+            scores = _score_replicate(replay, scorer, metadata[name], row_weights, *fit.split)
             outcomes[name] = scores if np.isfinite(scores).all() else "the score is not finite"
         except Exception as error:
             outcomes[name] = f"{type(error).__name__}: {error}"

@@ -3,9 +3,9 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone, is_classifier
@@ -16,8 +16,9 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import stream
-from skevalopt.linear_model import can_fit_together, fit_together, splits_at_once
+from skevalopt.linear_model import can_fit_together, fit_together, read_together, splits_at_once
 from skevalopt.model_selection._rows import Clusters, Rows, Split, count_rows, take, take_params
+from skevalopt.model_selection._splitters import LazySplit
 from skevalopt.model_selection._workers import in_parallel
 
 # These hand their rows to the estimators inside them unchanged and in order.
@@ -34,6 +35,13 @@ _KEEPS_ROWS = {
     "VotingClassifier",
     "VotingRegressor",
 }
+
+
+class Refit(NamedTuple):
+    split: Split
+    model: Any  # or the error of its fit
+    inputs: Any  # the rows to predict, as this model takes them
+    reading: Any  # those, or what the model's predicting methods take in their place
 
 
 class Refitter:
@@ -98,35 +106,38 @@ class Refitter:
         params = take_params(self.params, rows, self.n_rows)
         return model.fit(self.inputs(take(self.X, rows), rows), take(self.y, rows), **params)
 
-    def _fit_each(self, jobs: list[tuple[int, Split]]) -> Iterator[tuple[Split, Any]]:
-        """Yield each numbered split, in order, with its fitted model or the error of its fit."""
+    def _fit_each(self, jobs: list[tuple[int, LazySplit]], X_new: Any) -> Iterator[Refit]:
+        splits = [make() for _, make in jobs]
         if self.batch_size > 1:
             # No seed changes these fits, but a missing one would be drawn from NumPy's generator.
-            seeded_copy = clone(self.estimator).set_params(random_state=0)
+            estimator = clone(self.estimator).set_params(random_state=0)
             data = self.X, self.y, self.params.get("sample_weight")
-            fits = fit_together([seeded_copy], *data, [train for _, (train, _) in jobs])
-            yield from ((jobs[at][1], model) for _, at, model in sorted(fits, key=itemgetter(1)))
+            fits = fit_together([estimator], *data, [train for train, _ in splits])
+            models = [model for _, _, model in sorted(fits, key=itemgetter(1))]
+            yield from map(Refit, splits, models, repeat(X_new), read_together(models, X_new))
             return
-        for index, split in jobs:
+        for (index, _), split in zip(jobs, splits, strict=True):
             try:
                 model = self.fit(split[0], index)
             except Exception as error:
                 model = error
-            yield split, model
+            inputs = self.inputs(X_new, split[0])
+            yield Refit(split, model, inputs, inputs)
 
     def map_fits(
         self,
-        read: Callable[[Split, Any], Any],
-        splits: Iterable[tuple[int, Split]],
+        read: Callable[[Refit], Any],
+        splits: Iterable[tuple[int, LazySplit]],
+        X_new: Any,
         *,
         total: int,
         n_jobs: int | None,
         verbose: int,
     ) -> Iterator[Any]:
-        """Yield ``read(split, model)`` for numbered splits. A failed fit's model is its error."""
+        """Fit on numbered splits, and yield `read` of each fit, which is to predict `X_new`."""
         remaining = iter(splits)
         batches = iter(lambda: list(islice(remaining, self.batch_size)), [])
-        calls = ((self, read, batch) for batch in batches)
+        calls = ((self, read, batch, X_new) for batch in batches)
         results = chain.from_iterable(in_parallel(_read_fits, calls, n_jobs))
         return with_progress(results, total=total, label="Fitting", show=bool(verbose))
 
@@ -158,9 +169,9 @@ class Refitter:
 
 
 def _read_fits(
-    refitter: Refitter, read: Callable[[Split, Any], Any], jobs: list[tuple[int, Split]]
+    refitter: Refitter, read: Callable[[Refit], Any], jobs: list[tuple[int, LazySplit]], X_new: Any
 ) -> list[Any]:
-    return [read(*fitted) for fitted in refitter._fit_each(jobs)]
+    return list(map(read, refitter._fit_each(jobs, X_new)))
 
 
 def seeded(splitter: Any, seed: Any) -> Any:

@@ -70,9 +70,10 @@ class Recorder:
 class Replay:
     """Scores one fitted model on many selections of the rows of X."""
 
-    def __init__(self, model: Any, X: Any, y: Any) -> None:
+    def __init__(self, model: Any, X: Any, y: Any, reading: Any) -> None:
+        """`reading` is X, or what the model's predicting methods take in its place."""
         self._model, self._X, self._y = model, X, y
-        self.recorder = Recorder(model, X)
+        self.recorder = Recorder(model, reading)
 
     def score_rows(
         self,

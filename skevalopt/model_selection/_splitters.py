@@ -1,7 +1,7 @@
 """Bootstrap splitters: train on draws with replacement, test on what was never drawn."""
 
-import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import type_of_target
 from skevalopt._base.arrays import as_vector, check_length
 from skevalopt._base.checks import check_integer
 from skevalopt._base.randomness import RandomState, draw_seed, stream
+from skevalopt._base.warn import warn
 from skevalopt.model_selection._rows import (
     Clusters,
     Rows,
@@ -22,6 +23,7 @@ from skevalopt.model_selection._rows import (
 )
 
 Draw = Callable[[np.random.Generator], Rows]
+LazySplit = Callable[[], Split]  # A worker draws a split sooner than it could be sent one.
 
 
 class _Bootstrap(BaseCrossValidator):
@@ -46,18 +48,19 @@ class _Bootstrap(BaseCrossValidator):
         train, test : ndarray of int
             The drawn rows in draw order, with repeats, and the other rows in increasing order.
         """
+        return (make() for make in self._lazy_splits(X, y, groups))
+
+    def _lazy_splits(self, X: Any, y: Any, groups: Any) -> Iterator[LazySplit]:
         n_rows = count_rows(X, "X")
         if n_rows < 2:
             raise ValueError(f"X has {n_rows} rows; a bootstrap split needs at least 2.")
         if groups is not None and not isinstance(self, GroupBootstrapSplit):
-            warnings.warn(
+            warn(
                 f"{type(self).__name__} ignores groups; use GroupBootstrapSplit to keep each "
                 "group on one side.",
-                stacklevel=2,
             )
         draw, seed = self._sampler(n_rows, y, groups), draw_seed(self.random_state)
-        trains = (draw(stream(seed, index)) for index in range(self.n_splits))
-        return ((train, np.flatnonzero(_left_out(train, n_rows))) for train in trains)
+        return (partial(_split, draw, seed, index, n_rows) for index in range(self.n_splits))
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """Return the number of splits. The arguments are ignored."""
@@ -89,7 +92,7 @@ class BootstrapSplit(_Bootstrap):
     """
 
     def _sampler(self, n_rows: int, y: Any, groups: Any) -> Draw:
-        return lambda generator: _draw(generator, n_rows)
+        return partial(_draw, n_rows)
 
 
 class StratifiedBootstrapSplit(_Bootstrap):
@@ -119,18 +122,10 @@ class StratifiedBootstrapSplit(_Bootstrap):
                 "BootstrapSplit."
             )
         if n_single := np.count_nonzero(classes.sizes == 1):
-            warnings.warn(
+            warn(
                 f"y has classes with a single row ({n_single} of them); no test set holds those.",
-                stacklevel=3,
             )
-        members = np.split(classes.rows, classes.starts[1:])
-
-        def draw(generator: np.random.Generator) -> Rows:
-            drawn = [rows[_draw(generator, len(rows))] for rows in members]
-            # Sorted by class, the sample would mislead any learner that reads it in order.
-            return generator.permutation(np.concatenate(drawn))
-
-        return draw
+        return partial(_draw_by_class, np.split(classes.rows, classes.starts[1:]))
 
 
 class GroupBootstrapSplit(_Bootstrap):
@@ -155,10 +150,25 @@ class GroupBootstrapSplit(_Bootstrap):
         clusters = Clusters(group_numbers(groups, n_rows))
         if len(clusters.sizes) < 2:
             raise ValueError("groups has a single group; a bootstrap split needs at least 2.")
-        return lambda generator: clusters.rows_of(_draw(generator, len(clusters.sizes)))
+        return partial(_draw_clusters, clusters)
 
 
-def _draw(generator: np.random.Generator, size: int) -> Rows:
+def _split(draw: Draw, seed: int, index: int, n_rows: int) -> Split:
+    train = draw(stream(seed, index))
+    return train, np.flatnonzero(_left_out(train, n_rows))
+
+
+def _draw_by_class(members: list[Rows], generator: np.random.Generator) -> Rows:
+    drawn = [rows[_draw(len(rows), generator)] for rows in members]
+    # Sorted by class, the sample would mislead any learner that reads it in order.
+    return generator.permutation(np.concatenate(drawn))
+
+
+def _draw_clusters(clusters: Clusters, generator: np.random.Generator) -> Rows:
+    return clusters.rows_of(_draw(len(clusters.sizes), generator))
+
+
+def _draw(size: int, generator: np.random.Generator) -> Rows:
     """Draw `size` of `size` items with replacement, leaving one out if there are several."""
     while True:
         drawn = generator.integers(size, size=size).astype(np.intp, copy=False)

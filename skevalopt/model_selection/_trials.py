@@ -8,6 +8,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby, islice
+from operator import itemgetter
 from time import perf_counter
 from traceback import format_exception
 from typing import Any, NamedTuple
@@ -15,13 +17,15 @@ from typing import Any, NamedTuple
 from sklearn.base import clone
 from sklearn.utils import get_tags
 
-from skevalopt.linear_model import can_fit_together, fit_together
+from skevalopt.linear_model import can_fit_together, fit_together, read_together
 from skevalopt.model_selection._judging import Judge
 from skevalopt.model_selection._pipelines import Step, steps_of
 from skevalopt.model_selection._predictions import Responses, recorder_for_all, responses_of
 from skevalopt.model_selection._replay import Recorder
 from skevalopt.model_selection._rows import Rows, Split, take, take_params
 from skevalopt.model_selection._scorers import default_scoring
+
+_MODELS_AT_ONCE = 16  # of ours that are held until they are scored
 
 
 class Candidate(NamedTuple):
@@ -171,21 +175,32 @@ class Trials:
         else:
             fits = fit_together(estimators, X, y, weights, [train for train, _ in splits])
         # The fits overlap, so each is given an equal share of their time once all are done.
-        trials, stage, staged, seconds = [], job.stage or Stage(None, None, ()), None, 0.0
-        for place, at, model in fits:
-            seconds += perf_counter() - start
+        trials: list[Trial] = []
+        judging = 0.0
+        for at, of_split in groupby(fits, itemgetter(1)):
+            while batch := list(islice(of_split, _MODELS_AT_ONCE)):
+                fitted_at = perf_counter()
+                trials += self._judged_together(job, numbers[at], batch, X, y)
+                judging += perf_counter() - fitted_at
+        seconds = (perf_counter() - start - judging) / len(trials)
+        return (each._replace(fit_time=each.fit_time + seconds) for each in trials)
+
+    def _judged_together(
+        self, job: Job, number: int, fits: list[tuple[int, int, Any]], X: Any, y: Any
+    ) -> Iterator[Trial]:
+        """Score some of our models that were fitted on one split, from shared reads of its rows."""
+        split, models = job.splits[number], [model for _, _, model in fits]
+        stage = job.stage or Stage(None, None, self._views(job.candidates[0], split, X))
+        readings = zip(*(read_together(models, view) for view in stage.views), strict=True)
+        for (place, _, model), views in zip(fits, readings, strict=True):
             candidate = job.candidates[place]
-            trial = Trial(candidate.number, numbers[at], stage.fit_time)
+            trial = Trial(candidate.number, number, stage.fit_time)
             if isinstance(model, Exception):
-                trials.append(trial._replace(fit_error=self._cause(model)))
+                yield trial._replace(fit_error=self._cause(model))
             else:
-                if not job.stage and at != staged:
-                    stage = stage._replace(views=())  # The last split's rows go first.
-                    stage = stage._replace(views=self._views(candidate, splits[at], X))
-                    staged = at
-                trials.append(self._judged(trial, candidate, splits[at], stage, model, X, y))
-            start = perf_counter()
-        return (each._replace(fit_time=each.fit_time + seconds / len(trials)) for each in trials)
+                yield self._judged(
+                    trial, candidate, split, stage._replace(views=views), model, X, y
+                )
 
     def _open(self, candidate: Candidate, split: Split | None) -> tuple[Any, list[Step]]:
         """Return a new model and its steps, with the arguments for a split's rows or for all."""
