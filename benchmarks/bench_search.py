@@ -60,12 +60,13 @@ def race_searches(
     race(work, scores_of(GridSearchCV), peers, check=assert_close, turns=turns)
 
 
-def race_texts(n_jobs: int | None) -> None:
-    work = f"TF-IDF (2) and logistic regression (12) × 5 folds, tweets, n_jobs={n_jobs}"
+def race_texts(min_df: int) -> None:
+    """The ratio is set by the vectoriser's share of the time: the model's own fits are the same."""
+    work = f"TF-IDF (2, min_df={min_df}) and LogisticRegression (12) × 5 folds, tweets, n_jobs=2"
     if selected(work):
-        model = Pipeline([("words", TfidfVectorizer()), ("model", LogisticRegression())])
+        steps = [("words", TfidfVectorizer(min_df=min_df)), ("model", LogisticRegression())]
         grid = {"words__ngram_range": [(1, 1), (1, 2)], "model__C": np.logspace(-2, 2, 12)}
-        race_searches(work, model, grid, tweets(), 3, n_jobs=n_jobs)
+        race_searches(work, Pipeline(steps), grid, tweets(), 3, n_jobs=2)
 
 
 def race_bootstrap(n_jobs: int | None) -> None:
@@ -101,7 +102,8 @@ def main() -> None:
         race_penalties(0, n_jobs)
         race_penalties(0.9, n_jobs)
         race_bootstrap(n_jobs)
-        race_texts(n_jobs)
+    race_texts(min_df=1)
+    race_texts(min_df=2)
     race_unshared()
 
 

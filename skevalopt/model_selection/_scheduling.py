@@ -13,6 +13,7 @@ from skevalopt.model_selection._workers import count_workers, in_parallel
 # With this many, the last job keeps the other workers waiting for a small share of the time.
 _JOBS_A_WORKER = 4
 _SPLITS_A_JOB = 8  # Our estimators gain little from having more in one call.
+_LARGE_X = 1 << 20  # values. With fewer, threads would wait for each other in Python.
 
 
 @dataclass(frozen=True)
@@ -31,20 +32,29 @@ class Scheduler:
             for job in jobs:
                 yield from self.trials.run(job, self.X, self.y)
             return
-        # While the branches are too few, fit only their next steps, and deal out what follows.
+        # A long job at the end would keep the other workers waiting. So of the last branches, fit
+        # only the next steps, and deal out what follows them.
+        early, jobs = jobs[:-n_workers], jobs[-n_workers:]
         while len(jobs) < _JOBS_A_WORKER * n_workers and any(map(_forks, jobs)):
             forking, jobs = list(filter(_forks, jobs)), [job for job in jobs if not _forks(job)]
             for children, failures in self._map(Trials.advance, forking):
                 # What joblib sends may arrive read-only, or be shared between threads.
                 jobs += [child._replace(is_shared=True) for child in children]
                 yield from failures
-        pieces = ceil(n_workers / max(len(jobs), 1))
-        jobs = [piece for job in jobs for piece in _divided(job, pieces)]
+        pieces = ceil(n_workers / max(len(early) + len(jobs), 1))
+        jobs = early + [piece for job in jobs for piece in _divided(job, pieces)]
         yield from chain.from_iterable(self._map(_run_whole, jobs))
 
     def _map(self, task: Any, jobs: list[Job]) -> Iterator[Any]:
         calls = ((self.trials, job, self.X, self.y) for job in jobs)
-        return in_parallel(task, calls, self.n_jobs, self.pre_dispatch)
+        prefer = "threads" if self._suits_threads(jobs) else None
+        return in_parallel(task, calls, self.n_jobs, self.pre_dispatch, prefer)
+
+    def _suits_threads(self, jobs: list[Job]) -> bool:
+        """Say whether the jobs spend their time in our kernels, where threads spare a copy of X."""
+        are_ours = all(job.is_leaf and job.candidates[0].fits_together for job in jobs)
+        is_large = getattr(self.X, "size", 0) >= _LARGE_X
+        return are_ours and is_large and not self.trials.judge.reads_model
 
 
 def _run_whole(trials: Trials, job: Job, X: Any, y: Any) -> list[Trial]:
