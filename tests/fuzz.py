@@ -17,7 +17,7 @@ import pandas as pd
 from reference.layouts import LAYOUTS
 from scipy.sparse import csr_array
 
-from skevalopt import evaluate, linear_model, metrics, optim, stats
+from skevalopt import evaluate, linear_model, metrics, model_selection, optim, stats
 from skevalopt.metrics import CATALOG
 
 EXTREMES = [0, -0.0, 1, -1, 0.5, 1e-320, 1e308, -1e308, 2.0**63, 1e18, np.nan, np.inf]
@@ -122,12 +122,30 @@ def call_estimator(generator, n_rows):
     X = column(generator, n_rows, pick(generator, [1, 3, 17]))
     if generator.random() < 0.4:
         X = csr_array(np.asarray(X, float))
-        X.resize(X.shape[0], X.shape[1] * pick(generator, [1, 100]))
+        X.resize(*X.shape[:-1], X.shape[-1] * pick(generator, [1, 100]))
         if X.nnz and generator.random() < 0.3:
             pick(generator, [X.indices, X.indptr])[-1] = pick(generator, [-1, 17, 2**31 - 1])
     weights = column(generator, n_rows) if generator.random() < 0.3 else None
     y = column(generator, n_rows)
     model.fit(X, y, sample_weight=weights).partial_fit(X, y).predict(X)
+
+
+def call_search(generator, n_rows):
+    model = pick(
+        generator,
+        [
+            linear_model.GradientDescentClassifier(),
+            linear_model.GradientDescentRegressor(),
+            linear_model.GradientDescentRegressor(loss="poisson"),
+        ],
+    )
+    X, y = column(generator, n_rows, pick(generator, [1, 3, 17])), column(generator, n_rows)
+    if generator.random() < 0.3:
+        X = csr_array(np.asarray(X, float))
+    params = {"sample_weight": column(generator, n_rows)} if generator.random() < 0.3 else {}
+    grid = {"alpha": [pick(generator, [0, 1e-4, 1, 1e300, "auto"]) for _ in range(2)]}
+    cv = model_selection.BootstrapSplit(2, random_state=0)
+    model_selection.GridSearchCV(model, grid, cv=cv, error_score="raise").fit(X, y, **params)
 
 
 def call_rule(generator, n_rows):
@@ -188,7 +206,7 @@ def run_case(seed):
     call = pick(
         generator,
         [call_function] * 12
-        + [call_estimator, call_rule, call_summaries, call_evaluate, call_readers],
+        + [call_estimator, call_search, call_rule, call_summaries, call_evaluate, call_readers],
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -16,6 +16,7 @@ from fuzz import run_case
 from skevalopt import config_context, metrics
 from skevalopt._base.threads import CHUNK_ROWS
 from skevalopt._kernels import (
+    batch,
     counting,
     lists,
     losses,
@@ -26,6 +27,7 @@ from skevalopt._kernels import (
     sorting,
 )
 from skevalopt.linear_model import GradientDescentRegressor
+from skevalopt.model_selection import bootstrap_validate
 from skevalopt.stats import confidence_interval
 
 GENERATOR = np.random.default_rng(0)
@@ -65,6 +67,16 @@ def test_ctrl_c_stops_a_bootstrap_of_hours(name):
     with pytest.raises(KeyboardInterrupt), config_context(n_threads=2):
         timer.start()
         confidence_interval(name, Y, SCORES, method="percentile", n_resamples=10_000_000)
+    timer.join()
+    assert threading.active_count() <= before
+
+
+def test_ctrl_c_stops_shared_fits():
+    before = threading.active_count()
+    timer = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
+    with pytest.raises(KeyboardInterrupt), config_context(n_threads=2):
+        timer.start()
+        bootstrap_validate(GradientDescentRegressor(), SCORES.reshape(-1, 16), Y[::16], cv=100_000)
     timer.join()
     assert threading.active_count() <= before
 
@@ -151,6 +163,36 @@ def test_tampered_summaries_are_refused():
 def test_kernels_check_what_they_are_given(call):
     with pytest.raises(ValueError):
         call()
+
+
+def read_models(n_outputs=8, n_params=8, n_targets=5, n_weights=5, weighting=(0,) * 8, stop=5):
+    loss = dict.fromkeys(["kind", "parameter", "gain", "offset", "steepest", "caution"], 0)
+    reader = batch.Reader(np.ones((5, 1)), n_outputs, np.arange(1), np.ones(2), np.ones(2))
+    data = np.ones(n_targets), np.ones((2, n_weights)), np.array(weighting, np.int64)
+    return reader.differentiate_models(
+        np.ones((2, n_params)), loss, *data, 0, stop, np.ones((2, n_outputs))
+    )
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"n_params": 16},
+        {"n_targets": 4},
+        {"n_weights": 4},
+        {"stop": 6},
+        {"weighting": [2] * 8},
+        {"weighting": [-1] * 8},
+        {"weighting": []},
+        {"weighting": [0] * 4},
+        {"n_outputs": 3, "n_params": 3, "weighting": [0] * 3},
+        {"n_outputs": 264, "n_params": 264, "weighting": [0] * 264},
+    ],
+)
+def test_a_read_for_several_models_checks_its_shapes(fault):
+    assert len(read_models()[0]) == 8
+    with pytest.raises(ValueError):
+        read_models(**fault)
 
 
 def test_a_short_fuzz_finds_nothing():

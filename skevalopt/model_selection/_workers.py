@@ -25,7 +25,9 @@ def in_parallel(
     """Yield ``task(*item)`` in order, holding only a few items and results at a time."""
     calls = (delayed(task)(*item) for item in arguments)
     try:
-        parallel = Parallel(n_jobs=n_jobs, pre_dispatch=pre_dispatch, prefer=prefer, return_as="generator")
+        parallel = Parallel(
+            n_jobs=n_jobs, pre_dispatch=pre_dispatch, prefer=prefer, return_as="generator"
+        )
     except ValueError:  # The backend, such as "multiprocessing", returns only whole lists.
         return _in_batches(n_jobs, calls)
     return parallel(calls)

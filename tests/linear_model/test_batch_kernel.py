@@ -103,6 +103,44 @@ def test_losses_and_gradients(name, n_rows, n_columns, n_outputs, form, shuffled
     assert_allclose(lengths, (seen**2).sum(axis=1), atol=1e-11)
 
 
+@given(
+    **{key: SHAPES[key] for key in ("n_rows", "n_columns", "n_outputs", "form")},
+    name=st.sampled_from(sorted(LOSSES)),
+    n_models=st.sampled_from([8, 24, 64, 256]),
+)
+def test_several_models_in_one_read(name, n_rows, n_columns, n_outputs, form, n_models):
+    X, _, rng = draw_table(n_rows, n_columns, False)
+    loss = LOSSES[name]
+    n_outputs = n_outputs if loss.of_classes else 1
+    y = rng.integers(max(n_outputs, 2), size=n_rows) if loss.of_classes else rng.gamma(2, 1, n_rows)
+    weights, weighting = rng.integers(3, size=(3, n_rows)) / 2, rng.integers(3, size=n_models)
+    columns = np.flatnonzero(rng.random(n_columns) < 0.8)
+    scale, shift = rng.normal(size=(2, len(columns) + 1))
+    params = rng.normal(size=(len(scale), n_models, n_outputs)) / 3
+    start = int(rng.integers(n_rows))
+
+    gradient, flat = np.empty_like(params), (len(scale), -1)
+    reader = batch.Reader(form(X), n_models * n_outputs, columns, scale, shift)
+    arguments = params.reshape(flat), kernel_loss(name), y * 1.0, weights, weighting, start, n_rows
+    for _ in range(2):  # A reader is used again.
+        totals, curvatures = reader.differentiate_models(*arguments, gradient.reshape(flat))
+
+    seen = np.column_stack([X[:, columns], np.zeros(n_rows)]) * scale + shift
+    constants = loss.constant_terms(y)
+    for model in 0, n_models // 2, n_models - 1:
+        own, outputs = (
+            weights[weighting[model]] * (np.arange(n_rows) >= start),
+            seen @ params[:, model],
+        )
+        values, slopes = losses(name, outputs, y)
+        values -= 0 if constants is None else constants
+        assert totals[model] == pytest.approx(values @ own, rel=1e-11, abs=1e-11)
+        expected = seen.T @ (slopes * own[:, None])
+        assert_allclose(gradient[:, model], expected, atol=1e-11 * max(1, abs(expected).max()))
+        by_row = batch.differentiate_outputs(kernel_loss(name), outputs, y)[2]
+        assert_allclose(curvatures.reshape(n_models, -1)[model], own @ by_row, rtol=1e-7)
+
+
 @pytest.mark.parametrize("name", ["log_loss", "poisson"])
 def test_the_vector_exponential_over_its_whole_range(name):
     outputs = np.linspace(-700, 700, 20_001)[:, None]

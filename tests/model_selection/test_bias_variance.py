@@ -3,13 +3,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_iris, make_regression
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
+from skevalopt.linear_model import GradientDescentRegressor
 from skevalopt.model_selection import (
     BootstrapSplit,
     bias_variance_curve,
@@ -119,3 +120,13 @@ def test_bad_input(y_test, options, message):
     X = np.eye(3)
     with pytest.raises(ValueError, match=message):
         bias_variance_decomposition(DummyClassifier(), X, [0, 1, 0], X, y_test, **options)
+
+
+def test_our_estimators_share_fits_and_give_the_same_terms():
+    X, y = make_regression(200, 4, noise=10, random_state=0)
+    data, model = (X[:100], y[:100], X[100:], y[100:]), GradientDescentRegressor()
+    shared, apart = (
+        bias_variance_decomposition(each, *data, n_rounds=20, random_state=0)
+        for each in (model, make_pipeline(model))
+    )
+    assert (shared.bias, shared.variance) == pytest.approx((apart.bias, apart.variance), rel=1e-3)

@@ -1,6 +1,7 @@
 import pickle
 import tracemalloc
 
+import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -22,7 +23,13 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
-from skevalopt.model_selection import BootstrapSplit, StratifiedBootstrapSplit, bootstrap_validate
+from skevalopt.linear_model import GradientDescentClassifier
+from skevalopt.model_selection import (
+    BootstrapSplit,
+    GroupBootstrapSplit,
+    StratifiedBootstrapSplit,
+    bootstrap_validate,
+)
 from skevalopt.scoring import get_scorer
 
 X, Y = make_classification(80, 5, flip_y=0.2, random_state=0)
@@ -260,3 +267,63 @@ def test_bad_input(options, message):
 def test_a_partition_is_not_a_bootstrap():
     with pytest.warns(UserWarning, match="not a bootstrap"):
         bootstrap_validate(GaussianNB(), X, Y, cv=KFold(3))
+
+
+ESTIMATES = ["apparent", "oob", "point632plus", "optimism_corrected", "no_information"]
+
+
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc"])
+def test_our_estimators_share_fits_and_give_the_same_estimates(scoring):
+    model, cv = GradientDescentClassifier(alpha=0.01), BootstrapSplit(20, random_state=0)
+    params = {"sample_weight": np.arange(80) % 3 + 1}
+    shared = bootstrap_validate(model, X, Y, scoring=scoring, cv=cv, params=params)
+    params = {"gradientdescentclassifier__sample_weight": params["sample_weight"]}
+    apart = bootstrap_validate(make_pipeline(model), X, Y, scoring=scoring, cv=cv, params=params)
+    np.testing.assert_allclose(shared.oob_scores, apart.oob_scores, atol=5e-3)
+    for name in ESTIMATES:
+        assert getattr(shared, name) == pytest.approx(getattr(apart, name), abs=1e-3)
+
+
+@pytest.mark.parametrize("by_score_method", [False, True])
+def test_scorers_get_the_weights_that_they_request(by_score_method):
+    weights, loss = np.arange(60) % 4.0, np.zeros((8, 60))
+    options = {"cv": CV, "params": {"sample_weight": weights}}
+    unweighted = bootstrap_validate(Ridge(), X_REG, Y_REG, **options)
+    with config_context(enable_metadata_routing=True):
+        assert bootstrap_validate(Ridge(), X_REG, Y_REG, **options).oob == unweighted.oob
+        model = Ridge().set_fit_request(sample_weight=False).set_score_request(sample_weight=True)
+        scoring = None if by_score_method else get_scorer("neg_mean_squared_error")
+        result = bootstrap_validate(model, X_REG, Y_REG, scoring=scoring, **options)
+    whole = Ridge().fit(X_REG, Y_REG)
+    if by_score_method:
+        assert result.apparent == pytest.approx(whole.score(X_REG, Y_REG, weights))
+        return
+    for row, (train, test) in zip(loss, CV.split(X_REG), strict=True):
+        row[test] = (
+            Ridge().fit(X_REG[train], Y_REG[train]).predict(X_REG[test]) - Y_REG[test]
+        ) ** 2
+    times = np.count_nonzero(loss, axis=0)
+    by_row = loss.sum(axis=0) / np.maximum(times, 1)
+    assert -result.oob == pytest.approx(np.average(by_row, weights=weights * (times > 0)))
+    pairs = np.subtract.outer(Y_REG, whole.predict(X_REG)) ** 2
+    expected = np.average(pairs, weights=np.outer(weights, weights))
+    assert -result.no_information == pytest.approx(expected)
+
+
+def test_a_grouped_scorer_gets_the_groups():
+    groups, cv = np.arange(80) // 10, GroupBootstrapSplit(4, random_state=0)
+    result = bootstrap_validate(GaussianNB(), X, Y, scoring="grouped_roc_auc", cv=cv, groups=groups)
+    train, test = next(cv.split(X, Y, groups))
+    scores = GaussianNB().fit(X[train], Y[train]).predict_proba(X)[:, 1]
+    held_out = [groups == group for group in set(groups[test])]
+    expected = np.mean([metrics.roc_auc_score(Y[rows], scores[rows]) for rows in held_out])
+    assert result.oob_scores[0] == pytest.approx(expected)
+    assert result.no_information == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_the_multiprocessing_backend():
+    options = {"cv": StratifiedBootstrapSplit(4, random_state=0)}
+    with joblib.parallel_config(backend="multiprocessing"):
+        result = bootstrap_validate(GaussianNB(), X, Y, n_jobs=2, **options)
+    assert result.oob == bootstrap_validate(GaussianNB(), X, Y, **options).oob

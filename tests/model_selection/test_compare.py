@@ -2,6 +2,9 @@ import pickle
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from scipy.stats import ttest_rel
+from search_claims import ordered_run
 from sklearn.datasets import make_classification
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.exceptions import NotFittedError
@@ -117,3 +120,27 @@ def test_candidates_need_a_fitted_search():
         compare_candidates(GridSearchCV(GaussianNB(), {}), X, Y)
     with pytest.raises(ValueError, match="GridSearchCV"):
         compare_candidates(GaussianNB().fit(X, Y), X, Y)
+
+
+def test_time_splits_get_a_test_for_ordered_data():
+    cv = TimeSeriesSplit(5)
+    result = compare_estimators(MODELS, X, Y, cv=cv, random_state=0)
+    assert_allclose(result.scores[-1], cross_val_score(MODELS["guess"], X, Y, cv=cv))
+    first = result.pairwise.to_dicts()[1]
+    expected = ttest_rel(result.scores[0], result.scores[2])
+    assert (result.pairwise.method, result.caveats) == ("Diebold-Mariano test", ())
+    assert (first["low"], first["high"]) == pytest.approx(expected.confidence_interval())
+
+
+def test_the_order_in_which_time_splits_come_does_not_matter():
+    splits = list(TimeSeriesSplit(9).split(X))
+    searches = (
+        GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1, 9]}, cv=cv).fit(X, Y)
+        for cv in (splits, splits[::2] + splits[1::2])
+    )
+    assert_allclose(*(compare_candidates(each, X, Y).to_frame().pvalue for each in searches))
+
+
+@pytest.mark.parametrize("n_splits", [5, 20])
+def test_time_splits_hold_the_level_on_autocorrelated_rows(n_splits):
+    assert 0.02 < np.mean([ordered_run(seed, n_splits, 0.9) for seed in range(400)]) < 0.075
