@@ -1,7 +1,7 @@
 """The corrected score, the race and the test on time splits, by seeded simulation.
 
-Run ``python benchmarks/search_claims.py [runs]``. A candidate is one column of X, so the accuracy of
-any winner on new data is known.
+Run ``python benchmarks/search_claims.py [runs]``. A candidate is one column of X, so the accuracy
+of any winner on new data is known.
 """
 
 import sys

@@ -30,6 +30,7 @@ from skevalopt.stats import ConfidenceInterval, warn_of
 # many times, each block costs as many scorings, so there are fewer.
 _MOST_BLOCKS, _FEWEST_BLOCKS, _SCORINGS = 128, 32, 1280
 _RESAMPLES, _RESAMPLES_OF_A_CALLABLE = 4000, 1000
+_FARTHEST = 8  # standard errors. Luck alone does not set two candidates so far apart.
 _FEW_UNITS, _FEW_DOMINANT = 10, 4
 
 
@@ -61,6 +62,7 @@ def corrected_interval(
     drawn = generator.multinomial(n_blocks, np.full(n_blocks, 1 / n_blocks), count)
     drawn = drawn[(drawn == 0).any(axis=1)]
     picks = np.array([_pick(rule, found, bag / n_blocks, results, among) for bag in drawn])
+    picks = np.where(_are_contenders(found[name], winner)[picks], picks, winner)
     scores = np.average(found[name][picks], axis=1, weights=drawn == 0)
 
     scorer, tail = kept.scorer_of(name)[0], (1 - level) / 2
@@ -139,6 +141,16 @@ def _pick(
         shifts = values @ bag - values.mean(axis=1)
         moved |= score_columns(split_scores(results, name) + shifts[:, None], "test", name)
     return ask_refit(rule, moved, among)
+
+
+def _are_contenders(values: Floats, winner: int) -> Array:
+    """Say which candidates are close enough to the winner to bear on its luck.
+
+    One whose score a single wild prediction has ruined wins the resamples that lack that row, and
+    is then scored on it. That says nothing about the winner.
+    """
+    means, error = values.mean(axis=1), values[winner].std(ddof=1) / np.sqrt(values.shape[1])
+    return means >= means[winner] - _FARTHEST * error
 
 
 def _caveats(values: Floats, is_grouped: bool) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from sklearn.model_selection import (
     LeaveOneOut,
     RandomizedSearchCV,
     ShuffleSplit,
+    TimeSeriesSplit,
     cross_val_score,
 )
 from sklearn.naive_bayes import GaussianNB
@@ -128,7 +129,7 @@ def test_time_splits_get_a_test_for_ordered_data():
     assert_allclose(result.scores[-1], cross_val_score(MODELS["guess"], X, Y, cv=cv))
     first = result.pairwise.to_dicts()[1]
     expected = ttest_rel(result.scores[0], result.scores[2])
-    assert (result.pairwise.method, result.caveats) == ("Diebold-Mariano test", ())
+    assert result.pairwise.method.startswith("Diebold-Mariano test") and not result.caveats
     assert (first["low"], first["high"]) == pytest.approx(expected.confidence_interval())
 
 

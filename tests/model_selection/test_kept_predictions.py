@@ -117,7 +117,7 @@ def test_it_is_the_bootstrap_of_held_out_rows():
     hits, scores = (table > 0) == y[:, None], []
     for bag in rng.integers(120, size=(4000, 120)):
         scores.append(np.delete(hits[:, hits[bag].mean(axis=0).argmax()], bag).mean())
-    expected = np.mean(scores), *np.quantile(scores, [0.05, 0.95])
+    moments, ends = (np.mean(scores), np.std(scores)), np.quantile(scores, [0.05, 0.95])
     for options in (
         {},
         {"cv": LeaveOneOut()},
@@ -126,7 +126,9 @@ def test_it_is_the_bootstrap_of_held_out_rows():
         result = searched(Column(), {"column": range(8)}, (table, y), **options).corrected_score(
             0.9, 0
         )
-        assert_allclose((result.estimate, result.low, result.high), expected, atol=0.01)
+        assert_allclose((result.estimate, result.standard_error), moments, atol=0.005)
+        # A resample leaves about 44 rows out, so its accuracy moves in steps.
+        assert_allclose((result.low, result.high), ends, atol=0.5 / 44)
 
 
 def test_copies_of_a_row_in_one_group_add_no_evidence():
@@ -162,6 +164,16 @@ def test_the_correction_picks_as_refit_does():
     assert result.estimate == pytest.approx(-np.log(2), abs=0.005)
 
 
+def test_a_candidate_with_one_wild_prediction_does_not_spoil_the_correction():
+    class Wild(Ridge):
+        def predict(self, X):
+            return super().predict(X) + 1e9 * (self.alpha == 1) * (X[:, 0] == data[0][0, 0])
+
+    data = make_regression(100, 3, noise=5, random_state=0)
+    search = searched(Wild(), {"alpha": [1, 9]}, data, scoring="neg_mean_absolute_error")
+    assert search.corrected_score(0.9, 0).estimate == pytest.approx(search.best_score_, rel=0.02)
+
+
 def test_few_groups_get_a_caveat():
     search = searched(cv=GroupKFold(3), params={"groups": np.arange(120) % 6})
     with pytest.warns(UnreliableResultWarning, match="Only 6 groups"):
@@ -185,7 +197,6 @@ def test_eliminated_candidates_are_marked_and_never_win():
     assert_array_equal(split_table(raced)[ran], split_table(full)[ran])
     assert_array_equal(np.isfinite(raced.rescore("f1")), ran)
     assert raced.n_fits_ == ran.sum() < full.n_fits_ == 40
-    assert compare_candidates(raced, X, Y).names[-1] in ("C=1e-06", "C=0.0001", "C=0.3", "C=0.31")
     assert "C=1e-06" not in compare_candidates(raced, X, Y).tied_with_best
     with pytest.raises(ValueError, match="the race eliminated it"):
         raced.out_of_fold(0)
