@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -15,12 +16,19 @@ from skevalopt._base.arrays import Floats
 from skevalopt._base.checks import InvalidOptionError, check_integer
 from skevalopt._base.randomness import RandomState, draw_seed
 from skevalopt._base.tables import Tabular, format_table
+from skevalopt._base.warn import warn
 from skevalopt.model_selection._no_information import no_information_score
-from skevalopt.model_selection._refitting import Refitter, run_fits, seeded
-from skevalopt.model_selection._rows import Rows, Split, as_data
-from skevalopt.model_selection._scorers import Replay, as_scorer, as_scorers, score_entry
-from skevalopt.model_selection._splitters import BootstrapSplit, GroupBootstrapSplit, _Bootstrap
-from skevalopt.scoring import is_row_mean, parts_of, reads_only_predictions
+from skevalopt.model_selection._refitting import Refit, Refitter, seeded
+from skevalopt.model_selection._replay import Replay, own_weights
+from skevalopt.model_selection._rows import Rows, Split, as_data, as_splits, group_numbers
+from skevalopt.model_selection._scorers import by_name, route_to_scorers, score_entry
+from skevalopt.model_selection._splitters import (
+    BootstrapSplit,
+    GroupBootstrapSplit,
+    LazySplit,
+    _Bootstrap,
+)
+from skevalopt.scoring import is_row_mean, needs_groups, parts_of, reads_only_predictions
 
 IN_BAG = 0.632
 OUT_OF_BAG = 0.368
@@ -105,9 +113,10 @@ def bootstrap_validate(
         A number gives that many splits of :class:`BootstrapSplit` or, with `groups`, of
         :class:`GroupBootstrapSplit`.
     groups : array-like of shape (n_samples,), optional
-        Clusters of dependent rows, for `cv` and for an inner splitter that asks for them.
+        Clusters of dependent rows, for `cv`, and for inner splitters and scorers that ask for them.
     params : dict, optional
-        Arguments for ``fit`` only; those with one value a row are resampled with the rows.
+        Arguments for ``fit``; those with one value a row are resampled with the rows. Under
+        metadata routing, scorers get those that they request, such as ``sample_weight``.
     n_jobs : int, optional
         Parallel fits, through joblib. The result does not depend on it.
     random_state : int, Generator, RandomState or None
@@ -131,31 +140,35 @@ def bootstrap_validate(
     True
     """
     X, y = as_data(X, y)
-    scoring = parts_of(scoring) or scoring
-    several = isinstance(scoring, (Mapping, list, tuple, set))
-    scorers = as_scorers(estimator, scoring) if several else {"": as_scorer(estimator, scoring)}
+    parts = by_name(parts_of(scoring) or scoring)
+    several, given = parts is not None, parts or {"": scoring}
+    scorers, metadata, for_fit = route_to_scorers(estimator, given, params or {}, groups)
+    for name, own in metadata.items():
+        if needs_groups(scorers[name]) and "groups" in own:
+            own["groups"] = group_numbers(own["groups"], len(y))
     seed = draw_seed(random_state)
-    refitter = Refitter(estimator, X, y, seed=seed, groups=groups, params=params)
-    splits = _repeatable_splits(cv, X, y, groups, seed)
-    n_splits, row_weights = _row_weights(splits(), refitter.n_rows)
+    refitter = Refitter(estimator, X, y, seed=seed, groups=groups, params=for_fit)
+    splits = _lazy_splits(cv, X, y, groups, seed)
+    n_splits, has_row_means = len(splits), any(map(is_row_mean, scorers.values()))
+    row_weights = _row_weights(splits if has_row_means else [], refitter.n_rows)
     refitter.warn_of_leaks()
 
     model = refitter.fit(None, 0)
     if not several and not reads_only_predictions(scorer := scorers[""]):
-        scores = scorer(model, X, y)
+        scores = scorer(model, X, y, **metadata[""])
         if several := isinstance(scores, Mapping):
             scorers = {name: partial(score_entry, scorer, name) for name in scores}
-    replay, everything = Replay(model, X, y), np.arange(refitter.n_rows)
-    apparent = {name: replay.score_rows(each, everything) for name, each in scorers.items()}
+            metadata = dict.fromkeys(scores, metadata[""])
+    replay, everything = Replay(model, X, y, X), np.arange(refitter.n_rows)
     targets, n_classes = np.asarray(y), len(getattr(model, "classes_", ()))
-    chance = {
-        name: no_information_score(replay, each, targets, n_classes)
-        for name, each in scorers.items()
-    }
+    apparent, chance = {}, {}
+    for name, scorer in scorers.items():
+        apparent[name] = replay.score_rows(scorer, everything, metadata[name])
+        chance[name] = no_information_score(replay, scorer, metadata[name], targets, n_classes)
 
-    task = partial(_replicate, refitter, scorers, row_weights)
-    jobs = enumerate(splits(), start=1)
-    replicates = list(run_fits(task, jobs, total=n_splits, n_jobs=n_jobs, verbose=verbose))
+    task, jobs = partial(_replicate, y, scorers, metadata, row_weights), enumerate(splits, start=1)
+    fits = refitter.map_fits(task, jobs, X, total=n_splits, n_jobs=n_jobs, verbose=verbose)
+    replicates = list(fits)
     n_failed = _report_failures([each for each in replicates if isinstance(each, str)], n_splits)
 
     results = {}
@@ -166,51 +179,49 @@ def bootstrap_validate(
     return results if several else results[""]
 
 
-def _repeatable_splits(
-    cv: Any, X: Any, y: Any, groups: Any, seed: int
-) -> Callable[[], Iterable[Split]]:
-    """Return a function that gives the same splits on each call, without storing ours."""
+def _lazy_splits(cv: Any, X: Any, y: Any, groups: Any, seed: int) -> list[LazySplit]:
+    """Return a function for each split, which gives it on every call. Ours are not stored."""
     if isinstance(cv, Integral):
         kind = BootstrapSplit if groups is None else GroupBootstrapSplit
         cv = kind(check_integer(cv, "cv", low=1))
-    if isinstance(cv, _Bootstrap):
-        return partial(seeded(cv, seed).split, X, y, groups)
+    if getattr(type(cv), "split", None) is _Bootstrap.split:
+        return list(seeded(cv, seed)._lazy_splits(X, y, groups))
     if hasattr(cv, "get_n_splits"):
         cv = seeded(cv, seed % 2**32).split(X, y, groups)
     if isinstance(cv, str) or not isinstance(cv, Iterable):
         raise InvalidOptionError(
             f"cv must be a number of replicates, a splitter or (train, test) pairs, got {cv!r}."
         )
-    rows = np.arange(len(y))
-    try:
-        pairs = [(rows[train], rows[test]) for train, test in cv]
-    except IndexError as error:
-        raise ValueError(f"cv must hold positions of the rows of X ({error}).") from error
-    return lambda: pairs
+    pairs = as_splits(cv, len(y))
+    _check_resamples(pairs, len(y))
+    return [partial(copy, pair) for pair in pairs]
 
 
-def _row_weights(splits: Iterable[Split], n_rows: int) -> tuple[int, Floats]:
-    """Count the splits, and weight each row by one over the number of times that it is tested."""
-    n_splits, times_tested, resampled = 0, np.zeros(n_rows), False
-    for train, test in splits:
+def _check_resamples(splits: list[Split], n_rows: int) -> None:
+    if not splits:
+        raise ValueError("cv gave no splits; if it is a generator, it may have been used up.")
+    resampled = False
+    for number, (train, test) in enumerate(splits):
         times_drawn = np.bincount(train, minlength=n_rows)
         if not len(test) or times_drawn[test].any():
             raise ValueError(
-                f"Split {n_splits} of cv has no test rows, or tests on rows that it trains on; "
+                f"Split {number} of cv has no test rows, or tests on rows that it trains on; "
                 "test on the rows that were not drawn."
             )
         resampled = resampled or times_drawn.max() > 1
-        times_tested[test] += 1
-        n_splits += 1
-    if not n_splits:
-        raise ValueError("cv gave no splits; if it is a generator, it may have been used up.")
     if not resampled:
-        warnings.warn(
+        warn(
             "cv never draws a row twice, so it is not a bootstrap and the .632 and optimism "
-            "estimates do not hold. Use cross_validate, or pass a bootstrap splitter.",
-            stacklevel=3,
+            "estimates do not hold. Use cross_validate, or pass a bootstrap splitter."
         )
-    return n_splits, 1 / np.maximum(times_tested, 1)
+
+
+def _row_weights(splits: list[LazySplit], n_rows: int) -> Floats:
+    """Weight each row by one over the number of times that it is tested."""
+    times_tested = np.zeros(n_rows)
+    for make in splits:
+        times_tested[make()[1]] += 1
+    return 1 / np.maximum(times_tested, 1)
 
 
 # A replicate's out-of-bag score, its term and weight in the overall one, and its optimism; or why
@@ -219,18 +230,19 @@ Outcome = tuple[float, float, float, float] | str
 
 
 def _replicate(
-    refitter: Refitter, scorers: Mapping[str, Any], row_weights: Floats, index: int, split: Split
+    y: Any,
+    scorers: Mapping[str, Any],
+    metadata: Mapping[str, Mapping[str, Any]],
+    row_weights: Floats,
+    fit: Refit,
 ) -> dict[str, Outcome] | str:
-    train, test = split
-    try:
-        model = refitter.fit(train, index)
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
-    replay = Replay(model, refitter.inputs(refitter.X, train), refitter.y)
+    if isinstance(fit.model, Exception):
+        return f"{type(fit.model).__name__}: {fit.model}"
+    replay = Replay(fit.model, fit.inputs, y, fit.reading)
     outcomes: dict[str, Outcome] = {}
     for name, scorer in scorers.items():
         try:
-            scores = _score_replicate(replay, scorer, row_weights, train, test)
+            scores = _score_replicate(replay, scorer, metadata[name], row_weights, *fit.split)
             outcomes[name] = scores if np.isfinite(scores).all() else "the score is not finite"
         except Exception as error:
             outcomes[name] = f"{type(error).__name__}: {error}"
@@ -238,19 +250,25 @@ def _replicate(
 
 
 def _score_replicate(
-    replay: Replay, scorer: Any, row_weights: Floats, train: Rows, test: Rows
+    replay: Replay,
+    scorer: Any,
+    metadata: Mapping[str, Any],
+    row_weights: Floats,
+    train: Rows,
+    test: Rows,
 ) -> tuple[float, float, float, float]:
     everything = np.arange(len(row_weights))
-    optimism = replay.score_rows(scorer, train) - replay.score_rows(scorer, everything)
+    score_on = partial(replay.score_rows, scorer, metadata=metadata)
+    optimism = score_on(train) - score_on(everything)
     if not is_row_mean(scorer):
-        score = replay.score_rows(scorer, test)
+        score = score_on(test)
         return score, score, 1.0, optimism
     # Rows of weight zero let log loss see every class, though the test rows may lack one.
     tested = np.zeros(len(row_weights))
     tested[test] = 1
     weights = tested * row_weights
-    score, term = (replay.score_rows(scorer, everything, weights=w) for w in (tested, weights))
-    return score, term, float(weights.sum()), optimism
+    score, term = (score_on(everything, weights=w) for w in (tested, weights))
+    return score, term, float(np.sum(weights * own_weights(metadata))), optimism
 
 
 def _report_failures(errors: list[str], n_splits: int) -> int:

@@ -3,24 +3,24 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
-from functools import partial
-from itertools import islice
-from typing import Any
+from itertools import chain, islice, repeat
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import effective_n_jobs
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import PredefinedSplit, check_cv
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.parallel import Parallel, delayed
 
 from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import stream
-from skevalopt.model_selection._rows import Clusters, Rows, Split, count_rows, take
+from skevalopt.linear_model import can_fit_together, fit_together, read_together, splits_at_once
+from skevalopt.model_selection._rows import Clusters, Rows, Split, count_rows, take, take_params
+from skevalopt.model_selection._splitters import LazySplit
+from skevalopt.model_selection._workers import in_parallel
 
-_CALLS_PER_WORKER = 8
 # These hand their rows to the estimators inside them unchanged and in order.
 _KEEPS_ROWS = {
     "ColumnTransformer",
@@ -35,6 +35,13 @@ _KEEPS_ROWS = {
     "VotingClassifier",
     "VotingRegressor",
 }
+
+
+class Refit(NamedTuple):
+    split: Split
+    model: Any  # or the error of its fit
+    inputs: Any  # the rows to predict, as this model takes them
+    reading: Any  # those, or what the model's predicting methods take in their place
 
 
 class Refitter:
@@ -55,6 +62,8 @@ class Refitter:
         self.groups = None if groups is None else np.asarray(groups)
         self.n_rows = count_rows(X, "X")
         self.pairwise = get_tags(estimator).input_tags.pairwise
+        is_ours = can_fit_together(estimator, self.params)
+        self.batch_size = splits_at_once(self.estimator, self.n_rows) if is_ours else 1
         parts = {"": self.estimator} | {
             f"{path}__": part for path, part in self.estimator.get_params().items()
         }
@@ -94,19 +103,47 @@ class Refitter:
         model = clone(self.estimator).set_params(**settings)
         if rows is None:
             return model.fit(self.X, self.y, **self.params)
-        params = {
-            name: take(value, rows) if self._has_rows(value) else value
-            for name, value in self.params.items()
-        }
+        params = take_params(self.params, rows, self.n_rows)
         return model.fit(self.inputs(take(self.X, rows), rows), take(self.y, rows), **params)
+
+    def _fit_each(self, jobs: list[tuple[int, LazySplit]], X_new: Any) -> Iterator[Refit]:
+        splits = [make() for _, make in jobs]
+        if self.batch_size > 1:
+            # No seed changes these fits, but a missing one would be drawn from NumPy's generator.
+            estimator = clone(self.estimator).set_params(random_state=0)
+            data = self.X, self.y, self.params.get("sample_weight")
+            fits = fit_together([estimator], *data, [train for train, _ in splits])
+            models = [model for _, _, model in sorted(fits, key=itemgetter(1))]
+            yield from map(Refit, splits, models, repeat(X_new), read_together(models, X_new))
+            return
+        for (index, _), split in zip(jobs, splits, strict=True):
+            try:
+                model = self.fit(split[0], index)
+            except Exception as error:
+                model = error
+            inputs = self.inputs(X_new, split[0])
+            yield Refit(split, model, inputs, inputs)
+
+    def map_fits(
+        self,
+        read: Callable[[Refit], Any],
+        splits: Iterable[tuple[int, LazySplit]],
+        X_new: Any,
+        *,
+        total: int,
+        n_jobs: int | None,
+        verbose: int,
+    ) -> Iterator[Any]:
+        """Fit on numbered splits, and yield `read` of each fit, which is to predict `X_new`."""
+        remaining = iter(splits)
+        batches = iter(lambda: list(islice(remaining, self.batch_size)), [])
+        calls = ((self, read, batch, X_new) for batch in batches)
+        results = chain.from_iterable(in_parallel(_read_fits, calls, n_jobs))
+        return with_progress(results, total=total, label="Fitting", show=bool(verbose))
 
     def inputs(self, X: Any, trained_on: Rows) -> Any:
         """Return `X` as a model fitted on those rows takes it: a kernel keeps their columns."""
         return take(X, trained_on, axis=1) if self.pairwise else X
-
-    def _has_rows(self, value: Any) -> bool:
-        sized = isinstance(value, (list, tuple)) or bool(getattr(value, "shape", ()))
-        return sized and count_rows(value, "params") == self.n_rows
 
     def _inner_splits(
         self, owner: Any, rows: Rows | None, generator: np.random.Generator
@@ -131,6 +168,12 @@ class Refitter:
         ]
 
 
+def _read_fits(
+    refitter: Refitter, read: Callable[[Refit], Any], jobs: list[tuple[int, LazySplit]], X_new: Any
+) -> list[Any]:
+    return list(map(read, refitter._fit_each(jobs, X_new)))
+
+
 def seeded(splitter: Any, seed: Any) -> Any:
     """Return the splitter, or a seeded copy if its splits would change from call to call."""
     if isinstance(getattr(splitter, "random_state", 0), (int, np.integer)):
@@ -143,30 +186,6 @@ def seeded(splitter: Any, seed: Any) -> Any:
 def uses_groups(splitter: Any) -> bool:
     """Say whether a splitter asks for groups."""
     return bool(get_routing_for_object(splitter).consumes("split", ["groups"]))
-
-
-def run_fits(
-    task: Callable[..., Any],
-    arguments: Iterable[tuple[Any, ...]],
-    *,
-    total: int,
-    n_jobs: int | None,
-    verbose: int,
-) -> Iterator[Any]:
-    """Yield ``task(*item)`` in order, holding only a few items and results at a time."""
-    calls = (delayed(task)(*item) for item in arguments)
-    try:
-        stream_of = Parallel(n_jobs=n_jobs, return_as="generator")
-    except ValueError:  # The backend, such as "multiprocessing", returns only whole lists.
-        stream_of = partial(_in_batches, n_jobs)
-    results = stream_of(calls)
-    return with_progress(results, total=total, label="Fitting", show=bool(verbose))
-
-
-def _in_batches(n_jobs: int | None, calls: Iterator[Any]) -> Iterator[Any]:
-    with Parallel(n_jobs=n_jobs) as parallel:
-        while batch := list(islice(calls, _CALLS_PER_WORKER * effective_n_jobs(n_jobs))):
-            yield from parallel(batch)
 
 
 def _is_estimator(part: Any) -> bool:

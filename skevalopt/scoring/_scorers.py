@@ -173,6 +173,15 @@ class MultiScorer(_PlainScorer):
         return f"get_scorer({list(self._scorers)!r})"
 
 
+def score_sharing(
+    scorer: Any, cache: dict[Any, Any], estimator: Any, X: Any, y: Any, metadata: dict[str, Any]
+) -> Any:
+    """Call any scorer. Ours share their predictions, sorts and counts through `cache`."""
+    if isinstance(scorer, _PlainScorer):
+        return scorer._evaluate(cache, estimator, X, y, metadata)
+    return scorer(estimator, X, **metadata) if y is None else scorer(estimator, X, y, **metadata)
+
+
 def _several_metrics(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
     raise ValueError("scoring gives several metrics, but this tool needs one; pass a single name.")
 
