@@ -3,7 +3,6 @@
 import matplotlib.pyplot as plt
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import (
-    GridSearchCV,
     LeaveOneOut,
     RepeatedStratifiedKFold,
     StratifiedShuffleSplit,
@@ -14,7 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from skevalopt.model_selection import bootstrap_validate, compare_candidates
+from skevalopt.model_selection import GridSearchCV, bootstrap_validate, compare_candidates
 from skevalopt.plot import plot_intervals
 from skevalopt.stats import confidence_interval
 

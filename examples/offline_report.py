@@ -1,4 +1,4 @@
-"""Log two models' predictions on scikit-learn's digits, then report on the log.
+"""Log two models' predictions on scikit-learn's digits, and decide whether one may ship.
 
 The log and the HTML page go to build/.
 """
@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 from sklearn.naive_bayes import BernoulliNB
 
-from skevalopt.offline import evaluate
+from skevalopt.offline import Gate, evaluate
 
 X, digits = load_digits(return_X_y=True)
 is_odd = digits % 2 == 1
@@ -28,14 +28,19 @@ folder = Path("build")
 folder.mkdir(exist_ok=True)
 pq.write_table(pa.table(log), folder / "digits.parquet")
 
+gates = [Gate("roc_auc", at_least=0.9), Gate("log_loss", no_worse_by=0.01, segments=True)]
 report = evaluate(
     folder / "digits.parquet",
     label="is_odd",
     scores=list(models),
     baseline="bayes",
-    by="stroke",
+    slices=["stroke"],
     metrics=["roc_auc", "log_loss", "precision_at_recall(recall=0.8)"],
+    gates=gates,
+    title="Is the digit odd?",
 )
-report.to_html(folder / "digits.html")
+verdict = report.check(gates)
+report.to_html(folder / "digits.html", verdict=verdict)
 print(report)
-print(f"\nTables, curves and intervals: {folder / 'digits.html'}")
+print(f"\nTables, curves and intervals: {folder / 'digits.html'}\n")
+print(verdict.sentence)

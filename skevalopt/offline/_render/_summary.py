@@ -1,6 +1,6 @@
 """What a reader needs first: the verdict, the whole log, and the segments that changed most."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -187,8 +187,8 @@ class Summary:
             surely = abs(gains) - np.nan_to_num(np.diff(ends)[:, :, 0] / 2)
             caption = f"Of {total}, none is clearly better or worse"
             return caption, _leading(is_sound, ranks, -surely)[: min(limit, _FEW)]
-        caption = f"Of {total}, {len(worse):,} {'is' if len(worse) == 1 else 'are'} worse"
-        caption += f" in some metric, and {plural(len(better), 'other')} better"
+        caption = f"Of {total}, {_count_are(worse)} worse in {'some' if worse else 'any'} metric"
+        caption += f", and {_count_are(better)} better"
         n_better = max(limit - len(worse), min(len(better), limit // 4))
         return caption, worse[: limit - min(n_better, len(better))] + better[:n_better]
 
@@ -201,6 +201,10 @@ class Summary:
         caption = f"The weakest of {plural(n_sound := is_sound.any(axis=1).sum(), 'segment')}"
         caption += " without a caveat" * bool(n_sound < len(values))
         return caption, _leading(is_sound, 0 * is_first, values)[:limit]
+
+
+def _count_are(segments: Sized) -> str:
+    return {0: "none is", 1: "1 is"}.get(len(segments), f"{len(segments):,} are")
 
 
 def _leading(is_chosen: Array, ranks: Array, values: Array) -> list[tuple[int, int]]:
