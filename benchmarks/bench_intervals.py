@@ -22,7 +22,7 @@ def main() -> None:
         lambda: confidence_interval(
             "roc_auc", y, s, method="percentile", n_resamples=1000, random_state=0
         ),
-        {"rapidstats": (lambda: rapidstats.Bootstrap(1000, seed=0).roc_auc(y, s), 150)},
+        {"rapidstats": (lambda: rapidstats.Bootstrap(1000, seed=0).roc_auc(y, s), 400)},
         check=same_interval,
     )
     labels, scores, _ = binary_data(N_ROWS)

@@ -59,14 +59,14 @@ def main_targets() -> None:
     flags, predicted = y.astype(np.uint8), (s > 0.5).astype(np.int64)
     frame = pl.DataFrame({"y": y, "s": s})
     peers = {
-        "rapidstats": (lambda: rapidstats.metrics.roc_auc(y, s), 7),
+        "rapidstats": (lambda: rapidstats.metrics.roc_auc(y, s), 15),
         "scors": (lambda: scors.roc_auc(flags, s), None),
         "polars-ds": (lambda: frame.select(polars_ds.query_roc_auc("y", "s")).item(), None),
     }
     against_sklearn("AUC", "roc_auc_score", (y, s), 35, peers)
     peers = {
-        "rapidstats": (lambda: rapidstats.metrics.roc_auc(y, s, w), 3.5),
-        "scors": (lambda: scors.roc_auc(flags, s, w), 3.5),
+        "rapidstats": (lambda: rapidstats.metrics.roc_auc(y, s, w), 8),
+        "scors": (lambda: scors.roc_auc(flags, s, w), 8),
     }
     against_sklearn("weighted AUC", "roc_auc_score", (y, s), 15, peers, sample_weight=w)
     against_sklearn("average precision", "average_precision_score", (y, s), 25)
@@ -87,7 +87,7 @@ def main_targets() -> None:
     counts = np.random.default_rng(2).poisson(amounts[1])
     against_sklearn("Poisson deviance", "mean_poisson_deviance", (counts * 1.0, amounts[1]), 2.5)
     against_sklearn("squared log error", "mean_squared_log_error", amounts, 2.5)
-    peers = {"scors": (partial(scors.roc_auc, flags[:1000], s[:1000]), 1)}
+    peers = {"scors": (partial(scors.roc_auc, flags[:1000], s[:1000]), 2.5)}
     against_sklearn("1,000 rows: AUC", "roc_auc_score", (y[:1000], s[:1000]), 15, peers)
     against_sklearn("1,000 rows: F1", "f1_score", (y[:1000], predicted[:1000]), 60)
 

@@ -9,17 +9,25 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 
 from skevalopt._base.checks import InvalidOptionError
+from skevalopt._base.threads import CHUNK_ROWS, map_chunks
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
 
 KERNEL_TYPES = "?bBhHiIlLqQfd"
+_PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIqfd"))  # Not uint64, which may pass 2**63.
 # Formulas add and double sums of weights, which needs some room below the largest float.
 _MAX_TOTAL_WEIGHT = 1e307
 # Weights that are all below this are rescaled, lest their products with small losses underflow.
 _TINY_WEIGHT = 1e-12
 # NumPy pads every string to the longest. Past this much waste, strings are kept as objects.
 _MOST_PADDING = 1 << 22
+
+
+def is_plain_column(values: Any) -> bool:
+    """Say whether this is a vector that needs none of the conversions, which small calls feel."""
+    is_vector = type(values) is np.ndarray and values.ndim == 1
+    return is_vector and values.dtype in _PLAIN_DTYPES and len(values) > 0
 
 
 def as_array(values: Any, name: str) -> Array:
@@ -156,10 +164,16 @@ def unit_scale(total: Any) -> Any:
     return np.ldexp(1.0, -np.maximum(np.frexp(total)[1], -1000))
 
 
+def _extremes(values: Array) -> tuple[Any, Any]:
+    if len(values) <= CHUNK_ROWS:
+        return values.min(), values.max()
+    return _extremes(np.ravel(map_chunks(lambda a, b: _extremes(values[a:b]), len(values))))
+
+
 def _weights(sample_weight: ArrayLike, n_rows: int, reference: str) -> tuple[Array, float]:
     weights = as_vector(as_numbers(sample_weight, "sample_weight"), "sample_weight")
     check_length(len(weights), "sample_weight", n_rows, reference)
-    lowest, highest = weights.min(), weights.max()
+    lowest, highest = _extremes(weights)
     if not (lowest >= 0 and 0 < highest < np.inf):
         check_finite(weights, "sample_weight")
         if lowest < 0:

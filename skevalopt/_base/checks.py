@@ -14,7 +14,7 @@ class InvalidOptionError(ValueError, TypeError):
 
 def check_option(value: Any, name: str, options: Collection[str | None]) -> None:
     """Refuse a value that is not one of the named options."""
-    if not ((value is None or isinstance(value, str)) and value in options):
+    if not ((isinstance(value, str) or value is None) and value in options):
         valid = ", ".join(map(repr, options))
         raise InvalidOptionError(f"{name}={value!r} is not known. Choose one of: {valid}.")
 

@@ -16,6 +16,7 @@ from skevalopt._base.arrays import (
     as_vector,
     check_finite,
     holds_text,
+    is_plain_column,
 )
 from skevalopt._base.factorize import as_column, factorize, native_codes
 from skevalopt._base.reuse import reusable
@@ -51,6 +52,8 @@ class Labels:
 @reusable
 def as_labels(values: Any, name: str) -> Labels:
     """Return one label a row. Whether floats are whole is checked by `present_codes`."""
+    if is_plain_column(values):
+        return Labels(values, None, name)
     if type(values) is not np.ndarray and (native := native_codes(values, name)):
         return _from_distinct(*native, name)
     column = as_vector(as_column(values, name), name)

@@ -23,6 +23,11 @@ def reusing_results(store: dict[Hashable, Any] | None = None) -> Iterator[None]:
         _results.reset(token)
 
 
+def is_reusing() -> bool:
+    """Say whether another metric may want the results that are made now."""
+    return _results.get() is not None
+
+
 def _identity(argument: Any) -> Hashable:
     if isinstance(argument, np.ndarray):
         return (

@@ -1,6 +1,8 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
+from skevalopt._kernels.simd cimport prefetch
+
 
 cdef extern from "columns.h" nogil:
     enum:
@@ -48,6 +50,11 @@ cdef inline const double* read_weights(
     const Column* weights, Py_ssize_t start, Py_ssize_t n, double* buffer
 ) noexcept nogil:
     return read_doubles(weights, start, n, buffer) if weights.data else NULL
+
+
+cdef inline void prefetch_row(const Column* column, Py_ssize_t row) noexcept nogil:
+    """Ask for a row of the next block: the processor stops fetching ahead while a block is used."""
+    prefetch(<void*>(<size_t>column.data + row * column.stride))
 
 
 cdef inline Py_ssize_t block_at(Py_ssize_t start, Py_ssize_t size) noexcept nogil:

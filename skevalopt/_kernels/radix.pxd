@@ -148,6 +148,7 @@ cdef inline void sort_rows(Rows rows, Rows spare, Py_ssize_t n) noexcept nogil:
         high = max(high, entries[i])
     low &= ~<uint64_t>1
     width = bit_length((high - low) >> 1)
+    # With 6 or 7 bits more than n has, about one row in a hundred shares its prefix.
     bits = min(<int>DIGIT_BITS, (bit_length(n) + 7) // 2, (width + 1) // 2)
     shift = 1 + max(0, width - 2 * bits)
     sort_by_prefix(rows, spare, n, low, shift, bits)

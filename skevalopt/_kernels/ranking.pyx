@@ -61,6 +61,13 @@ cdef class Levels:
         """Load up to BLOCK levels, advance, and return how many were loaded."""
         return 0
 
+    cdef bint count_plain(self, Cursor* cursor, double* counts) noexcept nogil:
+        """If each level of the next block is one unweighted row, advance and return True.
+
+        `counts` then has the positives, the negatives, and the pairs with the positive first.
+        """
+        return False
+
     def sweep(self, Sum kind, tp=0.0, fp=0.0, scale=1.0):
         """Return three sums, of which `kind` says how many have a meaning."""
         cdef double[3] sums = [0, 0, 0]
@@ -85,9 +92,15 @@ cdef class Levels:
         cdef double above[2][BLOCK]
         cdef double tp = sums[0], fp = sums[step], scale = sums[2 * step]
         cdef double first = 0, second = 0
+        cdef double counts[3]
         cdef Py_ssize_t i, n, n_levels = 0
         c.at, c.stop = self.edges[scope], self.edges[scope + 1]
         while c.at < c.stop:
+            if (kind == WEIGHTS or kind == ROC_AREA) and self.count_plain(&c, counts):
+                n_levels += <Py_ssize_t>(counts[0] + counts[1])
+                first += counts[0] if kind == WEIGHTS else scale * (tp * counts[1] + counts[2])
+                tp, second = tp + counts[0], second + counts[1]
+                continue
             n = self.read(&c)
             n_levels += n
             if kind == WEIGHTS:
@@ -260,6 +273,25 @@ cdef class SortedRows(Levels):
         cursor.at += n
         return level + 1
 
+    cdef bint count_plain(self, Cursor* cursor, double* counts) noexcept nogil:
+        cdef const uint64_t* entries = &self.entries[cursor.at]
+        cdef Py_ssize_t i, n = block_at(cursor.at, cursor.stop)
+        cdef int64_t n_ties = 0, n_positive = 0, places = 0
+        if self.weighted:
+            return False
+        for i in range(min(n, cursor.stop - cursor.at - 1)):
+            n_ties += tied(entries[i], entries[i + 1])
+        if n_ties:
+            return False
+        for i in range(n):
+            n_positive += entries[i] & 1
+            places += (n - 1 - i) & -<int64_t>(entries[i] & 1)
+        # A positive row has n - 1 - i rows after it; take off those that are positive too.
+        counts[0], counts[1] = n_positive, n - n_positive
+        counts[2] = places - n_positive * (n_positive - 1) // 2
+        cursor.at += n
+        return True
+
     def write_thresholds(self, double[::1] out not None):
         """Write the score of each level of a single scope."""
         cdef Py_ssize_t i, level = 0
@@ -317,7 +349,7 @@ cdef class SortedRows(Levels):
         return result
 
     cdef void write_rows(
-        self, const Cursor* c, Py_ssize_t n_levels, Py_ssize_t start, double* out
+        self, Cursor* c, Py_ssize_t n_levels, Py_ssize_t start, double* out
     ) noexcept nogil:
         """Give each row of a block its weight times the value of its level and label."""
         cdef const uint64_t* entries = &self.entries[start]
@@ -335,6 +367,32 @@ cdef class SortedRows(Levels):
         if weights:
             for i in range(n):
                 out[i] *= weights[i]
+
+
+def sweep_at_once(Sum kind, sorter):
+    """Run a `Sorter` without weights or splitters, and sweep its rows for an area.
+
+    Return that sum and the two classes' sizes, or None if a score is not finite.
+    """
+    cdef SortedRows rows = SortedRows(sorter.entries, None, False)
+    cdef double[3] sums
+    cdef double area = 0, tp = 0, fp = 0, positive, negative
+    cdef Py_ssize_t start, stop, bucket
+    cdef list bounds = sorter.fill()
+    if bounds is None:
+        return None
+    for bucket in range(len(bounds) - 1):
+        start, stop = bounds[bucket], bounds[bucket + 1]
+        if start == stop:
+            continue
+        require(0 <= start < stop <= rows.size)
+        positive, negative, _ = sorter.sort(bounds[bucket : bucket + 2])
+        rows.whole[0], rows.whole[1] = start, stop
+        sums[0], sums[1], sums[2] = tp, fp, 1
+        with nogil:
+            rows.sweep_scope(kind, 0, sums, 1)
+        area, tp, fp = area + sums[0], tp + positive, fp + negative
+    return area, tp, fp
 
 
 cdef inline void roc_gradient(Cursor* c, Py_ssize_t n, Context* context) noexcept nogil:

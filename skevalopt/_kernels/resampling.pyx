@@ -1,87 +1,95 @@
 """Bootstrap replicates by Poisson weights, one replicate to a vector lane.
 
-A unit's weight is a hash of the unit (a row or a cluster), the replicate and the seed. Nothing is
-stored, the rows may come in any order, and two models see the same replicates. With `leave_out`
-the replicates are a jackknife instead: each gives weight 0 to one of BLOCKS random blocks of units.
+A hash of the seed and the unit (a row or a cluster) picks a place in a shuffled pool of Poisson
+weights, and 64 replicates read theirs from there on. The next 64 use another hash. So nothing is
+stored, the rows may come in any order, and two models see the same replicates. Within a replicate
+the units' weights are independent. Two replicates correlate by 0.008 or so, as the pool does with
+itself a few places on.
+
+With `leave_out` the replicates are a jackknife instead: each gives weight 0 to one of BLOCKS random
+blocks of units.
 """
 
-from libc.stdint cimport int16_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from skevalopt._kernels.columns cimport count_scopes, require
 from skevalopt._kernels.entries cimport precision_term, roc_term
-from skevalopt._kernels.hashing cimport golden, mix
+from skevalopt._kernels.hashing cimport golden, mix, next_random
 
 cdef enum:
     WIDTH = 64
     N_BLOCKS = 128
-    PAIRS = WIDTH // 2
-    # Weights are at most 8, so the area of this many rows is at most (8 * 30)**2 and fits 16 bits.
-    SHORT_RUN = 60
+    POOL = 1 << 14  # weights: half of the smallest first-level cache
+    # Weights are at most 7, so the area of this many rows is at most (7 * 32)**2 and fits 16 bits.
+    SHORT_RUN = 64
 
 LANES = WIDTH
 BLOCKS = N_BLOCKS
 
-# One 32-bit hash serves two replicates, an even one and the next, with 16 bits each. Lanes that
-# start at an odd replicate need one more pair.
+cdef uint8_t pool[POOL + WIDTH]
+
+
+cdef fill_pool():
+    """Each weight from 0 to 7 has its Poisson(1) share, rounded so that the mean is exactly 1."""
+    cdef uint64_t state = 0
+    cdef Py_ssize_t i = 0, other
+    for weight, count in enumerate([6027, 6027, 3014, 1005, 251, 51, 8, 1]):
+        memset(&pool[i], weight, count)
+        i += count
+    for i in range(1, POOL):
+        other = next_random(&state) % (i + 1)
+        pool[i], pool[other] = pool[other], pool[i]
+    memcpy(&pool[POOL], pool, WIDTH)  # As a ring, it gives every lane the same shares.
+
+
+fill_pool()
+
+# Lanes that do not start at a multiple of WIDTH replicates reach into a second hash's weights.
 cdef struct Streams:
-    uint32_t first[PAIRS + 1]
-    uint32_t second[PAIRS + 1]
     uint64_t seed, first_replicate
+    uint64_t hash_seeds[2]
     bint leave_out
 
 
 cdef void open_streams(
-    Streams* streams, uint64_t seed, uint64_t first, bint leave_out, Py_ssize_t width
+    Streams* streams, uint64_t seed, uint64_t first, bint leave_out
 ) noexcept nogil:
-    cdef uint64_t key
-    cdef Py_ssize_t pair
     streams.seed = mix(seed + golden())
     streams.first_replicate, streams.leave_out = first, leave_out
-    for pair in range(width // 2 + 1):
-        key = mix(~streams.seed + (first // 2 + pair) * golden())
-        streams.first[pair], streams.second[pair] = <uint32_t>key, <uint32_t>(key >> 32)
+    streams.hash_seeds[0] = mix(~streams.seed + first // WIDTH * golden())
+    streams.hash_seeds[1] = mix(~streams.seed + (first // WIDTH + 1) * golden())
 
 
-cdef inline uint64_t key_of_unit(const Streams* streams, uint64_t unit) noexcept nogil:
-    return mix(streams.seed + unit * 0xD1B54A32D192ED03ULL)
+cdef inline uint64_t hash_unit(uint64_t seed, uint64_t unit) noexcept nogil:
+    return mix(seed + unit * 0xD1B54A32D192ED03ULL)  # Any odd number with well-mixed bits.
 
 
-cdef inline uint32_t hash_pair(const Streams* streams, uint64_t key, Py_ssize_t pair) noexcept nogil:
-    cdef uint32_t bits = (streams.first[pair] ^ <uint32_t>key) * 0x7FEB352DU
-    bits = ((bits ^ (bits >> 15)) + (streams.second[pair] ^ <uint32_t>(key >> 32))) * 0x846CA68BU
-    return bits ^ (bits >> 16)
-
-
-cdef inline uint16_t poisson(int16_t uniform) noexcept nogil:
-    # The Poisson(1) distribution function, from -2^15 to 2^15. The rarest draws are cut to 8.
-    return (
-        (uniform >= -8659) + (uniform >= 15451) + (uniform >= 27505) + (uniform >= 31524)
-        + (uniform >= 32528) + (uniform >= 32729) + (uniform >= 32763) + (uniform >= 32767)
-    )
-
-
-cdef inline void draw_weights(
-    const Streams* streams, uint64_t unit, Py_ssize_t width, uint16_t* out
+cdef inline const uint8_t* draw_weights(
+    const Streams* streams, uint64_t unit, Py_ssize_t width, uint8_t* buffer
 ) noexcept nogil:
-    """Write the weights of one lane, or of all."""
-    cdef uint64_t key = key_of_unit(streams, unit)
-    cdef uint32_t hashes[PAIRS + 1]
-    cdef int16_t uniforms[WIDTH]
-    cdef Py_ssize_t lane, pair
+    """Return a unit's weights in the first `width` lanes. `buffer` has room for 2 * WIDTH."""
+    cdef Py_ssize_t lane, skipped = streams.first_replicate % WIDTH
+    cdef const uint8_t* weights
+    cdef uint64_t block
     if streams.leave_out:
+        block = hash_unit(streams.seed, unit) % N_BLOCKS
         for lane in range(width):
-            out[lane] = key % N_BLOCKS != streams.first_replicate + lane
-        return
-    for pair in range((width + 1) // 2):
-        hashes[pair] = hash_pair(streams, key, pair)
-    if streams.first_replicate & 1:
-        hashes[width // 2] = hash_pair(streams, key, width // 2)
-        memcpy(uniforms, <char*>hashes + sizeof(int16_t), width * sizeof(int16_t))
-    else:
-        memcpy(uniforms, hashes, width * sizeof(int16_t))
-    for lane in range(width):
-        out[lane] = poisson(uniforms[lane])
+            buffer[lane] = block != streams.first_replicate + lane
+        return buffer
+    weights = &pool[hash_unit(streams.hash_seeds[0], unit) % POOL]
+    if skipped + width <= WIDTH:
+        return weights + skipped
+    memcpy(buffer, weights, WIDTH)
+    memcpy(buffer + WIDTH, &pool[hash_unit(streams.hash_seeds[1], unit) % POOL], WIDTH)
+    return buffer + skipped
+
+
+cdef inline void widen(const uint8_t* drawn, uint16_t* weights) noexcept nogil:
+    """Bytes may alias any sum, which would keep the compiler from vectorising the callers."""
+    cdef Py_ssize_t lane
+    for lane in range(WIDTH):
+        weights[lane] = drawn[lane]
 
 
 def add_cells(
@@ -91,6 +99,7 @@ def add_cells(
 ):
     """Add each row's values, reweighted, to `out[cell, value, replicate - first]`."""
     cdef Streams streams
+    cdef uint8_t buffer[2 * WIDTH]
     cdef uint16_t weights[WIDTH]
     cdef double* sums
     cdef double value
@@ -98,11 +107,11 @@ def add_cells(
     require(cells.shape[0] == values.shape[0] == units.shape[0])
     require(out.shape[1] == values.shape[1] and 0 < width <= WIDTH)
     with nogil:
-        open_streams(&streams, seed, first, leave_out, WIDTH)
+        open_streams(&streams, seed, first, leave_out)
         for i in range(cells.shape[0]):
             if not 0 <= cells[i] < out.shape[0]:
                 continue
-            draw_weights(&streams, units[i], WIDTH, weights)
+            widen(draw_weights(&streams, units[i], WIDTH, buffer), weights)
             for j in range(values.shape[1]):
                 sums, value = &out[cells[i], j, 0], values[i, j]
                 for lane in range(width):
@@ -113,14 +122,15 @@ cdef inline void sweep_short_run(
     const Streams* streams, const int64_t* cells, const int64_t* units, Py_ssize_t n,
     double* tp, double* fp, double* area,
 ) noexcept nogil:
-    """Add untied, unweighted rows to the ROC sums. In 16 bits, a vector holds four times as many."""
+    """Add untied, unweighted rows to the ROC sums, in 16 bits: a quarter of the work."""
+    cdef uint8_t buffer[2 * WIDTH]
     cdef uint16_t weights[WIDTH]
     cdef uint16_t sums[3][WIDTH]
     cdef uint16_t mask, positive, negative
     cdef Py_ssize_t i, lane
     memset(sums, 0, sizeof(sums))
     for i in range(n):
-        draw_weights(streams, units[i], WIDTH, weights)
+        widen(draw_weights(streams, units[i], WIDTH, buffer), weights)
         mask = -(cells[i] & 1)  # A branch on the label would often be mispredicted.
         for lane in range(WIDTH):
             positive, negative = weights[lane] & mask, weights[lane] & ~mask
@@ -136,6 +146,9 @@ cdef inline void sweep_short_run(
 cdef inline Py_ssize_t count_untied(const int64_t* cells, Py_ssize_t left) noexcept nogil:
     """Return how many rows, up to SHORT_RUN, are each a whole level. The first begins one."""
     cdef Py_ssize_t n = 0
+    # Levels count up by one, so without ties the run's last row shows it.
+    if left > SHORT_RUN and (cells[SHORT_RUN] >> 1) - (cells[0] >> 1) == SHORT_RUN:
+        return SHORT_RUN
     while n < min(left, SHORT_RUN) and (n + 1 == left or cells[n + 1] >> 1 != cells[n] >> 1):
         n += 1
     return n
@@ -149,23 +162,24 @@ cdef inline void sweep_levels(
     cdef double tp[WIDTH]
     cdef double fp[WIDTH]
     cdef double area[WIDTH]
+    cdef uint8_t buffer[2 * WIDTH]
     cdef uint16_t weights[WIDTH]
     cdef double level[2][WIDTH]
     cdef double value, positive, negative
-    cdef Py_ssize_t i, lane, label, n_untied, run_end = start
+    cdef Py_ssize_t i, lane, label, n_untied, following = start
     cdef bint closes, is_open = False
     for lane in range(WIDTH):
         tp[lane], fp[lane], area[lane] = sums[lane], sums[step + lane], sums[2 * step + lane]
         level[0][lane] = level[1][lane] = 0
-    for i in range(start, stop):
-        if i >= run_end and not (values or precision or is_open):
+    while following < stop:
+        i, following = following, following + 1
+        if not (values or precision or is_open):
             n_untied = count_untied(cells + i, stop - i)
             if n_untied > 2:
                 sweep_short_run(&streams, cells + i, units + i, n_untied, tp, fp, area)
-                run_end = i + n_untied
-        if i < run_end:
-            continue
-        draw_weights(&streams, units[i], WIDTH, weights)
+                following = i + n_untied
+                continue
+        widen(draw_weights(&streams, units[i], WIDTH, buffer), weights)
         value = values[i] if values else 1.0
         label = cells[i] & 1
         closes = i + 1 == stop or cells[i + 1] >> 1 != cells[i] >> 1
@@ -217,7 +231,7 @@ def sweep_blocks(
         weights = &values[0]
     with nogil:
         while at < out.shape[2]:
-            open_streams(&streams, seed, first + at, leave_out, WIDTH)
+            open_streams(&streams, seed, first + at, leave_out)
             for block in range(1, n_blocks + 1):
                 for part in range(3):
                     memcpy(&out[part, block, at], &out[part, block - 1, at], WIDTH * sizeof(double))
@@ -238,7 +252,8 @@ def sweep_pieces(
     cdef Py_ssize_t n = cells.shape[0], column, block, i, stop
     cdef double level[2]
     cdef double tp, fp, area
-    cdef uint16_t drawn
+    cdef uint8_t drawn
+    cdef uint8_t buffer[2 * WIDTH]
     require(units.shape[0] == n and (values is None or values.shape[0] == n))
     require(out.shape[0] == 3 and out.shape[1] == bounds.shape[0] > 0)
     require(out.shape[2] == bounds.shape[1] == replicates.shape[0])
@@ -246,12 +261,12 @@ def sweep_pieces(
     level[0] = level[1] = 0
     with nogil:
         for column in range(bounds.shape[1]):
-            open_streams(&streams, seed, replicates[column], leave_out, 1)
+            open_streams(&streams, seed, replicates[column], leave_out)
             tp, fp, area = out[0, 0, column], out[1, 0, column], out[2, 0, column]
             for block in range(1, bounds.shape[0]):
                 stop = min(bounds[block, column], n)
                 for i in range(max(bounds[block - 1, column], 0), stop):
-                    draw_weights(&streams, units[i], 1, &drawn)
+                    drawn = draw_weights(&streams, units[i], 1, buffer)[0]
                     level[cells[i] & 1] += drawn * values[i] if weighted else drawn
                     if i + 1 == stop or cells[i + 1] >> 1 != cells[i] >> 1:
                         area += roc_term(level[1], level[0], tp)

@@ -11,8 +11,8 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
 from skevalopt._kernels.columns cimport (
-    BLOCK, Column, bits_of, block_at, block_sum, column_of, count_scopes, read_doubles,
-    read_integers, require,
+    BLOCK, Column, bits_of, block_at, block_sum, column_of, count_scopes, prefetch_row,
+    read_doubles, read_integers, require,
 )
 from skevalopt._kernels.entries cimport key_of, tied
 from skevalopt._kernels.radix cimport Rows, bit_length, next_descent, rows_from, sort_rows
@@ -80,6 +80,17 @@ cdef inline Py_ssize_t find_bucket(
         bucket += half * (key >= limits[bucket + half])
         remaining -= half
     return bucket + 1
+
+
+cdef inline bint all_equal(const uint32_t* buckets, Py_ssize_t n) noexcept nogil:
+    """Rows for one bucket, as in a small or ordered input, would each wait for its counter."""
+    cdef uint32_t differences = 0
+    cdef Py_ssize_t i
+    if buckets[0] != buckets[n - 1]:
+        return False
+    for i in range(n):
+        differences |= buckets[i] ^ buckets[0]
+    return not differences
 
 
 @cython.final
@@ -191,6 +202,7 @@ cdef class Sorter:
             buckets[i] = <uint32_t>(cell_of(key, low, shift, last) + (last + 1 if key >> 63 else 0))
         if last:
             for i in range(n):
+                prefetch_row(scores, at + n + i)
                 bucket = first_bucket[buckets[i]]
                 if bucket & DIVIDED:
                     bucket = find_bucket(limits, bucket - DIVIDED, n_buckets, keys[i])
@@ -211,8 +223,11 @@ cdef class Sorter:
             while at < scores.size and finite:
                 n = block_at(at, scores.size)
                 finite = self.classify(&scores, at, n, keys, buckets)
-                for i in range(n):
-                    counts[buckets[i]] += 1
+                if all_equal(buckets, n):
+                    counts[buckets[0]] += n
+                else:
+                    for i in range(n):
+                        counts[buckets[i]] += 1
                 at += n
         return result if finite else None
 
@@ -265,8 +280,17 @@ cdef class Sorter:
                         carried[i] = start + at + i
                 elif rows.payload:
                     memcpy(carried, read_doubles(&weights, at, n, weight_buffer), 8 * n)
+                at += n
+                # The bounds hold even if another thread has changed the scores since `count`.
+                if all_equal(buckets, n):
+                    to = min(cursors[buckets[0]], last + 1 - n)
+                    cursors[buckets[0]] = to + n
+                    memcpy(rows.entries + to, keys, 8 * n)
+                    if rows.payload:
+                        memcpy(rows.payload + to, carried, 8 * n)
+                    continue
                 for i in range(n):
-                    # The bound holds even if another thread has changed the scores since `count`.
+                    prefetch_row(&labels, at + i)
                     to = min(cursors[buckets[i]], last)
                     cursors[buckets[i]] = to + 1
                     rows.entries[to] = keys[i]
@@ -274,7 +298,8 @@ cdef class Sorter:
                     if rows.payload:
                         rows.payload[to] = carried[i]
                         prefetch(<void*>(<size_t>(rows.payload + to) + 64))
-                at += n
+                        if weights.data:
+                            prefetch_row(&weights, at + i)
 
     def sort(self, list bounds not None):
         """Sort the buckets between these positions.

@@ -21,7 +21,7 @@ from skevalopt._base.arrays import (
     check_finite,
     unit_scale,
 )
-from skevalopt._base.reuse import reusable
+from skevalopt._base.reuse import is_reusing, reusable
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
 from skevalopt._kernels import ranking, sorting
 
@@ -226,6 +226,16 @@ def rank(
         ]
     filled = [task for task in tasks if task[0][0] < task[0][-1]]
     return joined(map_ranges(sort, filled), rows, sorted_weights)
+
+
+def area_of(kind: Any, codes: Array, positive: int, scores: Array, weights: Array | None) -> float:
+    """Return one of the two areas. On few rows, building a `Ranking` would take half the time."""
+    if weights is None and len(scores) <= BUCKET_ROWS and not is_reusing():
+        sorter = sorting.Sorter(codes, positive, scores, None, False, None)
+        if sums := ranking.sweep_at_once(kind, sorter):
+            return _share(sums[0], sums[1] * sums[2] if kind is _ROC_AREA else sums[1])
+    order = rank(codes, positive, scores, weights)
+    return order.roc_auc() if kind is _ROC_AREA else order.average_precision()
 
 
 def rank_scopes(

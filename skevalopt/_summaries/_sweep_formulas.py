@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._summaries._ranking import LevelRange, Place, Ranking, Steps, Sum, map_ranges
+from skevalopt._summaries._ranking import LevelRange, Place, Ranking, Steps, Sum, area_of, map_ranges, rank
 from skevalopt._summaries._redrawn import SortedDraws
 
 
@@ -34,6 +34,10 @@ class SweepFormula(ABC):
         """Return the value of a whole, single scope."""
         return float(self.join([self.piece(order)]))
 
+    def of_rows(self, codes: Array, positive: int, scores: Array, weights: Array | None) -> float:
+        """Return the value of rows as `rank` takes them."""
+        return self.of(rank(codes, positive, scores, weights))
+
 
 class Area(SweepFormula):
     """One of the two compiled areas, which have influence values."""
@@ -45,6 +49,9 @@ class Area(SweepFormula):
         return order.average_precision() if self.looks_below else order.roc_auc()
 
     of = piece
+
+    def of_rows(self, codes: Array, positive: int, scores: Array, weights: Array | None) -> float:
+        return area_of(self.kind, codes, positive, scores, weights)
 
     def drawn_piece(self, drawn: SortedDraws, place: Place | None) -> Floats:
         return self.of_totals(*drawn.totals(place, self.looks_below))

@@ -87,7 +87,7 @@ def _averaged(
         truth = truth if truth.ndim == 2 else truth[:, None] == np.arange(n_columns)
         if average == "micro":
             repeated = None if weights is None else np.repeat(weights, n_columns)
-            return float(settle(area.of(rank(truth.ravel(), 1, scores.ravel(), repeated))))
+            return float(settle(area.of_rows(truth.ravel(), 1, scores.ravel(), repeated)))
         cells = {"truth": truth.ravel(), "predicted": scores.ravel()}
         rows = Rows(cells, np.arange(n_rows + 1) * n_columns)
         areas, shares = np.hstack(rows.map_runs(lambda run: Sweep(1).value(run, area))), weights
@@ -124,7 +124,7 @@ def _one_versus_one(classes: Array, scores: Array, average: str | None) -> float
 
     def pair_area(pair: tuple[int, int]) -> float:
         rows = np.concatenate([rows_of[j] for j in pair])
-        return sum(rank(classes[rows], j, scores[rows, j]).roc_auc() for j in pair) / 2
+        return sum(ROC_AREA.of_rows(classes[rows], j, scores[rows, j], None) for j in pair) / 2
 
     threaded = len(classes) > 4096 * len(sizes)
     areas = map_tasks(pair_area, pairs) if threaded else list(map(pair_area, pairs))
@@ -199,8 +199,7 @@ def roc_auc_score(
             raise ValueError("max_fpr is for two classes; leave it out for multiclass input.")
         return _multiclass_auc(truth, y_score, labels, multi_class, average, sample_weight)
     scores, weights, _ = binary_scores(truth, y_score, sample_weight)
-    order = rank(truth.codes, int(codes[-1]), scores, weights)
-    return formulas.defined(area.of(order), "ROC AUC")
+    return formulas.defined(area.of_rows(truth.codes, codes.item(-1), scores, weights), "ROC AUC")
 
 
 @documented(y_score=_SCORE_DOC, average=_AVERAGE_DOC)
@@ -223,8 +222,8 @@ def average_precision_score(
     if isinstance(truth, Labels) and len(present_codes(truth)) <= 2:
         positive = positive_code(truth, pos_label)
         scores, weights, _ = binary_scores(truth, y_score, sample_weight)
-        order = rank(truth.codes, positive, scores, weights)
-        return formulas.precision_or_zero(order.average_precision())
+        value = PRECISION_AREA.of_rows(truth.codes, positive, scores, weights)
+        return formulas.precision_or_zero(value)
     if pos_label != 1:
         raise ValueError("pos_label is for two classes; leave it at 1 for more classes or labels.")
     scores = _score_matrix(y_score, len(truth) if isinstance(truth, Labels) else truth.shape[0])

@@ -14,6 +14,7 @@ from skevalopt._base.arrays import (
     as_vector,
     check_finite,
     check_length,
+    is_plain_column,
 )
 from skevalopt._base.checks import InvalidOptionError, check_number
 from skevalopt._base.labels import Labels, as_labels
@@ -38,10 +39,12 @@ def binary_scores(
     labels: Labels, y_score: Any, sample_weight: Any, name: str = "y_score"
 ) -> tuple[Array, Array | None, Array | None]:
     """Return one score a row, the weights, and the distinct scores if these became ranks."""
-    scores, distinct = as_scores(y_score, name)
-    if scores.ndim == 2 and scores.shape[1] == 2:
-        raise ValueError(f"{name} has two columns; pass the positive class's, {name}[:, 1].")
-    scores = as_vector(scores, name)
+    scores, distinct = y_score, None
+    if not (is_plain_column(scores) and scores.dtype.kind == "f"):
+        scores, distinct = as_scores(y_score, name)
+        if scores.ndim == 2 and scores.shape[1] == 2:
+            raise ValueError(f"{name} has two columns; pass the positive class's, {name}[:, 1].")
+        scores = as_vector(scores, name)
     check_length(len(scores), name, len(labels.codes))
     return scores, as_summable_weights(sample_weight, len(scores)), distinct
 

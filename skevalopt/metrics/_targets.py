@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
-from skevalopt._base.arrays import Array, as_numbers, check_finite
+from skevalopt._base.arrays import Array, as_numbers, check_finite, is_plain_column
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.factorize import as_column
 from skevalopt._base.labels import (
@@ -27,7 +27,7 @@ _Coding = dict[int, bool]  # Whether each value of an indicator matrix marks a l
 
 def as_targets(values: Any, name: str) -> Any:
     """Return `Labels`, or for several columns a boolean matrix, which may be sparse."""
-    return _read_targets(values, name)[0]
+    return as_labels(values, name) if is_plain_column(values) else _read_targets(values, name)[0]
 
 
 def as_target_pair(first: Any, second: Any, names: tuple[str, str]) -> tuple[Any, Any]:
