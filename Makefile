@@ -33,10 +33,10 @@ bench: .venv/installed .venv/bench.group
 docs: .venv/installed .venv/docs.group
 	$(PY) -P -m sphinx -q -W --keep-going docs docs/_build
 
-# `make test` has run the highest level.
+# `make test` has run the highest level. Only the kernels differ between levels.
 levels: .venv/installed .venv/test.group
 	for level in $$($(PY) -P -c 'import skevalopt._kernels as k; print(*k.AVAILABLE_LEVELS[:-1])'); \
-	do SKEVALOPT_VECTOR_LEVEL=$$level $(PYTEST) || exit; done
+	do SKEVALOPT_VECTOR_LEVEL=$$level $(PYTEST) $(KERNEL_TESTS) || exit; done
 
 SANITIZED := PYTHONPATH="$(CURDIR)/build/sanitize/site" PYTHONMALLOC=malloc \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
@@ -58,9 +58,11 @@ fuzz: build/sanitize/installed .venv/test.group
 # Builds an sdist of the last commit, then a wheel from it, and tries that in a clean environment.
 wheel: .venv/build.group
 	rm -rf dist
-	$(PY) -P -m build --outdir dist . > /dev/null
+	$(PY) -P -m build --outdir dist $(WHEEL_OPTIONS) . > /dev/null
 	PYTHON="$(PYTHON)" .ci/try-install "$$(echo "$(CURDIR)"/dist/*.whl)"
 
+# One level builds in a third of the time, and gives that level a run of the whole suite.
+oldest: WHEEL_OPTIONS := -Csetup-args=-Dlevels=baseline
 oldest: wheel
 	$(PYTHON) -m venv --clear build/oldest
 	$(PY) -m pip --python build/oldest/bin/python install --quiet --group oldest --group test \

@@ -1,7 +1,7 @@
 project(
   'skevalopt',
   'c',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=1.2',
   default_options: ['buildtype=release', 'c_std=c11'],
 )

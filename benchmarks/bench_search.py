@@ -78,6 +78,7 @@ def race_bootstrap(n_jobs: int | None) -> None:
         lambda: bootstrap_validate(model, X, y, **options).oob_scores,
         {"cross_val_score": (lambda: theirs.cross_val_score(peer, X, y, **options), 5)},
         check=lambda ours, other: assert_close(ours, other, rtol=1e-4),
+        turns=2,  # The first call also starts the workers.
     )
 
 

@@ -170,6 +170,13 @@ def call_evaluate(generator, n_rows):
     options = {"weight": "w", "groups": "g", "by": "s", "baseline": "a", "memory_limit": "100kB"}
     options = {name: value for name, value in options.items() if generator.random() < 0.4}
     options[pick(generator, ["scores", "predictions"])] = ["a", "b"]
+    if generator.random() < 0.3:
+        log["ts"] = np.asarray(column(generator, n_rows)).ravel().astype("i8").astype("M8[s]")
+        options["slices"] = [pick(generator, ["ts:hour", "ts:week", "g"]), ("s", "w")]
+    if generator.random() < 0.2:
+        shares = np.asarray(column(generator, n_rows, 3))
+        log |= {f"p{number}": own for number, own in enumerate(shares.T)}
+        options |= {"scores": None, "predictions": None, "probabilities": {"a": "p", "b": "p"}}
     evaluate(log, label="y", metrics=pick(generator, [None, *CATALOG]), **options).to_json()
 
 

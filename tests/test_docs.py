@@ -24,7 +24,9 @@ FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 def code_blocks(page):
     """Return each example's language and text. Those marked `py` or `sh` are not run."""
-    return re.findall(r"^```(python|pycon|console)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+    return re.findall(
+        r"^```(python|pycon|console)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S
+    )
 
 
 def check_session(text, namespace, name):

@@ -20,6 +20,7 @@ from skevalopt._kernels import (
     counting,
     lists,
     losses,
+    partitioning,
     ranking,
     resampling,
     scopes,
@@ -119,6 +120,13 @@ def test_scores_that_change_during_the_sort_stay_in_bounds():
     assert sorter.payload[-1] == 999
 
 
+def test_rows_out_of_range_are_skipped():
+    rows, out, values = np.array([2, -1, 3, 2**62]), np.zeros(3), np.ones(4)
+    partitioning.put(values, rows, out)
+    partitioning.subtract_taken(values, out, rows)
+    assert (out.tolist(), values.tolist()) == ([0, 0, 1], [0, 1, 1, 1])
+
+
 def test_tampered_summaries_are_refused():
     table = metrics.ConfusionMatrix.from_predictions([0, 1], [0, 1])
     for counts in (np.ones((2, 3)), np.ones(4), np.ones((2, 2), "i1"), np.ones((2, 4))[:, ::2]):
@@ -154,6 +162,9 @@ def test_tampered_summaries_are_refused():
         lambda: selection.select(np.ones(3), np.ones(2), np.array([0, 3]), np.ones((2, 1))),
         lambda: selection.select(np.ones(3), None, np.array([0, 1, 3]), np.ones((2, 1))),
         lambda: selection.bracket(np.ones(3), np.ones(2), 0, 1),
+        lambda: partitioning.put(np.ones(3), np.arange(2), np.ones(3)),
+        lambda: partitioning.subtract_taken(np.ones(3), np.ones(0), np.arange(3)),
+        lambda: ranking.SortedRows(np.ones(3, "u8"), None, False).influence(1, None, 0.0),
         lambda: scopes.power_sums(np.ones(3), np.array([-1, 2])),
         lambda: resampling.sweep_blocks(
             Y[:3], None, Y[:3], np.array([0, 4]), False, 0, 0, False, np.zeros((3, 2, 64))

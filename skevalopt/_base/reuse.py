@@ -48,9 +48,9 @@ def reusable(function: Function) -> Function:
         if results is None:
             return function(*arguments)
         key = (function, *map(_identity, arguments))
-        if key not in results:
+        if (known := results.get(key)) is None:
             # Holding the arguments keeps their addresses from being given to other objects.
-            results[key] = function(*arguments), arguments
-        return results[key][0]
+            known = results[key] = function(*arguments), arguments
+        return known[0]
 
     return cast(Function, wrapper)

@@ -3,8 +3,8 @@
 A hash of the seed and the unit (a row or a cluster) picks a place in a shuffled pool of Poisson
 weights, and 64 replicates read theirs from there on. The next 64 use another hash. So nothing is
 stored, the rows may come in any order, and two models see the same replicates. Within a replicate
-the units' weights are independent. Two replicates correlate by 0.008 or so, as the pool does with
-itself a few places on.
+the units' weights are independent. Two replicates correlate as the pool does with itself a few
+places on, which is by less than 0.01.
 
 With `leave_out` the replicates are a jackknife instead: each gives weight 0 to one of BLOCKS random
 blocks of units.
@@ -15,12 +15,14 @@ from libc.string cimport memcpy, memset
 
 from skevalopt._kernels.columns cimport count_scopes, require
 from skevalopt._kernels.entries cimport precision_term, roc_term
-from skevalopt._kernels.hashing cimport golden, mix, next_random
+from skevalopt._kernels.hashing cimport golden, mix
 
 cdef enum:
     WIDTH = 64
     N_BLOCKS = 128
-    POOL = 1 << 14  # weights: half of the smallest first-level cache
+    POOL = 16380  # weights: one less than a prime, and half of a small first-level cache
+    # Its powers run through the pool. Of all such, they correlate least with the next 63.
+    ROOT = 6517
     # Weights are at most 7, so the area of this many rows is at most (7 * 32)**2 and fits 16 bits.
     SHORT_RUN = 64
 
@@ -32,14 +34,14 @@ cdef uint8_t pool[POOL + WIDTH]
 
 cdef fill_pool():
     """Each weight from 0 to 7 has its Poisson(1) share, rounded so that the mean is exactly 1."""
-    cdef uint64_t state = 0
-    cdef Py_ssize_t i = 0, other
-    for weight, count in enumerate([6027, 6027, 3014, 1005, 251, 51, 8, 1]):
-        memset(&pool[i], weight, count)
-        i += count
-    for i in range(1, POOL):
-        other = next_random(&state) % (i + 1)
-        pool[i], pool[other] = pool[other], pool[i]
+    cdef bytes ascending = b"".join([
+        bytes([weight]) * count
+        for weight, count in enumerate([6026, 6026, 3013, 1004, 251, 50, 8, 2])
+    ])
+    cdef Py_ssize_t i, power = 1
+    for i in range(POOL):
+        pool[i] = ascending[power - 1]
+        power = power * ROOT % (POOL + 1)
     memcpy(&pool[POOL], pool, WIDTH)  # As a ring, it gives every lane the same shares.
 
 
@@ -65,6 +67,10 @@ cdef inline uint64_t hash_unit(uint64_t seed, uint64_t unit) noexcept nogil:
     return mix(seed + unit * 0xD1B54A32D192ED03ULL)  # Any odd number with well-mixed bits.
 
 
+cdef inline const uint8_t* place_in_pool(uint64_t seed, uint64_t unit) noexcept nogil:
+    return &pool[(hash_unit(seed, unit) >> 32) * POOL >> 32]
+
+
 cdef inline const uint8_t* draw_weights(
     const Streams* streams, uint64_t unit, Py_ssize_t width, uint8_t* buffer
 ) noexcept nogil:
@@ -77,11 +83,11 @@ cdef inline const uint8_t* draw_weights(
         for lane in range(width):
             buffer[lane] = block != streams.first_replicate + lane
         return buffer
-    weights = &pool[hash_unit(streams.hash_seeds[0], unit) % POOL]
+    weights = place_in_pool(streams.hash_seeds[0], unit)
     if skipped + width <= WIDTH:
         return weights + skipped
     memcpy(buffer, weights, WIDTH)
-    memcpy(buffer + WIDTH, &pool[hash_unit(streams.hash_seeds[1], unit) % POOL], WIDTH)
+    memcpy(buffer + WIDTH, place_in_pool(streams.hash_seeds[1], unit), WIDTH)
     return buffer + skipped
 
 

@@ -7,7 +7,15 @@ from skevalopt._summaries._explained import ClassLoss, ExplainedLoss
 from skevalopt._summaries._groups import PerGroup, group_mean
 from skevalopt._summaries._lists import ImproperListsError, ListFormula, Lists, Measure
 from skevalopt._summaries._moments import TINY_SQUARE, Moments, MomentSums
-from skevalopt._summaries._protocol import Draws, Reader, Spread, Statistic, Summary, add_each, spreads_of
+from skevalopt._summaries._protocol import (
+    Draws,
+    Reader,
+    Spread,
+    Statistic,
+    Summary,
+    add_each,
+    spreads_of,
+)
 from skevalopt._summaries._quantiles import LossQuantile, quantiles
 from skevalopt._summaries._ranking import Ranking, Steps, as_scores, rank, rank_levels
 from skevalopt._summaries._routing import (

@@ -75,7 +75,9 @@ class Sweep(Summary):
         def run(position: int) -> Any:
             part: LevelRange = order.ranges[position]
             constants = part.tp, part.fp, *from_here[position], *shared
-            return task(order, position, part.entries.influence(kind, place and place.tie, *constants))
+            return task(
+                order, position, part.entries.influence(kind, place and place.tie, *constants)
+            )
 
         return map_ranges(run, range(len(order.ranges)))
 

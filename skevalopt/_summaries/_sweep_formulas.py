@@ -9,7 +9,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._summaries._ranking import LevelRange, Place, Ranking, Steps, Sum, area_of, map_ranges, rank
+from skevalopt._summaries._ranking import (
+    LevelRange,
+    Place,
+    Ranking,
+    Steps,
+    Sum,
+    area_of,
+    map_ranges,
+    rank,
+)
 from skevalopt._summaries._redrawn import SortedDraws
 
 

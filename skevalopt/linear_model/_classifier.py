@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from skevalopt._base.arrays import Array, Floats, check_length
+from skevalopt._base.labels import Labels, present_codes
 from skevalopt._base.randomness import RandomState
 from skevalopt.linear_model._classes import as_labels, class_numbers, find_classes, weigh_classes
 from skevalopt.linear_model._estimator import GradientDescentModel, can_stream, training_weights
@@ -227,8 +228,8 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
         return self._numbered(X, labels, sample_weight)
 
     def _weigh(self, y: Floats, weights: Floats | None, options: Options) -> Floats | None:
-        numbers = y.astype(np.intp)
-        if not np.bincount(numbers, minlength=len(self.classes_)).all():
+        numbers, n_classes = y.astype(np.int32), len(self.classes_)
+        if len(present_codes(Labels(numbers, None, "y"))) < n_classes:
             raise ValueError("These rows lack a class.")
         return weigh_classes(self.class_weight, self.classes_, numbers, weights)
 

@@ -115,12 +115,12 @@ def _outputs_of(models: list[Any], X: Any) -> Iterator[Any]:
         while group := models[done : done + step]:
             intercepts = [model.intercept_ for model in group]
             stacked = Model(np.vstack([model.coef_ for model in group]), np.concatenate(intercepts))
-            outputs = linear_outputs(features, stacked)
+            outputs = linear_outputs(features, stacked).T.copy()  # Each model's are then adjacent.
             if not np.isfinite(outputs).all():
                 break
-            for own in np.split(outputs, np.cumsum(list(map(len, intercepts[:-1])), dtype=int), 1):
+            for own in np.split(outputs, np.cumsum(list(map(len, intercepts[:-1])), dtype=int)):
                 done += 1
-                yield KnownOutputs(np.ascontiguousarray(own))
+                yield KnownOutputs(np.ascontiguousarray(own.T))
     yield from repeat(X, len(models) - done)
 
 
@@ -280,7 +280,7 @@ class _Part:
         if rows is not None:
             if len(rows) < _SMALLEST_SHARE * len(family.y):
                 raise ValueError("These rows are few.")
-            self.y = family.y[rows]
+            self.y = family.y.take(rows)
             weights = training_weights(None if weights is None else weights[rows], len(rows))
         self.weights = family.reader._weigh(self.y, weights, family.options)
 

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from itertools import chain, islice, repeat
+from math import ceil
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from skevalopt._base.randomness import stream
 from skevalopt.linear_model import can_fit_together, fit_together, read_together, splits_at_once
 from skevalopt.model_selection._rows import Clusters, Rows, Split, count_rows, take, take_params
 from skevalopt.model_selection._splitters import LazySplit
-from skevalopt.model_selection._workers import in_parallel
+from skevalopt.model_selection._workers import count_workers, in_parallel
 
 # These hand their rows to the estimators inside them unchanged and in order.
 _KEEPS_ROWS = {
@@ -135,8 +136,10 @@ class Refitter:
         verbose: int,
     ) -> Iterator[Any]:
         """Fit on numbered splits, and yield `read` of each fit, which is to predict `X_new`."""
-        remaining = iter(splits)
-        batches = iter(lambda: list(islice(remaining, self.batch_size)), [])
+        # Every worker gets as many batches, so that none idles while the last one is fitted.
+        remaining, n_workers = iter(splits), count_workers(n_jobs)
+        n_batches = ceil(total / (self.batch_size * n_workers)) * n_workers
+        batches = iter(lambda: list(islice(remaining, ceil(total / n_batches))), [])
         calls = ((self, read, batch, X_new) for batch in batches)
         results = chain.from_iterable(in_parallel(_read_fits, calls, n_jobs))
         return with_progress(results, total=total, label="Fitting", show=bool(verbose))

@@ -23,7 +23,9 @@ def rows_of_response(response: Any, rows: Rows | slice) -> Any:
     """Return some rows of what a predicting method gave."""
     if is_by_output(response):
         return [table[rows] for table in response]
-    return np.asarray(response)[rows]
+    return (
+        np.asarray(response)[rows] if isinstance(rows, slice) else take(np.asarray(response), rows)
+    )
 
 
 def own_weights(metadata: Mapping[str, Any]) -> Floats:

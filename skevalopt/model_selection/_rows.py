@@ -37,7 +37,7 @@ def as_data(X: Any, y: Any, x_name: str = "X", y_name: str = "y") -> tuple[Any, 
 def take(data: Any, rows: Rows, axis: int = 0) -> Any:
     """Return the given rows, in the container that they came in."""
     if type(data) is np.ndarray:  # This spares the checks, which take longer than a few rows.
-        return data[:, rows] if axis else data[rows]
+        return data[:, rows] if axis else data.take(rows) if data.ndim == 1 else data[rows]
     return _safe_indexing(data, rows, axis=axis)
 
 

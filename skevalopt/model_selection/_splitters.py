@@ -172,7 +172,8 @@ def _draw(size: int, generator: np.random.Generator) -> Rows:
     """Draw `size` of `size` items with replacement, leaving one out if there are several."""
     while True:
         drawn = generator.integers(size, size=size).astype(np.intp, copy=False)
-        if size == 1 or _left_out(drawn, size).any():
+        # A draw of every item has this sum, so most draws need no closer look.
+        if size == 1 or drawn.sum() != size * (size - 1) // 2 or _left_out(drawn, size).any():
             return drawn
 
 

@@ -49,7 +49,9 @@ def _with_classes(
     """A test fold may lack a class, so only the estimator knows what its columns stand for."""
     if not isinstance(truth := as_targets(y_true, "y_true"), Labels):
         return y_true, y_pred, arguments
-    columns = positions_in(classes, present := classes_of(truth))
+    if (present := classes_of(truth)).tolist() == classes.tolist():
+        return y_true, y_pred, arguments
+    columns = positions_in(classes, present)
     if columns.min() < 0:
         raise ValueError(
             f"y has the classes {describe_classes(present[columns < 0])}, on which the estimator "

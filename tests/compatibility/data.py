@@ -16,6 +16,13 @@ def make_report():
     return skevalopt.evaluate(log, label="y", scores=["a", "b"], by="side", baseline="a")
 
 
+def make_class_report():
+    shares = np.exp(X) / np.exp(X).sum(axis=1, keepdims=True)
+    log = {f"p_{number}": shares[:, number] for number in range(3)}
+    log |= {"y": CLASSES, "ts": np.datetime64("2026-03-02") + np.arange(40) // 3}
+    return skevalopt.evaluate(log, label="y", probabilities={"m": "p_"}, slices=["ts:week"])
+
+
 def make_sparse_table():
     """Return rows so sparse that their updates are lazy, and a target."""
     columns = (150 * (0.618 * np.arange(900) % 1) ** 2).astype(np.int32)

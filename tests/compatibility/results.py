@@ -3,14 +3,14 @@
 import dataclasses
 
 import numpy as np
-from compatibility.data import CLASSES, VALUES, X, make_report
+from compatibility.data import CLASSES, VALUES, X, make_class_report, make_report
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Ridge
 
 from skevalopt import model_selection, stats
-from skevalopt.offline import Report
+from skevalopt.offline import Gate, Report
 
-FORMS = "to_dicts", "differences", "pairwise"
+FORMS = "to_dicts", "differences", "pairwise", "by_class"
 
 
 def make_results():
@@ -19,9 +19,13 @@ def make_results():
     halves = X[:30], VALUES[:30], X[30:], VALUES[30:]
     rounds = {"n_rounds": 8, "random_state": 0}
     rivals = {"ridge": Ridge(), "mean": DummyRegressor()}
+    gate = Gate("roc_auc", no_worse_by=0.01, segments=True)
     return {
         "report": make_report(),
         "differences": make_report().differences,
+        "verdict": make_report().check(gate),
+        "gate": gate,
+        "class-report": make_class_report(),
         "interval": stats.confidence_interval("roc_auc", y, a),
         "bootstrap-interval": stats.confidence_interval("ks_statistic", y, a, random_state=0),
         "paired-test": stats.compare_predictions("f1", y, a > 0, b > 0),

@@ -14,6 +14,7 @@ import skevalopt
 from skevalopt import optim
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
 from skevalopt.metrics import ConfusionMatrix, ThresholdSweep
+from skevalopt.model_selection import GridSearchCV, one_standard_error
 from skevalopt.scoring import get_scorer
 
 RULES = optim.SGD, optim.Momentum, optim.Adagrad, optim.Adadelta, optim.RMSprop, optim.Adam
@@ -31,6 +32,16 @@ def make_objects():
             CLASSES.astype(str), CLASSES[::-1].astype(str)
         ),
         "threshold-sweep": ThresholdSweep.from_scores(CLASSES > 0, X[:, 2], None, 1 + X[:, 0] ** 2),
+        "default-classifier": GradientDescentClassifier(random_state=0).fit(X, CLASSES),
+        "poisson-regressor": GradientDescentRegressor("poisson", alpha="auto", random_state=0).fit(
+            X, abs(VALUES)
+        ),
+        "search": GridSearchCV(
+            GradientDescentRegressor(random_state=0),
+            {"alpha": [0.001, 0.1, 10]},
+            refit=one_standard_error({"alpha": "largest"}),
+            race=True,
+        ).fit(X, VALUES),
     }
     for kind in RULES:
         rule, params = kind(), X[0].copy()
@@ -47,17 +58,18 @@ def use(stored):
         return [*(stored + stored).counts.ravel().tolist(), stored.fbeta(2, "macro")]
     if isinstance(stored, ThresholdSweep):
         return [(stored + stored).roc_auc(), stored.at(0).precision()]
+    if isinstance(stored, GridSearchCV):
+        scores = stored.rescore("neg_mean_absolute_error")[stored.best_index_]
+        return [*stored.predict(X[:5]), *stored.out_of_fold(), *scores, stored.n_fits_]
     if isinstance(stored, tuple) and len(stored) == 2:
         return [stored[0](stored[1], X, CLASSES)]
     if isinstance(stored, tuple):
         rule, params, state = stored
         rule.step(params, X[2], state)
         return params.tolist()
-    is_classifier = isinstance(stored, GradientDescentClassifier)
-    before = stored.predict(X[:5]).tolist()
-    return (
-        before + stored.partial_fit(X, CLASSES if is_classifier else VALUES).coef_.ravel().tolist()
-    )
+    y = abs(VALUES) if stored.loss == "poisson" else VALUES
+    y = CLASSES if isinstance(stored, GradientDescentClassifier) else y
+    return stored.predict(X[:5]).tolist() + stored.partial_fit(X, y).coef_.ravel().tolist()
 
 
 def store(objects, read, folder):

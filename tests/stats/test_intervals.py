@@ -179,6 +179,27 @@ def test_poisson_weights_are_independent_with_the_right_distribution():
     assert abs(np.corrcoef(weights.T) - np.eye(resampling.LANES)).max() < 4.5 / np.sqrt(n_units)
 
 
+@pytest.mark.parametrize("first", [1, 37, 63, 64, 100])
+def test_a_replicate_has_the_same_weights_in_any_batch(first):
+    def weights(first, count):
+        out, units = np.zeros((500, 1, count)), np.arange(500)
+        resampling.add_cells(units, np.ones((500, 1)), units, 7, first, out)
+        return out[:, 0]
+
+    whole = np.hstack([weights(start, 64) for start in (0, 64, 128)])
+    for count in 1, 20, 64:
+        np.testing.assert_array_equal(weights(first, count), whole[:, first : first + count])
+    assert abs(np.corrcoef(whole[:, :64].ravel(), whole[:, 64:128].ravel())[0, 1]) < 0.03
+
+
+def test_rows_that_far_outnumber_the_pool_of_weights_give_the_bootstrap_its_variance():
+    errors = np.random.default_rng(0).normal(size=100_000)
+    result = confidence_interval(
+        "mean_absolute_error", errors, 0 * errors, method="percentile", random_state=0
+    )
+    assert result.standard_error == pytest.approx(stats.sem(abs(errors)), rel=0.05)
+
+
 @pytest.mark.parametrize(
     "name",
     ["roc_auc", "average_precision", "f1", "log_loss", "mean_squared_error", "ks_statistic", "r2"],
