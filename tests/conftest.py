@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -23,6 +24,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk through all the libraries again.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -70,8 +70,8 @@ def pytest_collection_modifyitems(items):
     excuse_differences(items, DOCS / "from-scikit-learn.md")
 
 
-def excuse_differences(items, page):
+def excuse_differences(items, page, strict=True):
     excused = deliberate_differences(page)
     for item in items:
         if item.originalname in excused or item.name in excused:
-            item.add_marker(pytest.mark.xfail(reason="a documented difference", strict=True))
+            item.add_marker(pytest.mark.xfail(reason="a documented difference", strict=strict))

@@ -20,4 +20,5 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     assert all(item.module.GridSearchCV.__module__.startswith("skevalopt") for item in items)
-    excuse_differences(items, DOCS / "search.md")
+    # On some processors the last digits happen to agree.
+    excuse_differences(items, DOCS / "search.md", strict=False)

@@ -1,5 +1,6 @@
 """Threads, fork, Ctrl-C, failed allocation and tampered state must not crash a kernel."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from textwrap import dedent
 
 import numpy as np
@@ -61,25 +63,30 @@ def test_use_after_fork():
         assert pool.apply_async(mixed_work).get(timeout=120) == expected
 
 
-@pytest.mark.parametrize("name", ["roc_auc", "log_loss", "ks_statistic"])
-def test_ctrl_c_stops_a_bootstrap_of_hours(name):
+@contextmanager
+def stopped_by_ctrl_c():
     before = threading.active_count()
     timer = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
-    with pytest.raises(KeyboardInterrupt), config_context(n_threads=2):
-        timer.start()
-        confidence_interval(name, Y, SCORES, method="percentile", n_resamples=10_000_000)
+    gc.disable()  # Python drops a KeyboardInterrupt that lands in Hypothesis's collector callback.
+    try:
+        with pytest.raises(KeyboardInterrupt), config_context(n_threads=2):
+            timer.start()
+            yield
+    finally:
+        gc.enable()
     timer.join()
     assert threading.active_count() <= before
+
+
+@pytest.mark.parametrize("name", ["roc_auc", "log_loss", "ks_statistic"])
+def test_ctrl_c_stops_a_long_bootstrap(name):
+    with stopped_by_ctrl_c():
+        confidence_interval(name, Y, SCORES, method="percentile", n_resamples=10_000_000)
 
 
 def test_ctrl_c_stops_shared_fits():
-    before = threading.active_count()
-    timer = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
-    with pytest.raises(KeyboardInterrupt), config_context(n_threads=2):
-        timer.start()
-        bootstrap_validate(GradientDescentRegressor(), SCORES.reshape(-1, 16), Y[::16], cv=100_000)
-    timer.join()
-    assert threading.active_count() <= before
+    with stopped_by_ctrl_c():
+        bootstrap_validate(GradientDescentRegressor(), SCORES.reshape(-1, 16), Y[::16], cv=10_000)
 
 
 @linux_only
