@@ -60,6 +60,8 @@ def _run(options: dict[str, Any]) -> Verdict | None:
     verdict = report.check(options["gates"]) if options["gates"] else None
     if html:
         report.to_html(html, verdict=verdict)
+    for note in report.notes if form == "csv" else ():  # CSV has no place for them.
+        print(f"skevalopt: note: {printable(note)}", file=sys.stderr)
     if verdict is not None and (output or form in ("json", "csv")):  # For whoever reads CI's log.
         print(f"skevalopt: {printable(verdict.sentence)}", file=sys.stderr)
     pieces = _render(report, verdict, form, for_terminal=not output and sys.stdout.isatty())

@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
@@ -65,7 +66,7 @@ def parse_report(data: bytes | str, origin: str) -> Findings:
     """Return what `json_pieces` wrote, in this release or an earlier one."""
     try:
         stored = json.loads(data)
-        if (version := stored["format_version"]) == FORMAT_VERSION:
+        if (version := operator.index(stored["format_version"])) == FORMAT_VERSION:
             return _findings(stored)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]

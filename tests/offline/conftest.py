@@ -75,6 +75,12 @@ def command(capsys):
             assert (status, errors) == (0, "")
             return output
 
+        def csv(self, *arguments):
+            assert main(["evaluate", *map(str, arguments), "--format", "csv"]) == 0
+            output, errors = capsys.readouterr()
+            self.notes = [line.removeprefix("skevalopt: note: ") for line in errors.splitlines()]
+            return output
+
         def json(self, *arguments):
             return json.loads(self.output(*arguments, "--format", "json"))
 

@@ -70,7 +70,8 @@ def test_json(report, path, command):
 
 
 def test_csv(report, path, command):
-    rows = list(csv.DictReader(io.StringIO(command.output(path, *ARGUMENTS, "--format", "csv"))))
+    rows = list(csv.DictReader(io.StringIO(command.csv(path, *ARGUMENTS))))
+    assert command.notes == list(report.notes) != []
     expected = report.to_dicts() + report.differences
     assert " ".join(rows[0]).startswith("model baseline segment metric estimate low high pvalue n ")
     assert rows[-1]["outcome"] == expected[-1]["outcome"]
@@ -129,7 +130,7 @@ def test_names_stay_text(log, tmp_path, command):
     page = Page((tmp_path / "page.html").read_text(encoding="utf-8"))
     assert "script" not in page.tags
     assert ODD[0] in page.text.partition("By @by")[2]
-    rows = list(csv.reader(io.StringIO(command.output(*arguments, "--format", "csv"))))
+    rows = list(csv.reader(io.StringIO(command.csv(*arguments))))
     assert {row[0] for row in rows[1:]} == {*ODD[:2], "'=1+1", ODD[3]}
     assert {row[2][:5] for row in rows[1:]} == {"", "'@by="}
 
@@ -215,7 +216,7 @@ def test_destinations(path, report, command):
     assert "cannot be written" in command.error(path, *ARGUMENTS, "--html", path / "page.html")
     target = path.with_name("report.csv")
     assert "both name" in command.error(path, *ARGUMENTS, "--output", target, "--html", target)
-    assert command.output(path, *ARGUMENTS, "--format", "csv", "--output", target) == ""
+    assert command.csv(path, *ARGUMENTS, "--output", target) == ""
     assert target.read_text() == report.to_csv()
 
 
