@@ -16,7 +16,6 @@ from skevalopt.model_selection._replay import Recorder
 from skevalopt.model_selection._rows import Rows, take, take_params
 from skevalopt.model_selection._scorers import by_name
 from skevalopt.scoring import (
-    SEARCHES_WEIGH_SCORES,
     accepts_weights,
     needs_groups,
     reads_only_predictions,
@@ -55,7 +54,7 @@ def metadata_by_scorer(
         own = metadata[name] = {}
         if needs_groups(scorer) and given.get("groups") is not None:
             own["groups"] = given["groups"]
-        if given.get("sample_weight") is None or not SEARCHES_WEIGH_SCORES:
+        if given.get("sample_weight") is None:
             continue
         if accepts_weights(scorer):
             own["sample_weight"] = given["sample_weight"]

@@ -5,7 +5,6 @@ from skevalopt.scoring._scorers import get_scorer, get_scorer_names
 # isort: split
 # For the package's other parts. Only the names in __all__ are public.
 from skevalopt.scoring._inspect import (
-    SEARCHES_WEIGH_SCORES,
     accepts_weights,
     has_callbacks,
     is_row_mean,

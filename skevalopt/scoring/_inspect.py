@@ -26,10 +26,6 @@ def _attribute_holding(value: Any) -> str:
 _FUNCTION, _OPTIONS = _attribute_holding(max), _attribute_holding({"marked": True})
 
 
-# Without metadata routing, scikit-learn's first searches gave `sample_weight` to ``fit`` alone.
-SEARCHES_WEIGH_SCORES = hasattr(make_scorer(max), "_accept_sample_weight")
-
-
 def has_callbacks(estimator: Any) -> bool:
     """Say whether scikit-learn's callbacks are set on an estimator."""
     return bool(getattr(estimator, "_skl_callbacks", None))
@@ -39,6 +35,8 @@ def accepts_weights(scorer: Any) -> bool:
     """Say whether any scorer, even a plain function, can be called with ``sample_weight``."""
     if hasattr(scorer, "_accept_sample_weight"):
         return bool(scorer._accept_sample_weight())
+    if hasattr(scorer, "_estimator"):  # scikit-learn 1.6 wraps an estimator's `score` like this.
+        scorer = scorer._estimator.score
     return "sample_weight" in signature(getattr(scorer, _FUNCTION, scorer)).parameters
 
 

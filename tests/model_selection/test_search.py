@@ -27,7 +27,7 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import f1_score, get_scorer, make_scorer
+from sklearn.metrics import accuracy_score, f1_score, get_scorer, make_scorer
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler, TargetEncoder
@@ -136,6 +136,17 @@ def test_a_failed_step_fails_only_its_own_candidates(error_score):
 
 
 @pytest.mark.filterwarnings("ignore:.*sample_weight")
+@pytest.mark.parametrize("scoring", [None, "accuracy", make_scorer(accuracy_score)])
+def test_weights_reach_the_scores_on_every_version(scoring):
+    train, test = np.arange(80), np.arange(80, 120)
+    search = GridSearchCV(LogisticRegression(), {}, scoring=scoring, cv=[(train, test)])
+    model = LogisticRegression().fit(X[train], Y[train], WEIGHTS[train])
+    expected = model.score(X[test], Y[test], WEIGHTS[test])
+    assert expected != model.score(X[test], Y[test])
+    assert search.fit(X, Y, sample_weight=WEIGHTS).best_score_ == pytest.approx(expected)
+
+
+@newest
 def test_weights_and_groups_without_routing():
     options = {"cv": theirs.GroupKFold(3), "params": {"sample_weight": WEIGHTS, "groups": GROUPS}}
     for scoring in None, "roc_auc", lambda model, X, y: model.score(X, y):
@@ -145,7 +156,8 @@ def test_weights_and_groups_without_routing():
     )
 
 
-def test_metadata_routing():
+@pytest.mark.parametrize("kind", [pytest.param("own", marks=newest), "one", "several"])
+def test_metadata_routing(kind):
     with config_context(enable_metadata_routing=True):
         last = LogisticRegression().set_fit_request(sample_weight="for_fit")
         last.set_score_request(sample_weight=True)
@@ -154,8 +166,8 @@ def test_metadata_routing():
         plain = get_scorer("f1").set_score_request(sample_weight=False)
         params = {"for_fit": WEIGHTS[::-1], "sample_weight": WEIGHTS, "groups": GROUPS}
         options = {"params": params, "cv": theirs.GroupKFold(3), "refit": False}
-        for scoring in None, weighted, {"weighted": weighted, "plain": plain}:
-            both(model, {"logisticregression__C": [0.01, 1]}, X, Y, scoring=scoring, **options)
+        scoring = {"own": None, "one": weighted, "several": {"a": weighted, "b": plain}}[kind]
+        both(model, {"logisticregression__C": [0.01, 1]}, X, Y, scoring=scoring, **options)
         with pytest.raises(TypeError, match="unheard_of"):
             GridSearchCV(model, {}).fit(X, Y, unheard_of=WEIGHTS)
 

@@ -268,11 +268,16 @@ def test_every_string_for_classifiers_and_regressors_is_ours():
     assert theirs - clustering <= set(get_scorer_names())
 
 
+def explained_log_loss(y, probabilities, labels):
+    shares = np.bincount(y, minlength=len(labels)) / len(y)
+    return 1 - np.log(probabilities[np.arange(len(y)), y]).sum() / np.log(shares[y]).sum()
+
+
 @pytest.mark.parametrize(
     ("name", "function"),
     [
         ("neg_log_loss", lambda *a, **k: -sklearn.metrics.log_loss(*a, **k)),
-        ("d2_log_loss_score", sklearn.metrics.d2_log_loss_score),
+        ("d2_log_loss_score", explained_log_loss),
         ("top_k_accuracy", sklearn.metrics.top_k_accuracy_score),
     ],
 )
