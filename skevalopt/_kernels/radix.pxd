@@ -3,10 +3,14 @@
 from libc.stdint cimport UINT64_MAX, uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
+from skevalopt._kernels.simd cimport prefetch
+
 cdef enum:
     INSERTION_ROWS = 4
     COUNTED_ROWS = 32
     DIGIT_BITS = 11
+    FIRST_CACHE_ROWS = 2048  # With their spare room, about as many as the first-level cache holds.
+    LOOK_AHEAD = 16
 
 cdef struct Rows:
     uint64_t* entries
@@ -76,10 +80,15 @@ cdef inline void counting_sort(Rows rows, Py_ssize_t n, Py_ssize_t width) noexce
 cdef inline void radix_pass(
     Rows source, Rows target, Py_ssize_t n, uint64_t low, int shift, uint64_t mask, uint32_t* starts
 ) noexcept nogil:
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, n_fetched = n - LOOK_AHEAD if n > FIRST_CACHE_ROWS else 0
     cdef uint64_t entry, digit
     cdef uint32_t at
     for i in range(n):
+        if i < n_fetched:  # Stores that miss the cache wait for each other, and prefetches do not.
+            at = starts[((source.entries[i + LOOK_AHEAD] - low) >> shift) & mask]
+            prefetch(target.entries + at)
+            if source.payload:
+                prefetch(target.payload + at)
         entry = source.entries[i]
         digit = ((entry - low) >> shift) & mask
         at = starts[digit]
