@@ -14,7 +14,8 @@ cdef inline double logarithm(double x) noexcept nogil:
     cdef double exponent = double_of(0x4330000000000000ULL | (shifted >> 52)) - 4503599627371519.0
     cdef double mantissa = double_of((shifted & 0x000FFFFFFFFFFFFFULL) + 0x3FE6A09E667F3BCDULL)
     cdef double ratio = (mantissa - 1) / (mantissa + 1), z = ratio * ratio
-    cdef double series = 1 / 11.0 + z * (1 / 13.0 + z * (1 / 15.0 + z * (1 / 17.0 + z / 19.0)))
+    cdef double series = 1 / 17.0 + z * (1 / 19.0)
+    series = 1 / 11.0 + z * (1 / 13.0 + z * (1 / 15.0 + z * series))
     series = 1 / 3.0 + z * (1 / 5.0 + z * (1 / 7.0 + z * (1 / 9.0 + z * series)))
     return exponent * 0.6931471805599453 + 2 * (ratio + ratio * z * series)
 

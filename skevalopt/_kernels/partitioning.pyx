@@ -14,6 +14,7 @@ ctypedef fused word:
 
 cdef enum:
     SEARCH_LANES = 256
+    FEW_EDGES = 16  # Comparing with each of these vectorises, and beats a binary search.
     AHEAD = 48  # About as many loads as a core can wait for at once.
 
 
@@ -48,6 +49,7 @@ def scatter(const word[::1] values, const int32_t[::1] parts, int64_t[::1] curso
                 outside = True
                 break
             out[place] = values[row]
+            prefetch(<void*>(<size_t>&out[place] + 64))  # The part's next cache line.
             cursors[part] = place + 1
     if outside:
         raise ValueError("A row's part or its cursor is out of range.")
@@ -87,7 +89,7 @@ def subtract_taken(
 
 def count_below(const double[::1] values, const double[::1] edges, int32_t[::1] out):
     """Write how many of the ascending `edges` lie below each value."""
-    cdef Py_ssize_t n_rows = values.shape[0], start = 0, lane, lanes, left, half
+    cdef Py_ssize_t n_rows = values.shape[0], start = 0, lane, lanes, left, half, edge
     cdef Py_ssize_t low[SEARCH_LANES]
     if out.shape[0] != n_rows or not 0 < edges.shape[0] < 2**31:
         raise ValueError("Pass one place for each value, and at least one edge.")
@@ -97,14 +99,21 @@ def count_below(const double[::1] values, const double[::1] edges, int32_t[::1] 
             lanes = min(<Py_ssize_t>SEARCH_LANES, n_rows - start)
             for lane in range(lanes):
                 low[lane] = 0
-            left = edges.shape[0]
-            while left > 1:
-                half = left // 2
+            if edges.shape[0] <= FEW_EDGES:
+                for edge in range(edges.shape[0]):
+                    for lane in range(lanes):
+                        low[lane] += edges[edge] < values[start + lane]
+            else:
+                left = edges.shape[0]
+                while left > 1:
+                    half = left // 2
+                    for lane in range(lanes):
+                        low[lane] += half * (edges[low[lane] + half - 1] < values[start + lane])
+                    left -= half
                 for lane in range(lanes):
-                    low[lane] += half * (edges[low[lane] + half - 1] < values[start + lane])
-                left -= half
+                    low[lane] += edges[low[lane]] < values[start + lane]
             for lane in range(lanes):
-                out[start + lane] = <int32_t>(low[lane] + (edges[low[lane]] < values[start + lane]))
+                out[start + lane] = <int32_t>low[lane]
             start += lanes
 
 

@@ -34,6 +34,12 @@ cdef inline Rows rows_from(Rows rows, Py_ssize_t start) noexcept nogil:
     return rows
 
 
+cdef inline void prefetch_place(Rows rows, size_t place) noexcept nogil:
+    prefetch(<void*>(<size_t>rows.entries + 8 * place))
+    if rows.payload:
+        prefetch(<void*>(<size_t>rows.payload + 8 * place))
+
+
 cdef inline void insertion_sort(Rows rows, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i, j
     cdef uint64_t entry, carried = 0
@@ -85,10 +91,8 @@ cdef inline void radix_pass(
     cdef uint32_t at
     for i in range(n):
         if i < n_fetched:  # Stores that miss the cache wait for each other, and prefetches do not.
-            at = starts[((source.entries[i + LOOK_AHEAD] - low) >> shift) & mask]
-            prefetch(target.entries + at)
-            if source.payload:
-                prefetch(target.payload + at)
+            digit = ((source.entries[i + LOOK_AHEAD] - low) >> shift) & mask
+            prefetch_place(target, starts[digit])
         entry = source.entries[i]
         digit = ((entry - low) >> shift) & mask
         at = starts[digit]

@@ -15,8 +15,9 @@ from skevalopt._kernels.columns cimport (
     read_doubles, read_integers, require,
 )
 from skevalopt._kernels.entries cimport key_of, tied
-from skevalopt._kernels.radix cimport Rows, bit_length, next_descent, rows_from, sort_rows
-from skevalopt._kernels.simd cimport prefetch
+from skevalopt._kernels.radix cimport (
+    LOOK_AHEAD, Rows, bit_length, next_descent, prefetch_place, rows_from, sort_rows,
+)
 
 import numpy as np
 
@@ -291,13 +292,13 @@ cdef class Sorter:
                     continue
                 for i in range(n):
                     prefetch_row(&labels, at + i)
+                    prefetch_place(rows, cursors[buckets[min(i + LOOK_AHEAD, n - 1)]])
                     to = min(cursors[buckets[i]], last)
                     cursors[buckets[i]] = to + 1
                     rows.entries[to] = keys[i]
-                    prefetch(<void*>(<size_t>(rows.entries + to) + 64))
+                    prefetch_place(rows, to + 8)  # The bucket's next cache line.
                     if rows.payload:
                         rows.payload[to] = carried[i]
-                        prefetch(<void*>(<size_t>(rows.payload + to) + 64))
                         if weights.data:
                             prefetch_row(&weights, at + i)
 

@@ -25,9 +25,9 @@ from skevalopt._base.reuse import is_reusing, reusable
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
 from skevalopt._kernels import ranking, sorting
 
-BUCKET_ROWS = 1 << 14
+BUCKET_ROWS = 1 << 15
 _MAX_BUCKETS = 2048
-_BUCKETS_PER_RANGE = 8
+_BUCKETS_PER_RANGE = 4
 _SAMPLES_PER_BUCKET = 16
 _EXACT_INTEGERS = 2**53
 

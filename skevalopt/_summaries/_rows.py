@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from skevalopt._base.arrays import Array, as_doubles
+from skevalopt._base.config import thread_count
 from skevalopt._base.factorize import number_rows
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
 from skevalopt._kernels import partitioning
@@ -19,6 +20,8 @@ Value = TypeVar("Value")
 _CACHED_ROWS = 1 << 16
 # Small scopes are taken together until they have this many rows, to spread the cost of Python.
 _RUN_ROWS = 160_000
+# A scope of this many rows has chunks enough to keep several threads busy on its own.
+_SHARED_ROWS = 4 * CHUNK_ROWS
 # Odd, and with well-mixed bits, so that a cluster gets an unrelated key in each scope.
 _SCOPE_STEP = np.uint64(0x9E3779B97F4A7C15)
 
@@ -89,7 +92,11 @@ class Rows:
         while (first := edges[-1]) < self.n_scopes:
             stop = int(np.searchsorted(self.bounds, self.bounds[first] + _RUN_ROWS, "right"))
             edges.append(max(first + 1, min(stop - 1, first + max_scopes)))
-        return map_tasks(lambda run: task(self.scopes(*run)), list(pairwise(edges)))
+        runs = [self.scopes(*ends) for ends in pairwise(edges)]
+        # On one thread, a run with much of the work would keep the others waiting at the end.
+        large = max(_SHARED_ROWS, self.size // (4 * thread_count()))
+        others = iter(map_tasks(task, [run for run in runs if run.size < large]))
+        return [next(others) if run.size < large else task(run) for run in runs]
 
     def map_chunks(self, task: Callable[["Rows"], Value], least_rows: int = 0) -> list[Value]:
         """Run a task, on threads, on pieces of a single scope. Several scopes are one piece."""
