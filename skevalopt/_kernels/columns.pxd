@@ -57,6 +57,13 @@ cdef inline void prefetch_row(const Column* column, Py_ssize_t row) noexcept nog
     prefetch(<void*>(<size_t>column.data + row * column.stride))
 
 
+cdef inline void prefetch_next_block(const void* block) noexcept nogil:
+    """Like `prefetch_row` for all that follows a block of 8-byte values."""
+    cdef size_t offset
+    for offset in range(8 * BLOCK, 16 * BLOCK, 64):
+        prefetch(<void*>(<size_t>block + offset))
+
+
 cdef inline Py_ssize_t block_at(Py_ssize_t start, Py_ssize_t size) noexcept nogil:
     return min(<Py_ssize_t>BLOCK, size - start)
 

@@ -6,8 +6,8 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from skevalopt._kernels.columns cimport (
-    BLOCK, Column, block_at, block_sum, column_of, count_scopes, read_doubles, read_integers,
-    read_weights, require,
+    BLOCK, Column, block_at, block_sum, column_of, count_scopes, prefetch_next_block, read_doubles,
+    read_integers, read_weights, require,
 )
 from skevalopt._kernels.elementary cimport logarithm
 from skevalopt._kernels.errors cimport (
@@ -226,6 +226,7 @@ def binary_sums(
             p = read_doubles(&proba_column, at, n, buffers[0])
             w = read_weights(&weight_column, at, n, buffers[1])
             n_improper += count_infinite(p, n) if loss == HINGE else count_improper(p, n)
+            prefetch_next_block(p)
             if loss == HINGE:
                 for i in range(n):
                     losses[i] = max(1 - (p[i] if y[i] == positive else -p[i]), 0.0)

@@ -10,7 +10,9 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
-from skevalopt._kernels.columns cimport BLOCK, block_at, block_sum, count_scopes, require
+from skevalopt._kernels.columns cimport (
+    BLOCK, block_at, block_sum, count_scopes, prefetch_next_block, require
+)
 from skevalopt._kernels.entries cimport precision_term, roc_term, score_of, tied
 
 import numpy as np
@@ -251,6 +253,8 @@ cdef class SortedRows(Levels):
             negative[i] = weight * (1 - label)
         for i in range(1, n):
             n_ties += tied(entries[i - 1], entries[i])
+        if n < left:
+            prefetch_next_block(entries)
         if n_ties:
             positive_sum, negative_sum = positive[0], negative[0]
             for i in range(1, n):

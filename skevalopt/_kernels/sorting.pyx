@@ -353,7 +353,7 @@ def sort_scopes(
     cdef int64_t[::1] numbers = arrays[1], edges = arrays[2]
     cdef Rows rows = Rows(&entries[0], <uint64_t*>&numbers[0])
     cdef Rows spare = Rows(&room[0], &room[longest])
-    cdef Py_ssize_t cursors[2]
+    cdef Py_ssize_t next_nonnegative = 0, next_negative
     cdef uint64_t key
     with nogil:
         for scope in range(n_scopes):
@@ -364,12 +364,13 @@ def sort_scopes(
             edges[1 + n_scopes + scope] = to
         for i in range(2 * n_scopes):
             edges[i + 1] += edges[i]
-        cursors[0], cursors[1] = 0, edges[n_scopes]
+        next_negative = edges[n_scopes]
         for i in range(size):
             key = key_of(scores[i])
             side = key >> 63
-            to = min(cursors[side], size - 1)  # Another thread may have changed the scores.
-            cursors[side] = to + 1
+            # Another thread may have changed the scores.
+            to = min(next_negative if side else next_nonnegative, size - 1)
+            next_nonnegative, next_negative = next_nonnegative + 1 - side, next_negative + side
             entries[to], numbers[to] = key << 1 | (is_positive[i] != 0), i
         for i in range(2 * n_scopes):
             sort_rows(rows_from(rows, edges[i]), spare, edges[i + 1] - edges[i])
