@@ -42,7 +42,7 @@ def main() -> None:
         right = 1.1 * max(float(ratio), float(target))
         ax.text(right, row, f"{ratio}× {peer.partition(',')[0]}", va="center", fontsize=9)
     ax.set(xscale="log", xlim=(0.7, 6000), ylim=(len(labels) - 0.4, -0.6))
-    ax.set_xlabel("Times as fast as the nearest peer")
+    ax.set_xlabel("Times as fast as the peer")
     ax.xaxis.set_major_formatter("{x:,g}")
     ax.legend(loc="lower right")
     figure.savefig(DOCS / "images" / "performance.png", dpi=100)

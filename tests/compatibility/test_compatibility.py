@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -77,4 +78,6 @@ def test_reports_keep_every_stored_field(release):
         for new, old in zip(current[part], stored[part], strict=True):
             assert new["low"] <= old.pop("low") + 1e-9 and new["high"] >= old.pop("high") - 1e-9
             assert new.get("pvalue", 1) >= old.pop("pvalue", 1) - 1e-9
+    if made_on := stored.get("about", {}).pop("date", None):  # Each report has the day of its run.
+        assert date.fromisoformat(current["about"]["date"]) >= date.fromisoformat(made_on)
     assert_holds(current, stored)
