@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from skevalopt import config_context, get_config
 from skevalopt._kernels import partitioning
-from skevalopt._summaries import group_rows
+from skevalopt._summaries import Rows, group_rows
 from skevalopt.offline._read import Batch
 from skevalopt.offline._read._values import read_clusters
 
@@ -21,7 +22,16 @@ def test_grouping_is_a_stable_sort(parts, dtype):
     assert bounds.tolist() == np.searchsorted(np.sort(parts), np.arange(7)).tolist()
 
 
-@given(st.lists(numbers), st.lists(numbers, min_size=1))
+def test_runs_come_back_in_order_and_a_large_one_gets_every_thread():
+    sizes = [200_000, 3_000_000, 200_000, 200_000]
+    rows = Rows({"truth": np.zeros(sum(sizes), np.uint8)}, np.cumsum([0, *sizes]))
+    with config_context(n_threads=2):
+        found = rows.map_runs(lambda run: (run.size, get_config()["n_threads"]))
+    assert found == list(zip(sizes, [1, 2, 1, 1], strict=True))
+
+
+# Few edges and many are searched in different ways.
+@given(st.lists(numbers), st.lists(numbers, min_size=1) | st.lists(numbers, min_size=16))
 def test_count_below_is_searchsorted(values, edges):
     out = np.empty(len(values), np.int32)
     partitioning.count_below(np.array(values, float), np.sort(edges), out)
