@@ -38,9 +38,11 @@ levels: .venv/installed .venv/test.group
 	for level in $$($(PY) -P -c 'import skevalopt._kernels as k; print(*k.AVAILABLE_LEVELS[:-1])'); \
 	do SKEVALOPT_VECTOR_LEVEL=$$level $(PYTEST) $(KERNEL_TESTS) || exit; done
 
+# pytrec_eval, a reference in the tests, frees what C++'s `new` made. The kernels are plain C.
 SANITIZED := PYTHONPATH="$(CURDIR)/build/sanitize/site" PYTHONMALLOC=malloc \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
-	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=halt_on_error=1
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0 \
+	UBSAN_OPTIONS=halt_on_error=1
 
 build/sanitize/installed: .venv/installed
 	$(PIP) --no-build-isolation --no-deps --upgrade --target build/sanitize/site . \
