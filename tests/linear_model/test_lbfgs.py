@@ -145,7 +145,8 @@ def test_l1_on_classes_meets_the_conditions_of_the_optimum(loss, n_classes, name
 
 def test_squared_hinge_on_nearly_separable_digits_equals_liblinear():
     X, y = datasets.load_digits(n_class=4, return_X_y=True)
-    exact = LinearSVC(C=1e3 / len(y), fit_intercept=False, dual=False, tol=1e-12).fit(X, y)
+    exact = LinearSVC(C=1e3 / len(y), fit_intercept=False, dual=False, tol=1e-12, max_iter=20_000)
+    exact.fit(X, y)
     model = GradientDescentClassifier("squared_hinge", alpha=1e-3, fit_intercept=False).fit(X, y)
     ours, best = (objective(m, X, y, loss="squared_hinge", alpha=1e-3) for m in (model, exact))
     assert ours == pytest.approx(best, rel=1e-4)

@@ -11,6 +11,7 @@ from sklearn.datasets import make_classification, make_regression
 from sklearn.exceptions import FitFailedWarning, NotFittedError
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import accuracy_score, make_scorer
+from sklearn.metrics import get_scorer as their_scorer
 from sklearn.model_selection import GroupKFold, LeaveOneOut, ShuffleSplit, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
@@ -41,8 +42,11 @@ def split_table(search, name="score"):
 @pytest.mark.parametrize("params", [{}, {"sample_weight": WEIGHTS}])
 def test_rescoring_equals_a_search_by_that_metric(params):
     names = ["average_precision", "neg_log_loss", "balanced_accuracy"]
-    peer = theirs.GridSearchCV(LogisticRegression(), GRID, scoring=names, refit=False)
-    search, peer = searched(params=params), peer.fit(X, Y, **params)
+    with config_context(enable_metadata_routing=True):  # Or scikit-learn 1.6 weighs no score.
+        scorers = {x: their_scorer(x).set_score_request(sample_weight=True) for x in names}
+        model = LogisticRegression().set_fit_request(sample_weight=True)
+        peer = theirs.GridSearchCV(model, GRID, scoring=scorers, refit=False).fit(X, Y, **params)
+    search = searched(params=params)
     for name, table in search.rescore(names).items():
         assert_allclose(table, split_table(peer, name))
     assert_allclose(search.rescore(make_scorer(accuracy_score)), split_table(search))

@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from sklearn import config_context
 from sklearn import model_selection as theirs
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification, make_regression
@@ -180,7 +180,8 @@ def test_a_grouped_metric_gets_its_groups():
     assert search.cv_results_["split0_test_score"][0] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("in_pipeline", [False, True])
+# Without routing, the search of scikit-learn 1.6 does not weigh its scores.
+@pytest.mark.parametrize("way", [pytest.param("plain", marks=newest), "routed", "in a pipeline"])
 @pytest.mark.parametrize(
     ("model", "data", "scoring"),
     [
@@ -188,13 +189,17 @@ def test_a_grouped_metric_gets_its_groups():
         (GradientDescentRegressor(), (X_REG, Y_REG), "r2"),
     ],
 )
-def test_our_estimators_score_as_if_fitted_apart(model, data, scoring, in_pipeline):
+def test_our_estimators_score_as_if_fitted_apart(model, data, scoring, way):
     grid = {"alpha": [1e-3, 0.1], "penalty": ["l2", "l1"], "fit_intercept": [True, False]}
     params = {"sample_weight": WEIGHTS[: len(data[1])]}
-    if in_pipeline:
+    if way == "in a pipeline":
         model = Pipeline([("scale", StandardScaler()), ("model", model)])
         grid, params = ({f"model__{k}": v for k, v in each.items()} for each in (grid, params))
-    both(model, grid, *data, scoring=scoring, params=params, return_train_score=True, atol=2e-3)
+    with config_context(enable_metadata_routing=way == "routed"):
+        if way == "routed":
+            model = clone(model).set_fit_request(sample_weight=True)
+            scoring = get_scorer(scoring).set_score_request(sample_weight=True)
+        both(model, grid, *data, scoring=scoring, params=params, return_train_score=True, atol=2e-3)
 
 
 class Shift(TransformerMixin, BaseEstimator):
