@@ -13,6 +13,9 @@ from sklearn.utils.metadata_routing import process_routing
 
 from skevalopt.scoring import has_callbacks
 
+# The arguments that a pipeline transforms beside X by default: "X_val", from scikit-learn 1.10.
+_USUAL_INPUTS = Pipeline([]).transform_input
+
 
 class Step(NamedTuple):
     estimator: Any
@@ -74,7 +77,7 @@ def steps_of(model: Any, params: Mapping[str, Any]) -> list[Step]:
 def _is_plain(model: Any) -> bool:
     """Say whether a model is a pipeline that does no more than call its steps in turn."""
     return type(model) is Pipeline and not (
-        model.verbose or model.transform_input is not None or has_callbacks(model)
+        model.verbose or model.transform_input != _USUAL_INPUTS or has_callbacks(model)
     )
 
 
@@ -86,6 +89,8 @@ def _flatten(pipeline: Any, params: Mapping[str, Any], method: str, path: str) -
     for position, (name, step) in enumerate(pipeline.steps):
         is_last = method == "fit" and position == len(names) - 1
         own = routed.get(name, {})
+        if any(key in arguments for arguments in own.values() for key in _USUAL_INPUTS or ()):
+            raise ValueError(f"The step {name} takes an argument that the pipeline transforms.")
         if not is_last and (step is None or step == "passthrough"):
             continue
         if _is_plain(step):

@@ -186,6 +186,8 @@ class _SharingSearch:
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return what the estimator, the scorers and the splitter request, for scikit-learn."""
+        if has_callbacks(self):  # scikit-learn then runs the search, and routes to them too.
+            return super().get_metadata_routing()  # type: ignore[misc]
         router = MetadataRouter(owner=type(self).__name__)
         scorer = search_scorer(self.estimator, self.scoring)[0]
         for name, part, callers, callee in [

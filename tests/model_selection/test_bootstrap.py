@@ -22,6 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skevalopt.linear_model import GradientDescentClassifier
 from skevalopt.model_selection import (
@@ -290,7 +291,10 @@ def test_scorers_get_the_weights_that_they_request(by_score_method):
     options = {"cv": CV, "params": {"sample_weight": weights}}
     unweighted = bootstrap_validate(Ridge(), X_REG, Y_REG, **options)
     with config_context(enable_metadata_routing=True):
-        assert bootstrap_validate(Ridge(), X_REG, Y_REG, **options).oob == unweighted.oob
+        # From scikit-learn 1.10, an estimator's score asks for weights unless it is told not to.
+        asks = get_routing_for_object(Ridge()).consumes("score", ["sample_weight"])
+        plain = Ridge().set_score_request(sample_weight=False) if asks else Ridge()
+        assert bootstrap_validate(plain, X_REG, Y_REG, **options).oob == unweighted.oob
         model = Ridge().set_fit_request(sample_weight=False).set_score_request(sample_weight=True)
         scoring = None if by_score_method else get_scorer("neg_mean_squared_error")
         result = bootstrap_validate(model, X_REG, Y_REG, scoring=scoring, **options)

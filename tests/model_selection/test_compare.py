@@ -25,7 +25,7 @@ from skevalopt.model_selection import BootstrapSplit, compare_candidates, compar
 from skevalopt.stats import cv_ttest, ftest_5x2cv, ttest_5x2cv
 
 X, Y = make_classification(150, 5, random_state=0)
-OVERLAPPING_PERIODS = [(range(4), range(4, 9)), (range(6), range(6, 11))]
+OVERLAPPING_PERIODS = [(np.arange(4), np.arange(4, 9)), (np.arange(6), np.arange(6, 11))]
 MODELS = {"guess": DummyClassifier(), "bayes": GaussianNB(), "knn": KNeighborsClassifier()}
 
 

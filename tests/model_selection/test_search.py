@@ -172,6 +172,21 @@ def test_metadata_routing(kind):
             GridSearchCV(model, {}).fit(X, Y, unheard_of=WEIGHTS)
 
 
+class Validated(Ridge):
+    def fit(self, X, y, X_val=None):
+        super().fit(X, y)
+        self.intercept_ += X_val.mean()
+        return self
+
+
+@pytest.mark.parametrize("options", [{}, {"transform_input": ["X_val"]}])
+def test_a_validation_set_is_transformed_where_the_pipeline_would(options):
+    with config_context(enable_metadata_routing=True):
+        last = Validated().set_fit_request(X_val=True)
+        model = Pipeline([("scale", StandardScaler()), ("last", last)], **options)
+        both(model, {"last__alpha": [1, 9]}, X_REG + 5, Y_REG, params={"X_val": X_REG[:7] + 5})
+
+
 def test_a_grouped_metric_gets_its_groups():
     cv = theirs.GroupKFold(3)
     search = GridSearchCV(LogisticRegression(), {}, scoring="grouped_roc_auc", cv=cv)
