@@ -118,6 +118,17 @@ class GradientDescentModel(BaseEstimator):
                 .replace("{shared attributes}", cleandoc(SHARED_ATTRIBUTES))
             )
 
+    def get_metadata_routing(self) -> Any:
+        """Return the metadata that each method requests, for scikit-learn.
+
+        From scikit-learn 1.10, that includes ``sample_weight`` unless it is declined.
+        """
+        requests = super().get_metadata_routing()
+        for method in requests.fit, requests.partial_fit, requests.score:
+            if hasattr(method, "add_auto_request"):
+                method.add_auto_request("sample_weight")
+        return requests
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True

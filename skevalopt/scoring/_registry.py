@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skevalopt._base.warn import warn
 from skevalopt.scoring._inspect import takes_weights
@@ -60,7 +61,7 @@ def patch_sklearn() -> None:
 
 
 def _in_place_of(name: str, original: Any) -> Scorer:
-    requests = original.get_metadata_routing().score.requests
+    requests = get_routing_for_object(original).score.requests
     return Scorer(METRICS[name]).standing_in(requests, takes_weights(original))
 
 

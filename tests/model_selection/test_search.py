@@ -26,7 +26,7 @@ from sklearn.datasets import make_classification, make_regression
 from sklearn.decomposition import PCA
 from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_selection import SelectKBest
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, SGDRegressor
 from sklearn.metrics import accuracy_score, f1_score, get_scorer, make_scorer
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -34,6 +34,7 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardSca
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skevalopt import metrics
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
@@ -170,6 +171,28 @@ def test_metadata_routing(kind):
         both(model, {"logisticregression__C": [0.01, 1]}, X, Y, scoring=scoring, **options)
         with pytest.raises(TypeError, match="unheard_of"):
             GridSearchCV(model, {}).fit(X, Y, unheard_of=WEIGHTS)
+
+
+@pytest.mark.parametrize("choice", [{}, {"sample_weight": False}, {"sample_weight": "other"}])
+def test_our_estimators_request_weights_as_theirs_do(choice):
+    with config_context(enable_metadata_routing=True):
+        ours, other = (
+            get_routing_for_object(kind().set_fit_request(**choice))
+            for kind in (GradientDescentRegressor, SGDRegressor)
+        )
+    for method in "fit", "partial_fit", "score":
+        assert getattr(ours, method).requests == getattr(other, method).requests
+
+
+@pytest.mark.parametrize("scoring", ["r2", "neg_max_error", ["r2", "neg_mean_absolute_error"]])
+def test_scoring_strings_request_weights_as_theirs_do(scoring):
+    with config_context(enable_metadata_routing=True):
+        model = Ridge().set_fit_request(sample_weight=False)
+        ours, other = (
+            get_routing_for_object(kind(model, {}, scoring=scoring, refit=False))
+            for kind in (GridSearchCV, theirs.GridSearchCV)
+        )
+    assert ours.consumes("fit", ["sample_weight"]) == other.consumes("fit", ["sample_weight"])
 
 
 class Validated(Ridge):
