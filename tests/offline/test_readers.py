@@ -162,10 +162,11 @@ def test_odd_names_and_paths(suffix, log, expected, tmp_path):
     assert rows == [{**row, "model": name} for row in expected]
 
 
+@pytest.mark.parametrize("row", ["1,0.5,Zürich €", "1,0.5,Zürich €,", f"1,{0.5:.200f},Zürich €,"])
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_encodings(encoding, log, tmp_path, command):
+def test_encodings(encoding, row, log, tmp_path, command):
     path = tmp_path / "log.csv"
-    path.write_text(as_csv(log) + "1,0.5,Zürich €\n", encoding=encoding)
+    path.write_text(f"{as_csv(log)}{row}\n", encoding=encoding)
     assert "--encoding" in command.error(path, *ARGUMENTS)
     results = command.json(path, *ARGUMENTS, "--encoding", encoding)["results"]
     assert {"region": "Zürich €"} in [row["segment"] for row in results]

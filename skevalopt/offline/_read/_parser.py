@@ -12,7 +12,7 @@ from skevalopt._base.config import thread_count
 from skevalopt.offline._libraries import pa, pcsv
 from skevalopt.offline._names import first_line
 from skevalopt.offline._read._header import ROW_BYTES, Header, split_cells
-from skevalopt.offline._read._streams import open_bytes, open_text
+from skevalopt.offline._read._streams import NAME_THE_ENCODING, open_bytes, open_text
 from skevalopt.offline._read._texts import bytes_of
 
 _NAME_THE_QUOTE = "if quotes are ordinary characters there, pass quote=None (--quote none)"
@@ -142,6 +142,8 @@ class Parser:
     def _refuse(self, error: Exception) -> NoReturn:
         if self._problem:
             raise ValueError(f"{self.path}, {self._problem}") from error
+        if "columns, got" in str(error):  # A ragged row reaches `_mend` unless it fails to decode.
+            raise ValueError(f"{self.path} is not UTF-8 text; {NAME_THE_ENCODING}.") from error
         raise ValueError(
             f"{self.path} cannot be read ({first_line(error)[:120]}). A row may have at most "
             f"{ROW_BYTES >> 20} MiB, and the text must be in its encoding; {_NAME_THE_QUOTE}."
