@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Array
-from skevalopt._base.factorize import factorize
 from skevalopt.linear_model._features import Model, csr_of
 from skevalopt.linear_model._problem import Memory
 from skevalopt.linear_model._table import Moments, Table
@@ -31,7 +30,10 @@ class Journal:
         self._entries: list[tuple[Array, Array, Array]] = []
 
     def overwrite(self, array: Array, index: Array, values: Array) -> None:
-        self._entries.append((array, index, array.take(index, axis=0)))
+        if array.ndim == 2:  # NumPy moves a row faster if it is a single item.
+            row = f"V{array.strides[0]}"
+            array, values = array.view(row)[:, 0], values.view(row)[:, 0]
+        self._entries.append((array, index, array.take(index)))
         array[index] = values
 
     def undo(self) -> None:
@@ -79,12 +81,9 @@ class Ledger:
         if not (n_others or X.nnz):
             others = np.zeros(1, np.int64)  # A table needs a column.
         wanted = np.concatenate([X.indices[: X.nnz], others], dtype=X.indices.dtype)
-        codes, distinct = factorize(wanted, "X.indices")
-        order = np.argsort(distinct)  # Rows whose columns are in order step faster.
-        ranks = np.empty(len(order), X.indices.dtype)
-        ranks[order] = np.arange(len(order))
-        chunk = csr_of(X.data, ranks.take(codes[: X.nnz]), X.indptr, len(order))
-        return distinct[order].astype(np.int64), Table(chunk, table.weights, lazy=True)
+        columns, ranks = _ranked(wanted, X.shape[1])  # Rows whose columns are in order step faster.
+        chunk = csr_of(X.data, ranks[: X.nnz], X.indptr, len(columns))
+        return columns, Table(chunk, table.weights, lazy=True)
 
     def read(self, columns: Array, memory: Memory, model: Model) -> tuple[Memory, Model]:
         """Return the memory of these columns, and bring their model up to date."""
@@ -171,3 +170,19 @@ class Ledger:
         self.seen[first : self.count] = columns[new]
         journal.overwrite(self.places, columns[new], places[new])
         return np.append(places, _INTERCEPT)
+
+
+def _ranked(columns: Array, width: int) -> tuple[Array, Array]:
+    """Return what ``np.unique(columns, return_inverse=True)`` does, but faster."""
+    if width <= 4 * len(columns):  # A table of all the columns costs no more than the chunk.
+        is_stored = np.zeros(width, bool)
+        is_stored[columns] = True
+        return np.flatnonzero(is_stored), (is_stored.cumsum(dtype=columns.dtype) - 1).take(columns)
+    # Each column carries its position in its low bits, since a sort is faster than an argsort.
+    bits = len(columns).bit_length()
+    keys = columns.astype(np.int64) << bits | np.arange(len(columns))
+    keys.sort()
+    ordered, ranks = keys >> bits, np.empty_like(columns)
+    is_first = np.append(True, ordered[1:] != ordered[:-1])
+    ranks[keys & ((1 << bits) - 1)] = is_first.cumsum(dtype=columns.dtype) - 1
+    return ordered.compress(is_first), ranks

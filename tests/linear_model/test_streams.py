@@ -6,6 +6,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.linear_model import SGDClassifier
@@ -165,3 +167,12 @@ def test_one_pass_is_no_worse_than_scikit_learn(cuts):
             model.partial_fit(X, np.digitize(y, cuts), classes=range(len(cuts) + 1))
         scores.append(log_loss(np.digitize(y_test, cuts), model.predict_proba(X_test)))
     assert scores[0] < scores[1]
+
+
+@given(st.data(), st.sampled_from([1, 40, 2**31 - 1]), st.sampled_from([np.int32, np.int64]))
+def test_a_chunks_columns_are_ranked_as_numpy_does(data, width, dtype):
+    columns = np.array(data.draw(st.lists(st.integers(0, width - 1), min_size=1)), dtype)
+    distinct, ranks = _ledger._ranked(columns, width)
+    assert (distinct.dtype, ranks.dtype) == (np.int64, dtype)
+    assert_array_equal(distinct, np.unique(columns))
+    assert_array_equal(distinct[ranks], columns)
