@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from textwrap import dedent
@@ -16,7 +17,7 @@ import pytest
 from fuzz import run_case
 
 from skevalopt import config_context, metrics
-from skevalopt._base.threads import CHUNK_ROWS
+from skevalopt._base.threads import CHUNK_ROWS, map_tasks
 from skevalopt._kernels import (
     batch,
     counting,
@@ -87,6 +88,48 @@ def test_ctrl_c_stops_a_long_bootstrap(name):
 def test_ctrl_c_stops_shared_fits():
     with stopped_by_ctrl_c():
         bootstrap_validate(GradientDescentRegressor(), SCORES.reshape(-1, 16), Y[::16], cv=10_000)
+
+
+@pytest.mark.parametrize("has_started", [True, False])
+def test_ctrl_c_while_a_thread_starts_leaves_none_behind(monkeypatch, has_started):
+    start, before, claimed = threading.Thread.start, threading.enumerate(), threading.Event()
+
+    def interrupted_start(thread):
+        if has_started:
+            start(thread)
+            claimed.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted_start)
+    with pytest.raises(KeyboardInterrupt), config_context(n_threads=2):
+        map_tasks(lambda _: (claimed.set(), time.sleep(0.1)), range(1000))
+    assert set(threading.enumerate()) <= set(before)
+
+
+@linux_only
+def test_ctrl_c_while_waiting_for_a_thread_lets_it_end():
+    caller, both, ended = threading.get_ident(), threading.Barrier(2), []
+
+    def task(item):
+        both.wait()
+        if threading.get_ident() != caller:
+            time.sleep(0.1)
+            signal.pthread_kill(caller, signal.SIGINT)
+            time.sleep(0.1)
+            ended.append(item)
+
+    with pytest.raises(KeyboardInterrupt), config_context(n_threads=2):
+        map_tasks(task, range(2))
+    assert len(ended) == 1
+
+
+def test_work_goes_on_when_the_system_has_no_thread_left(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("no thread left")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with config_context(n_threads=3):
+        assert map_tasks(abs, range(-5, 0)) == [5, 4, 3, 2, 1]
 
 
 @linux_only

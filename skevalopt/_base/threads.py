@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
+from queue import SimpleQueue
 from threading import Thread
+from time import sleep
 from typing import Any, TypeVar
 
 from skevalopt._base.config import config_context, thread_count
@@ -27,6 +29,7 @@ def map_tasks(task: Callable[[Item], Value], items: Sequence[Item]) -> list[Valu
     results: list[Any] = [None] * len(items)
     failures: dict[int, BaseException] = {}
     unclaimed = iter(range(len(items)))
+    finished: SimpleQueue[None] = SimpleQueue()
 
     def work() -> None:
         position = -1
@@ -39,21 +42,37 @@ def map_tasks(task: Callable[[Item], Value], items: Sequence[Item]) -> list[Valu
         except BaseException as error:
             failures[position if isinstance(error, Exception) else -1] = error
 
+    def assist() -> None:
+        work()
+        finished.put(None)
+
     helpers = []
     try:
-        with suppress(RuntimeError):  # The system has no thread left: fewer do the same work.
-            for _ in range(n_workers - 1):
-                helper = Thread(target=copy_context().run, args=(work,))
-                helper.start()
-                helpers.append(helper)
+        for _ in range(n_workers - 1):
+            helpers.append(Thread(target=copy_context().run, args=(assist,)))
+            try:
+                helpers[-1].start()
+            except RuntimeError:  # The system has no thread left: fewer do the same work.
+                helpers.pop()
+                break
         work()
+        for _ in helpers:  # A join that Ctrl-C interrupts can mark a running thread as ended.
+            finished.get()
     except BaseException as error:
         failures[-1] = error
     for helper in helpers:
-        helper.join()
+        _join(helper)
     if failures:
         raise failures[min(failures)]
     return results
+
+
+def _join(helper: Thread) -> None:
+    """Wait for a helper. If Ctrl-C cut its start short it may never run, so it gets a second."""
+    for _ in range(100):
+        with suppress(RuntimeError):  # It has not begun yet.
+            return helper.join()
+        sleep(0.01)
 
 
 def map_chunks(
