@@ -5,6 +5,7 @@
 
 import inspect
 import re
+import signal
 import sys
 import tempfile
 import time
@@ -20,6 +21,7 @@ from scipy.sparse import csr_array
 from skevalopt import evaluate, linear_model, metrics, model_selection, optim, stats
 from skevalopt.metrics import CATALOG
 
+PATIENCE = 120  # seconds for one case
 EXTREMES = [0, -0.0, 1, -1, 0.5, 1e-320, 1e308, -1e308, 2.0**63, 1e18, np.nan, np.inf]
 DTYPES = ["?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "g", "O", "U3"]
 NUMBERS = [0, 1, 2, 0.5, 0.9, -1, 1e300, np.nan, "a", None]
@@ -228,9 +230,15 @@ def run_case(seed):
     return True
 
 
+def give_up(*_):
+    sys.exit(f"seed {seed}: no end after {PATIENCE} s")  # No `except Exception` swallows this.
+
+
 if __name__ == "__main__":
+    signal.signal(signal.SIGALRM, give_up)
     stop, seed, seen = time.monotonic() + float(sys.argv[1]), 0, set()
     while time.monotonic() < stop:
+        signal.alarm(PATIENCE)
         try:
             run_case(seed)
         except Exception as error:

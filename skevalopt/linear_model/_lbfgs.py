@@ -130,7 +130,8 @@ class _Search:
             if promised is None:
                 return True
             gain = before - self.point.value
-            idle_rounds = idle_rounds + 1 if gain <= self.objective.noise_at(self.point) else 0
+            # A gain of NaN is idle too, or the rounds would never end.
+            idle_rounds = 0 if gain > self.objective.noise_at(self.point) else idle_rounds + 1
             if idle_rounds == _MOST_IDLE_ROUNDS:  # Rounding error decides from here on.
                 return self.progress.is_acceptable(promised)
             if self.n_iter == max_iter and not (claims and length):

@@ -58,6 +58,11 @@ class Target:
         self.centre, self.stretch = units.centre, units.stretch
         self.l2 = options.penalised * l2 * units.stretch**2 / self.unit
         self.l1 = options.penalised * l1 * units.stretch / self.unit
+        if not (self.l2 < np.inf and self.l1 < np.inf):
+            raise ValueError(
+                f"alpha={self.alpha:.3g} is too large for float64 beside the spread of y "
+                f"({location.spread:.3g}) and sample_weight; lower alpha, or change their unit."
+            )
         self.gain = units.gain / self.mean_weight
         self.kernel_loss = {
             "kind": batch.LOSSES[loss.kernel],

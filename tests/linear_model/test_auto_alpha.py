@@ -73,3 +73,19 @@ def test_auto_is_free_of_the_unit_of_the_weights():
     model, labels = GradientDescentClassifier(alpha="auto"), PRICES > 2e5
     assert model.fit(X, labels).alpha_ == 1e-4
     assert_allclose(model.coef_, model.fit(X, labels, 1e-6).coef_)
+
+
+@pytest.mark.parametrize("rule", ["auto", "adam"])
+@pytest.mark.parametrize(
+    ("penalty", "unit", "weight"), [("l2", 1e13, None), ("l1", 1e-18, None), ("l2", 1, 1e-30)]
+)
+def test_a_penalty_that_overflows_is_refused(rule, penalty, unit, weight):
+    model = GradientDescentRegressor(penalty=penalty, alpha=1e300, update_rule=rule)
+    with pytest.raises(ValueError, match=r"alpha=1e\+300 is too large"):
+        model.fit(X, unit * PRICES, weight)
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_a_huge_penalty_that_fits_leaves_the_mean(penalty):
+    model = GradientDescentRegressor(penalty=penalty, alpha=1e200).fit(X, PRICES)
+    assert_allclose(model.predict(X), PRICES.mean())

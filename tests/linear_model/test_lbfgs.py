@@ -1,5 +1,6 @@
 """The default solver ends at the optimum that other solvers find."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.svm import LinearSVC
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor, _table
 from skevalopt.linear_model._fitting import fit_whole
 from skevalopt.linear_model._losses import CLASSIFICATION_LOSSES
+from skevalopt.linear_model._objective import Objective
 from skevalopt.linear_model._options import check_options
 from skevalopt.linear_model._problem import Problem
 from skevalopt.optim import Adam
@@ -246,3 +248,16 @@ def test_a_column_so_small_that_the_penalty_rules_it_gets_no_weight(penalty):
     model = GradientDescentRegressor(penalty=penalty).fit(X * np.r_[1e-130, np.ones(9)], y)
     assert abs(model.coef_[0]) < 1e-100
     assert_allclose(model.coef_[1:], model.fit(X[:, 1:], y).coef_, atol=1e-3)
+
+
+def test_an_objective_of_nan_ends_the_fit_with_a_warning(monkeypatch):
+    at, n_reads = Objective.at, itertools.count()
+
+    def spoilt(*arguments):
+        assert next(n_reads) < 10_000, "The fit does not end."
+        return at(*arguments)._replace(value=np.nan)
+
+    monkeypatch.setattr(Objective, "at", spoilt)
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    with pytest.warns(ConvergenceWarning):
+        GradientDescentRegressor("huber").fit(X, X[:, 0])
