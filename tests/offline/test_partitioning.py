@@ -3,8 +3,9 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from reference.layouts import unaligned
 
-from skevalopt import config_context, get_config
+from skevalopt import config_context, evaluate, get_config
 from skevalopt._kernels import partitioning
 from skevalopt._summaries import Rows, group_rows
 from skevalopt.offline._read import Batch
@@ -49,3 +50,18 @@ def test_scatter_stays_in_bounds(part, cursor):
     one = np.ones(1, np.uint8)
     with pytest.raises(ValueError, match="out of range"):
         partitioning.scatter(one, np.int32([part]), np.int64([cursor]), one.copy())
+
+
+def test_unaligned_columns_give_the_same_report():
+    """The sanitized build stops here if a kernel is handed such a column."""
+    generator = np.random.default_rng(0)
+    numbers = dict(zip("yaw", generator.random((3, 200)), strict=True))
+    codes = generator.integers(3, size=200, dtype=np.int32)
+
+    def report(layout):
+        log = {name: layout(column) for name, column in numbers.items()}
+        log["s"] = pa.DictionaryArray.from_arrays(layout(codes), ["x", "y", "z"])
+        metrics = ["r2", "median_absolute_error"]
+        return evaluate(log, label="y", predictions="a", weight="w", by="s", metrics=metrics)
+
+    assert report(unaligned).to_json() == report(np.asarray).to_json()

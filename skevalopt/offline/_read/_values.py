@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from skevalopt._base.arrays import Array, Floats
+from skevalopt._base.arrays import Array, Floats, as_doubles
 from skevalopt._kernels import partitioning
 from skevalopt._summaries import count_parts
 from skevalopt.offline._libraries import pa, pc
@@ -54,6 +54,7 @@ def read_numbers(batch: Batch, name: str) -> tuple[Floats, float, float]:
         raise ValueError(
             f"{batch.origin}, column {name!r} has type {column.type}; it needs one number a row."
         ) from error
+    values = as_doubles(values)  # Arrow shares the caller's buffer, aligned or not.
     lowest, highest = float(values.min()), float(values.max())
     if not -np.inf < lowest <= highest < np.inf:
         position = int(np.isfinite(values).argmin())
@@ -104,6 +105,7 @@ def read_names(batch: Batch, name: str) -> tuple[Array, list[str | None]]:
         column = column.dictionary_encode()
     n_codes = len(column.dictionary) + 1
     codes = column.indices.cast(pa.int32()).fill_null(n_codes - 1).to_numpy()
+    codes = np.require(codes, requirements="A")
     used = count_parts(codes, n_codes) > 0
     values = column.dictionary.filter(used[:-1])
     texts = [text or None for text in _as_text(batch, name, values).to_pylist()]
