@@ -173,7 +173,7 @@ def call_evaluate(generator, n_rows):
     options = {name: value for name, value in options.items() if generator.random() < 0.4}
     options[pick(generator, ["scores", "predictions"])] = ["a", "b"]
     if generator.random() < 0.3:
-        log["ts"] = np.asarray(column(generator, n_rows)).ravel().astype("i8").astype("M8[s]")
+        log["ts"] = np.asarray(column(generator, n_rows), float).ravel().astype("i8").view("M8[s]")
         options["slices"] = [pick(generator, ["ts:hour", "ts:week", "g"]), ("s", "w")]
     if generator.random() < 0.2:
         shares = np.asarray(column(generator, n_rows, 3))

@@ -95,7 +95,7 @@ def _from_counts(
         with suppress(InvalidOptionError):  # An option that no formula has, such as normalize.
             return sweep.metric_curve(function, **options)[0]
     rest = outcome_counts(*running_totals(sweep.positives, sweep.negatives), 1)
-    return np.asarray([first, *map(on_outcomes, rest.T)])
+    return _stacked([first, *map(on_outcomes, rest.T)])
 
 
 def _from_rows(
@@ -106,4 +106,14 @@ def _from_rows(
         weights = as_vector(as_array(sample_weight, ""), "").astype(float)
         true, scores = true[weights > 0], scores[weights > 0]
         function = partial(function, sample_weight=weights[weights > 0])
-    return np.asarray([function(true, (scores >= x).astype(np.int32)) for x in sweep.thresholds])
+    return _stacked([function(true, (scores >= x).astype(np.int32)) for x in sweep.thresholds])
+
+
+def _stacked(values: list[Any]) -> Array:
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise ValueError(
+            "The results of metric_func do not all have one shape, as when some thresholds leave "
+            "a class out. If it takes labels, pass metric_params={'labels': [0, 1]}."
+        ) from error

@@ -62,6 +62,16 @@ def test_any_function_at_thresholds(function, options, one_class, weighted):
     np.testing.assert_allclose(values, expected, rtol=1e-12, atol=1e-14)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("function", [metrics.confusion_matrix, sklearn.metrics.confusion_matrix])
+def test_results_of_several_shapes_are_refused_with_a_remedy(function):
+    at_thresholds = partial(metrics.metric_at_thresholds, [1, 1], [0.2, 0.7], function)
+    with pytest.raises(ValueError, match=r"metric_func.*'labels'"):
+        at_thresholds()
+    values, _ = at_thresholds(metric_params={"labels": [0, 1]})
+    assert values.tolist() == [[[0, 0], [1, 1]], [[0, 0], [0, 2]]]
+
+
 def test_labels_that_the_predictions_cannot_match_get_a_warning():
     with pytest.warns(UserWarning, match="y_true == positive_class"):
         metrics.metric_at_thresholds([-1, 1], [0.2, 0.7], metrics.accuracy_score)
