@@ -67,7 +67,7 @@ class _AddGate(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
         (metric, limit), (name, segments) = values, self.const
         try:
-            limits: dict[str, Any] = {name: float(limit)}
+            limits: dict[str, Any] = {name: limit if "%" in limit else float(limit)}
             gate = Gate(metric, **limits, segments=segments)
         except ValueError as error:
             parser.error(f"{option} takes a metric and then a number: {error}")
@@ -182,7 +182,8 @@ def _build_parser() -> argparse.ArgumentParser:
         for flag, limit, words in [
             ("at-least", "at_least", "below X"),
             ("at-most", "at_most", "above X"),
-            ("no-worse", "no_worse_by", "more than X worse than the baseline"),
+            ("no-worse", "no_worse_by", "worse than the baseline by more than X (0.01, or 1%%)"),
+            ("better", "better_by", "not better than the baseline by X (0.01, or 1%%)"),
         ]:
             add(
                 f"--{prefix}{flag}",

@@ -16,7 +16,7 @@ from skevalopt.stats import holm, pvalue_beyond
 
 PASS, INCONCLUSIVE, FAIL = _FROM_BEST = "pass", "inconclusive", "fail"
 NOT_JUDGED = "not judged"
-_LIMITS = "at_least", "at_most", "no_worse_by"
+_LIMITS = "at_least", "at_most", "no_worse_by", "better_by"
 _UNDEFINED = "The metric or its interval is undefined on these rows."
 
 
@@ -35,6 +35,8 @@ class Gate:
         The lowest or the highest value allowed.
     no_worse_by : float, optional
         How much worse than the baseline the model may be, in the metric's own direction.
+    better_by : float, optional
+        How much better than the baseline the model must be.
     segments : bool
         Judge the segments instead. The gate then fails if any is significantly beyond the limit,
         after Holm's adjustment for their number, and is inconclusive only if none can be judged.
@@ -47,6 +49,7 @@ class Gate:
     at_least: float | None = None
     at_most: float | None = None
     no_worse_by: float | None = None
+    better_by: float | None = None
     segments: bool = False
     model: str | None = None
 
@@ -67,7 +70,9 @@ class Gate:
             )
 
     def __str__(self) -> str:
-        if self.no_worse_by is None:
+        if self.better_by is not None:
+            condition = f"at least {self.better_by:g} better than the baseline"
+        elif self.no_worse_by is None:
             word, limit = (
                 ("most", self.at_most) if self.at_least is None else ("least", self.at_least)
             )
@@ -148,7 +153,7 @@ def find_cells(
         if is_wrong:
             raise ValueError(f"The gate '{gate}' cannot apply: {problem}.")
 
-    is_paired, titles = gate.no_worse_by is not None, list(dict.fromkeys(x for _, x in cells))
+    is_paired, titles = gate.at_least is gate.at_most, list(dict.fromkeys(x for _, x in cells))
     refuse_if(
         not has_intervals, "it needs intervals; keep confidence_level, without --no-intervals"
     )
@@ -214,13 +219,14 @@ class _Case:
     """One gate on one model. Numbers are signed so that the limit is a floor."""
 
     def __init__(self, report: Findings, gate: Gate, model: str, title: str) -> None:
-        numbers, self.report, self.is_paired = report._numbers, report, gate.no_worse_by is not None
+        numbers, self.report, self.is_paired = report._numbers, report, gate.at_least is gate.at_most
         self.heading = {"gate": str(gate), "model": model, "metric": title}
         self.place = (numbers.pairs if self.is_paired else numbers.cells).index((model, title))
         self.values = (numbers.differences if self.is_paired else numbers.estimates)[:, self.place]
         greater_is_better, *bounds = numbers.traits_of(title)
-        if gate.no_worse_by is not None:
-            sign, self.floor = 1 if greater_is_better else -1, -gate.no_worse_by
+        if self.is_paired:
+            sign = 1 if greater_is_better else -1
+            self.floor = gate.better_by or -(gate.no_worse_by or 0)
             bounds = [-np.inf, np.inf]
         else:
             sign = -1 if gate.at_least is None else 1
@@ -262,7 +268,7 @@ class _Case:
         numbers, level = self.report._numbers, float(self.report.confidence_level or 0)
         df = numbers.degrees_of_freedom(paired=self.is_paired)[:, self.place]
         pvalues = pvalue_beyond(self.floor, self.estimate, self.high, df, level, *self.bounds)
-        if self.is_paired:  # A loss beyond a margin is never surer than a loss at all.
+        if self.is_paired and self.floor <= 0:  # A loss beyond a margin is never surer than a loss at all.
             pvalues = np.fmax(pvalues, self.values[:, 3])
         return np.r_[np.nan, holm(np.where(self.is_judged, pvalues, np.nan)[1:])]
 
