@@ -156,7 +156,13 @@ def _metrics(request: Request, kind: str, survey: Survey, name: str) -> tuple[Me
     metrics = as_metrics(_DEFAULTS[kind] if request.wants_defaults else None)
     listed = {metric.title: metric for metric in (*metrics, *request.metrics)}
     metrics = tuple(x for x in listed.values() if request.reads(name, x))
+    lowest, place = survey.extremes.get(name, [(0, "")])[0]
     for metric in metrics:
+        if lowest == -np.inf and metric.prediction != "ranking":
+            raise ValueError(
+                f"{place}: the score is missing or -inf, so the item was not returned. Metrics of "
+                f"lists can judge that, but {metric.title} needs a score for every row."
+            )
         if outside and metric.prediction == "probability":
             raise ValueError(f"{outside} is not from 0 to 1, as {metric.title} needs.")
     if not metrics:

@@ -368,3 +368,36 @@ def test_clusters_named_by_bytes(kind, log, tmp_path):
     row = evaluate(tmp_path / "log.parquet", label="y", scores="a", groups="user").to_dicts()[0]
     interval = confidence_interval("roc_auc", log.y, log.a, groups=users)
     assert (row["low"], row["high"]) == pytest.approx((interval.low, interval.high))
+
+
+@pytest.mark.parametrize("form", ["table", "integers", "csv", "jsonl", "parquet"])
+def test_in_a_ranked_list_a_missing_score_is_an_item_not_returned(form, tmp_path, monkeypatch):
+    def hand_over(request, kind, survey):
+        raise StopIteration(blocks[0]["model0"].tolist())
+
+    data = {"y": [0, 1, 0, 1], "q": [1] * 4, "s": pa.array([2, None, np.nan, -np.inf])}
+    path = tmp_path / f"log.{form}"
+    if form == "integers":
+        data["s"] = [2, None, None, None]
+    elif form == "parquet":
+        pq.write_table(pa.table(data), path)
+    elif form == "csv":
+        path.write_text("y,q,s\n0,1,2\n1,1,\n0,1,NA\n1,1,-inf\n")
+    elif form == "jsonl":
+        ends = ', "s": 2', "", ', "s": null', ', "s": NaN'
+        path.write_text("".join(f'{{"y": 1, "q": 1{end}}}\n' for end in ends))
+    data, options = path if path.exists() else data, {"label": "y", "scores": "s"}
+    with pytest.raises(ValueError, match="the value is missing"):
+        evaluate(data, **options)
+    with pytest.raises(ValueError, match=r"row [12]: .* not returned.* roc_auc needs a score"):
+        evaluate(data, **options, query="q", metrics="roc_auc")
+    with pytest.raises(ValueError, match="row 1: the value is infinite"):
+        evaluate({"y": [0, 1], "q": [1, 1], "s": [None, np.inf]}, **options, query="q")
+    blocks = []
+    monkeypatch.setattr(
+        "skevalopt.offline._storage._loading.join_blocks", lambda x: blocks.extend(x) or x[0]
+    )
+    monkeypatch.setattr("skevalopt.offline._evaluate.make_plan", hand_over)
+    with pytest.raises(StopIteration) as scores:
+        evaluate(data, **options, query="q")
+    assert scores.value.value == [2, -np.inf, -np.inf, -np.inf]

@@ -219,7 +219,9 @@ def _decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block
     block = {"label": read_outcomes(request.label)}
     for position, name in enumerate(request.models):
         if name in request.scores:
-            block[model_key(position)] = _read_scores(batch, name, survey)
+            block[model_key(position)] = _read_scores(
+                batch, name, survey, request.query is not None
+            )
         elif name in request.predictions:
             block[model_key(position)] = read_outcomes(name)
         else:
@@ -243,9 +245,9 @@ def _decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block
     return block
 
 
-def _read_values(batch: Batch, name: str, survey: Survey) -> Array:
+def _read_values(batch: Batch, name: str, survey: Survey, may_lack: bool = False) -> Array:
     """Return a column of numbers, and note its extremes."""
-    values, lowest, highest = read_numbers(batch, name)
+    values, lowest, highest = read_numbers(batch, name, may_lack=may_lack)
     known = survey.extremes.get(name)
     if not known or lowest < known[0][0] or highest > known[1][0]:
         positions = int(values.argmin()), int(values.argmax())
@@ -253,16 +255,20 @@ def _read_values(batch: Batch, name: str, survey: Survey) -> Array:
     return values
 
 
-def _read_scores(batch: Batch, name: str, survey: Survey) -> Array:
-    scores = _read_values(batch, name, survey)
+def _read_scores(batch: Batch, name: str, survey: Survey, is_ranked: bool) -> Array:
+    """In a ranked list, a missing score is an item that was not returned, and becomes -inf."""
+    scores = _read_values(batch, name, survey, may_lack=is_ranked)
     (lowest, _), (highest, _) = survey.extremes[name]
     is_whole = pa.types.is_integer(batch.columns[name].type)
-    if is_whole and max(-lowest, highest) >= 2**53 and abs(scores).max() >= 2**53:
-        batch.refuse(
-            name,
-            int(np.abs(scores).argmax()),
-            "whole scores from 2**53 on would tie in float64; subtract the lowest, or use ranks.",
-        )
+    if is_whole and max(-lowest, highest) >= 2**53:
+        sizes = np.nan_to_num(abs(scores), posinf=0)
+        if sizes.max() >= 2**53:
+            batch.refuse(
+                name,
+                int(sizes.argmax()),
+                "whole scores from 2**53 on would tie in float64; subtract the lowest, or use "
+                "ranks.",
+            )
     if (lowest < 0 or highest > 1) and name not in survey.not_probabilities:
         position = int(((scores < 0) | (scores > 1)).argmax())
         survey.not_probabilities[name] = f"{batch.describe(name, position)}: {scores[position]}"

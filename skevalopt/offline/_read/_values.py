@@ -35,8 +35,11 @@ def _as_text(batch: Batch, name: str, column: Any) -> Any:
         ) from error
 
 
-def read_numbers(batch: Batch, name: str) -> tuple[Floats, float, float]:
-    """Return a column as finite float64 numbers, with the lowest and the highest."""
+def read_numbers(batch: Batch, name: str, *, may_lack: bool = False) -> tuple[Floats, float, float]:
+    """Return a column as finite float64 numbers, with the lowest and the highest.
+
+    With `may_lack`, -inf is allowed, and stands for each missing value too.
+    """
     column = batch.columns[name]
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode() if not is_text(column.dictionary) else spelled(column)
@@ -45,9 +48,8 @@ def read_numbers(batch: Batch, name: str) -> tuple[Floats, float, float]:
     if pa.types.is_decimal(column.type):  # Arrow's own cast may miss the nearest float.
         column = column.cast(pa.string())
     if is_text(column):
-        column = _parse_numbers(
-            batch, name, column if column.type == pa.string() else spelled(column)
-        )
+        column = column if column.type == pa.string() else spelled(column)
+        column = _parse_numbers(batch, name, without_missing_words(column) if may_lack else column)
     try:
         values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except pa.ArrowException as error:
@@ -55,13 +57,22 @@ def read_numbers(batch: Batch, name: str) -> tuple[Floats, float, float]:
             f"{batch.origin}, column {name!r} has type {column.type}; it needs one number a row."
         ) from error
     values = as_doubles(values)  # Arrow shares the caller's buffer, aligned or not.
+    if may_lack:
+        values = np.fmax(values, -np.inf)
     lowest, highest = float(values.min()), float(values.max())
-    if not -np.inf < lowest <= highest < np.inf:
-        position = int(np.isfinite(values).argmin())
+    if not (highest < np.inf and (may_lack or lowest > -np.inf)):
+        position = int(values.argmax() if may_lack else np.isfinite(values).argmin())
         if np.isnan(values[position]):
             refuse_missing(batch, name, position)
         batch.refuse(name, position, "the value is infinite; replace it or remove the row.")
     return values, lowest, highest
+
+
+def without_missing_words(texts: Any) -> Any:
+    """Return text with null for each empty value, and for words such as NA."""
+    words = pc.ascii_lower(pc.ascii_trim_whitespace(texts))
+    is_missing = pc.is_in(words, pa.array(["", *MISSING_WORDS], texts.type))
+    return pc.if_else(is_missing, pa.scalar(None, texts.type), texts)
 
 
 def _parse_numbers(batch: Batch, name: str, column: Any) -> Any:

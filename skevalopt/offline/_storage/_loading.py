@@ -36,6 +36,7 @@ class Log:
 def _reading(request: Request, columns: tuple[str, ...], batch_rows: int) -> Iterator[Reading]:
     named = tuple(name for name in request.dimensions if name not in request.periods)
     nullable = tuple(map(request.column_of, request.dimensions))
+    nullable += request.scores if request.query is not None else ()
     repetitive = request.label, *named
     reading = Reading(columns, repetitive, request.encoding, request.dialect, batch_rows, nullable)
     try:
