@@ -8,10 +8,12 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy.fft import dct
 from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, StratifiedKFold, check_cv
 from sklearn.utils.validation import check_is_fitted
 
+from skevalopt._base.arrays import Floats
 from skevalopt._base.checks import (
     InvalidOptionError,
     check_confidence_level,
@@ -20,9 +22,11 @@ from skevalopt._base.checks import (
 )
 from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import RandomState, draw_seed, stream
+from skevalopt.model_selection._jackknife import deal_blocks, pseudo_values
 from skevalopt.model_selection._one_standard_error import choose_metric
 from skevalopt.model_selection._ranking import (
     ModelComparison,
+    is_forward,
     paired_test_on,
     rank_models,
     repeat_caveats,
@@ -31,6 +35,7 @@ from skevalopt.model_selection._refitting import Refitter, seeded
 from skevalopt.model_selection._rows import Split, as_data, as_splits, count_rows, take
 from skevalopt.model_selection._scoreboard import split_scores
 from skevalopt.model_selection._scorers import as_scorer, default_scoring
+from skevalopt.model_selection._with_the_best import held_out_test
 from skevalopt.model_selection._workers import in_parallel
 from skevalopt.scoring import parts_of, range_of
 from skevalopt.stats import ftest_5x2cv, ttest_5x2cv
@@ -115,10 +120,11 @@ def compare_estimators(
         "5x2cv_t": partial(ttest_5x2cv, confidence_level=level),
         "5x2cv_f": partial(ftest_5x2cv, confidence_level=level),
     }
+    table = np.reshape(scores, (len(names), -1))
     return rank_models(
         names,
-        np.reshape(scores, (len(names), -1)),
-        tests[test],
+        table,
+        lambda a, b: tests[test](table[a], table[b]),
         test_of_mean=usual_test,
         caveats=repeat_caveats(splits) if test == "corrected_t" else (),
         bounds=range_of(contestants[0][2]),
@@ -137,10 +143,10 @@ def compare_candidates(
 ) -> ModelComparison:
     """Test each candidate of a fitted search against the best, without fitting anything.
 
-    The test is the corrected t-test or, on forward time splits, Diebold and Mariano's. The best
-    candidate was picked on the same scores, so its lead is somewhat overstated, and the p-values
-    are Holm-adjusted over all pairs of candidates. Bootstrap and leave-one-out splits are refused,
-    as are halving searches.
+    The truly best candidate is among those tied with the best at the confidence level. Where the
+    search kept its predictions, the test is on the held-out rows, and separates far more than the
+    corrected t-test of the splits' scores that serves otherwise. Forward time splits get Diebold
+    and Mariano's test. Bootstrap and leave-one-out splits are refused, as are halving searches.
 
     Parameters
     ----------
@@ -186,17 +192,34 @@ def compare_candidates(
         if n_failed == len(scores):
             raise ValueError(f"{message}; search again with error_score='raise' to see why.")
         warnings.warn(f"{message}; they are listed last and not tested.", stacklevel=2)
+    by_block = None if is_forward(splits) else _by_block(fitted_search, metric)
+    n_parts = len(np.unique(np.concatenate([rows for _, rows in splits]))) / len(splits[0][1])
+
     return rank_models(
         _candidate_names(results["params"]),
         scores,
-        test,
+        (lambda a, b: test(scores[a], scores[b]))
+        if by_block is None
+        else held_out_test(scores, by_block, n_parts, level),
         test_of_mean=test,
-        caveats=repeat_caveats(splits),
+        caveats=repeat_caveats(splits) if by_block is None else (),
+        # Without its first term, the mean, this is a rotation into independent draws.
+        noise=dct(scores if by_block is None else by_block, norm="ortho")[:, 1:],
         bounds=_range_in_search(fitted_search, metric),
         confidence_level=level,
         params=results["params"],
         n_eliminated=int(np.count_nonzero(~was_run[:, -1] & ~has_failed)),
     )
+
+
+def _by_block(search: Any, metric: str) -> Floats | None:
+    """Return the candidates' pseudo-values, if the search has kept what they need."""
+    try:
+        kept = search._predictions("compare_candidates")
+        blocks = deal_blocks(kept, stream(0))
+        return pseudo_values(kept, metric, blocks) if blocks.max() > 0 else None
+    except (AttributeError, ValueError):
+        return None
 
 
 def _range_in_search(search: Any, metric: Any) -> tuple[float, float]:

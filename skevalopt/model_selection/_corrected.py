@@ -1,12 +1,9 @@
 """The winner's score without the luck of selection: Tsamardinos's bootstrap of held-out rows.
 
-Each resample picks a winner on the rows that it draws, and scores it on the others. Scoring every
-candidate in every resample would be slow, and pooling the splits' predictions would mix the scales
-of different fits. So the rows are dealt into blocks, and a jackknife finds what each block adds to
-a candidate's mean score over the splits. A resample's score is then a mean over its blocks.
+Each resample picks a winner on the rows that it draws, and scores it on the others. A resample's
+score is a mean of the jackknife's pseudo-values, so no candidate is scored again.
 """
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,8 +12,8 @@ import numpy as np
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.randomness import stream
 from skevalopt._summaries import Spread
+from skevalopt.model_selection._jackknife import deal_blocks, pseudo_values
 from skevalopt.model_selection._predictions import KeptPredictions
-from skevalopt.model_selection._rows import Rows, group_numbers, has_rows
 from skevalopt.model_selection._scoreboard import (
     ask_refit,
     score_columns,
@@ -26,9 +23,6 @@ from skevalopt.model_selection._scoreboard import (
 from skevalopt.scoring import range_of
 from skevalopt.stats import ConfidenceInterval, warn_of
 
-# With the most, a block's size adds 6% of noise to the interval's width. Where a row is held out
-# many times, each block costs as many scorings, so there are fewer.
-_MOST_BLOCKS, _FEWEST_BLOCKS, _SCORINGS = 128, 32, 1280
 _RESAMPLES, _RESAMPLES_OF_A_CALLABLE = 4000, 1000
 _FARTHEST = 8  # standard errors. Luck alone does not set two candidates so far apart.
 _FEW_UNITS, _FEW_DOMINANT = 10, 4
@@ -45,13 +39,13 @@ def corrected_interval(
 ) -> ConfidenceInterval:
     """Correct the score called `name`. `rule` picks winners: a score's name, or a callable."""
     generator = stream(seed)
-    blocks = _blocks(kept, generator)
-
-    with warnings.catch_warnings(action="ignore"):  # Some rows alone may lack a class.
-        found = {
-            each: _jackknife(kept, each, blocks)
-            for each in (score_names(results) if callable(rule) else {name, rule})
-        }
+    blocks = deal_blocks(kept, generator)
+    if blocks.max() < 1:
+        raise ValueError("corrected_score needs cv to hold out at least two rows, or two groups.")
+    found = {
+        each: pseudo_values(kept, each, blocks)
+        for each in (score_names(results) if callable(rule) else {name, rule})
+    }
     among = np.flatnonzero(np.isfinite(sum(values.sum(axis=1) for values in found.values())))
     if winner not in among:
         raise ValueError(
@@ -78,56 +72,6 @@ def corrected_interval(
         method="percentile",
         caveats=warn_of(caveats, "The corrected score's interval"),
     )
-
-
-def _blocks(kept: KeptPredictions, generator: np.random.Generator) -> Rows:
-    """Return each row's block, or -1 if it was never held out. A group lies in one block."""
-    n_rows = kept.n_rows
-    units = np.arange(n_rows) if kept.groups is None else group_numbers(kept.groups, n_rows)
-    first_split = np.full(units.max() + 1, -1)
-    for split, rows in reversed(list(enumerate(kept.tests))):
-        first_split[units[rows]] = split
-    held = generator.permutation(np.flatnonzero(first_split >= 0))
-    if len(held) < 2:
-        raise ValueError("corrected_score needs cv to hold out at least two rows, or two groups.")
-    # A block within one split costs one scoring.
-    held = held[np.argsort(first_split[held], kind="stable")]
-    times = sum(map(len, kept.tests)) / np.count_nonzero(first_split[units] >= 0)
-    count = min(len(held), int(np.clip(_SCORINGS / times, _FEWEST_BLOCKS, _MOST_BLOCKS)))
-    blocks = np.full(len(first_split), -1)
-    blocks[held] = np.arange(len(held)) * count // len(held)
-    return blocks[units]
-
-
-def _jackknife(kept: KeptPredictions, name: str, blocks: Rows) -> Floats:
-    """Return a value for each candidate and block, whose mean is the candidate's mean score.
-
-    Without a block, a split counts by the share of its weight that is left, and not at all if its
-    score is undefined. So a split of one row, one group or one positive shows its variance too.
-    """
-    scorer, metadata = kept.scorer_of(name)
-    weights = metadata.get("sample_weight")
-    weights = np.asarray(weights, float) if has_rows(weights, kept.n_rows) else np.ones(kept.n_rows)
-    n_blocks, n_splits = blocks.max() + 1, len(kept.tests)
-    totals, shares = np.zeros((2, kept.n_candidates, n_blocks))
-    means = np.zeros(kept.n_candidates)
-    for split, rows in enumerate(kept.tests):
-        whole = kept.scores_or_nan(scorer, metadata, split, slice(None))
-        scores, share = np.repeat(whole[:, None], n_blocks, axis=1), np.ones(n_blocks)
-        own_blocks, own_weights = blocks[rows], weights[rows]
-        for block in np.unique(own_blocks):
-            left = np.flatnonzero(own_blocks != block)
-            share[block] = own_weights[left].sum() / own_weights.sum()
-            if share[block]:
-                scores[:, block] = kept.scores_or_nan(scorer, metadata, split, left)
-        counts = np.where(np.isfinite(scores), share, 0)
-        totals += counts * np.where(counts, scores, 0)
-        shares += counts
-        means += whole / n_splits
-    without = np.divide(
-        totals, shares, out=np.repeat(means[:, None], n_blocks, 1), where=shares > 0
-    )
-    return means[:, None] + (n_blocks - 1) * (without.mean(axis=1, keepdims=True) - without)
 
 
 def _pick(

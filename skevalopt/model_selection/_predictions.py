@@ -171,7 +171,7 @@ class KeptPredictions:
                 warn(f"{scorer} takes no sample_weight, so unlike the search's it is not weighted.")
         table = np.full((self.n_candidates, len(self.tests)), np.nan)
         for split in range(len(self.tests)):
-            for candidate, score in self._scorings(scorer, metadata, split, slice(None)):
+            for candidate, score in self.scorings(scorer, metadata, split, slice(None)):
                 try:
                     table[candidate, split] = score()
                 except Exception as error:
@@ -179,25 +179,26 @@ class KeptPredictions:
                     raise
         return table
 
-    def scores_or_nan(
-        self, scorer: Any, metadata: Mapping[str, Any], split: int, places: Rows | slice
-    ) -> Floats:
-        """Return each candidate's score on some of a split's test rows, or NaN if it has none."""
-        scores = np.full(self.n_candidates, np.nan)
-        for candidate, score in self._scorings(scorer, metadata, split, places):
-            with suppress(Exception):
-                scores[candidate] = score()
-        return scores
-
-    def _scorings(
-        self, scorer: Any, metadata: Mapping[str, Any], split: int, places: Rows | slice
-    ) -> Iterator[tuple[int, Callable[[], Any]]]:
+    def arguments(
+        self, metadata: Mapping[str, Any], split: int, places: Rows | slice
+    ) -> tuple[Any, dict[str, Any]]:
+        """Return the targets and a scorer's arguments for some of a split's test rows."""
         rows = self.tests[split][places]
-        truth, own = take(self.y, rows), take_params(metadata, rows, self.n_rows)
+        return take(self.y, rows), take_params(metadata, rows, self.n_rows)
+
+    def models(self, split: int) -> Iterator[tuple[int, StoredModel]]:
+        """Yield the candidates that have predictions on a split, each with its stand-in."""
         for candidate in range(self.n_candidates):
             if responses := self.responses.get((candidate, split)):
-                model = StoredModel(Responses(*responses))
-                yield candidate, partial(score_replayed, scorer, model, places, truth, own)
+                yield candidate, StoredModel(Responses(*responses))
+
+    def scorings(
+        self, scorer: Any, metadata: Mapping[str, Any], split: int, places: Rows | slice
+    ) -> Iterator[tuple[int, Callable[[], Any]]]:
+        """Yield those candidates, each with the call that scores it on some of the test rows."""
+        truth, own = self.arguments(metadata, split, places)
+        for candidate, model in self.models(split):
+            yield candidate, partial(score_replayed, scorer, model, places, truth, own)
 
     def is_complete(self, candidate: int) -> bool:
         """Say whether a candidate has predictions on every split."""

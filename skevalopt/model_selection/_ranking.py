@@ -1,7 +1,7 @@
 """From scores on shared splits to a ranked table."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
@@ -14,6 +14,7 @@ from skevalopt._base.arrays import Floats
 from skevalopt._base.tables import Tabular, format_table
 from skevalopt._base.warn import silenced
 from skevalopt.model_selection._rows import Rows, Split
+from skevalopt.model_selection._with_the_best import effective_rivals
 from skevalopt.stats import (
     HypothesisTest,
     PairwiseTests,
@@ -41,7 +42,7 @@ class ModelComparison(Tabular):
         The interval of each mean score, within the metric's range.
         Judge differences by `pairwise`, not by the overlap of these.
     pairwise : PairwiseTests
-        The tests, with Holm-adjusted p-values.
+        The tests, with adjusted p-values.
     confidence_level : float
         The level of the intervals; the tests use one minus it.
     params : tuple of dict or None
@@ -102,42 +103,50 @@ class ModelComparison(Tabular):
 def rank_models(
     names: Sequence[str],
     scores: Floats,
-    test: PairedTest,
+    test: Callable[[int, int], HypothesisTest],
     *,
     test_of_mean: PairedTest,
     caveats: tuple[str, ...],
     bounds: tuple[float, float],
     confidence_level: float,
     params: Sequence[dict[str, Any]] | None = None,
+    noise: Floats | None = None,
     n_eliminated: int = 0,
 ) -> ModelComparison:
-    """Rank models and test all pairs or, for a search's `params`, each against the best.
+    """Rank models and `test` all pairs of them or, given their `noise`, each against the best.
 
-    Models with a score that is not finite come last and are not tested. The best was picked by
-    these scores, so its tests are adjusted as if all pairs had been tested, with those of the
-    candidates that a race eliminated. `test_of_mean` gives each model's own interval.
+    Models with a score that is not finite come last and are not tested. Those that a race
+    eliminated count as rivals. `test_of_mean` gives each model's own interval.
     """
     scores = np.where(np.isfinite(scores), scores, np.nan)
     order = np.argsort(-scores.mean(axis=1), kind="stable")
     names, scores = [names[index] for index in order], scores[order]
     n_scored = int(np.isfinite(scores).all(axis=1).sum())
-    pairs: Iterable[tuple[int, int]] = combinations(range(n_scored), 2)
-    if params is not None:
-        pairs = ((0, other) for other in range(1, n_scored))
     # A metric's range may be wider on these data than where it was looked up.
     lowest = bounds[0] if np.nanmin(scores) >= bounds[0] else -math.inf
     highest = bounds[1] if np.nanmax(scores) <= bounds[1] else math.inf
 
     def tested(a: int, b: int) -> HypothesisTest:
         with silenced():
-            own = test(scores[a], scores[b])
+            own = test(order[a], order[b])
         low, high = np.clip([own.low, own.high], lowest - highest, highest - lowest).tolist()
         changes: Any = {"names": (names[a], names[b]), "caveats": caveats + own.caveats}
         return replace(own, low=low, high=high, **changes)
 
-    tests = [tested(*pair) for pair in pairs]
-    n_untested = math.comb(n_scored + n_eliminated, 2) - len(tests)
-    pairwise = holm_adjusted(tests[0].method if tests else "No test", names, tests, n_untested)
+    if noise is None:
+        tests = [tested(*pair) for pair in combinations(range(n_scored), 2)]
+        pairwise = holm_adjusted(tests[0].method, names, tests)
+    else:
+        tests = [tested(0, other) for other in range(1, n_scored)]
+        rivals = effective_rivals(noise[order[:n_scored]], 1 - confidence_level)[1:] + n_eliminated
+        # A rival can only put a candidate behind, so each takes one tail of the two-sided test.
+        adjusted = np.array([each.pvalue for each in tests]) * np.maximum(rivals / 2, 1)
+        pairwise = PairwiseTests(
+            method=f"{tests[0].method if tests else 'No test'}, p-values adjusted for the rivals",
+            names=tuple(names),
+            tests=tuple(tests),
+            adjusted_pvalues=tuple(np.minimum(adjusted, 1).tolist()),
+        )
     low, high = np.full((2, len(names)), np.nan)
     for row, values in enumerate(scores[:n_scored]):
         with silenced():
@@ -155,13 +164,18 @@ def rank_models(
     )
 
 
+def is_forward(splits: Sequence[Split]) -> bool:
+    """Say whether every split tests on rows that come after those that it trains on."""
+    return all(np.max(train) < np.min(test) for train, test in splits)
+
+
 def paired_test_on(splits: Sequence[Split], name: str, level: float) -> PairedTest:
     """Return the corrected t-test, or Diebold and Mariano's for splits that go forward in time."""
     if len(splits) < 2:
         fault = "gives fewer than two splits"
     elif any(len(np.unique(np.r_[train, test])) < len(train) + len(test) for train, test in splits):
         fault = "uses a row twice within a split, as the bootstrap does"
-    elif all(np.max(train) < np.min(test) for train, test in splits):
+    elif is_forward(splits):
         return _test_of_periods([test for _, test in splits], name, level)
     elif all(len(test) < 2 for _, test in splits):
         fault = "tests on single rows, as leave-one-out does"

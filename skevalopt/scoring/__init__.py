@@ -20,6 +20,6 @@ from skevalopt.scoring._registry import (
     stand_in,
     unpatch_sklearn,
 )
-from skevalopt.scoring._scorers import find_scorer, score_sharing
+from skevalopt.scoring._scorers import find_scorer, influence_of, score_sharing
 
 __all__ = ["get_scorer", "get_scorer_names"]

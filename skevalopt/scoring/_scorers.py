@@ -1,14 +1,18 @@
 """Scorer objects for the catalog's metrics."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 from sklearn import get_config
 from sklearn.metrics import make_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.reuse import reusing_results
+from skevalopt._summaries import MemoryShard
 from skevalopt.metrics import CATALOG, Metric, find_metric, parse_spelling
 from skevalopt.scoring._responses import METHODS, respond
 
@@ -180,6 +184,29 @@ def score_sharing(
     if isinstance(scorer, _PlainScorer):
         return scorer._evaluate(cache, estimator, X, y, metadata)
     return scorer(estimator, X, **metadata) if y is None else scorer(estimator, X, y, **metadata)
+
+
+def influence_of(scorer: Any, estimator: Any, X: Any, y: Any, metadata: dict[str, Any]) -> Any:
+    """Return the score and what each row adds to it, to first order; None without a closed form."""
+    if not isinstance(scorer, Scorer) or scorer._takes_groups:
+        return None
+    with suppress(ValueError, AttributeError), np.errstate(all="ignore"):
+        y, y_pred, options = respond(scorer._metric, estimator, X, y, metadata, {})
+        weights = options.pop("sample_weight", None)
+        statistic = replace(scorer._metric, options=options).bind(y, y_pred)
+        if statistic is None or statistic.method != "analytic" or statistic.summary.is_extreme:
+            return None
+        summary, formula, rows = statistic.summary, statistic.formula, statistic.rows(weights)
+        rows.sorts_with_rows = True
+        state = summary.of(MemoryShard(rows), [formula])
+        values = summary.influence(
+            rows,
+            summary.slope(state, formula, np.array([weights is None and statistic.is_u_statistic])),
+        )
+        if np.isfinite(values).all():
+            sign = 1 if scorer._metric.greater_is_better else -1
+            return sign * np.ravel(summary.read(state, formula))[0], sign * values
+    return None
 
 
 def _several_metrics(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:

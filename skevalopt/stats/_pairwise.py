@@ -70,13 +70,10 @@ class PairwiseTests(Tabular):
 
 
 def holm_adjusted(
-    method: str, names: Sequence[str], tests: Sequence[HypothesisTest], n_untested: int = 0
+    method: str, names: Sequence[str], tests: Sequence[HypothesisTest]
 ) -> PairwiseTests:
-    """Gather tests into a table, adjusting their p-values by Holm's rule.
-
-    Where the tests were picked by their results, the pairs that were left untested count too.
-    """
-    adjusted = holm([test.pvalue for test in tests], n_untested)
+    """Gather tests into a table, adjusting their p-values by Holm's rule."""
+    adjusted = holm([test.pvalue for test in tests])
     return PairwiseTests(
         method=f"{method}, Holm-adjusted p-values",
         names=tuple(names),
