@@ -14,6 +14,8 @@ class Reader:
         columns: NDArray[Any] | None = None,
         scale: NDArray[Any] | None = None,
         shift: NDArray[Any] | None = None,
+        offsets: NDArray[Any] | None = None,
+        expand: bool = False,
     ) -> None: ...
     def predict(
         self,

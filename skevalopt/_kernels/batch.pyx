@@ -19,7 +19,7 @@ from skevalopt._kernels.lanes cimport (
 )
 from skevalopt._kernels.margins cimport (
     EPSILON_INSENSITIVE, HINGE, HUBER, LOG_LOSS, MODIFIED_HUBER, QUANTILE,
-    SQUARED_EPSILON_INSENSITIVE, SQUARED_ERROR, SQUARED_HINGE, TWEEDIE, Loss,
+    SQUARED_EPSILON_INSENSITIVE, SQUARED_ERROR, SQUARED_HINGE, TWEEDIE, Loss, is_of_classes,
 )
 from skevalopt._kernels.rows cimport (
     Rows, column_at, gather_rows, read_row, row_start, rows_of, value_at,
@@ -58,6 +58,7 @@ cdef struct Block:
     Py_ssize_t count
     int64_t numbers[MOST_ROWS + ROWS_AHEAD]  # of its rows in X, and of the next few
     bint by_columns  # Its rows follow each other in column-major X, and are read in place.
+    bint by_entries  # X is sparse, and its rows are not expanded.
     Py_ssize_t entries  # sparse X only: about how many it stores
     Py_ssize_t n_outputs
     Py_ssize_t stride  # of `outputs`: 1, or n_outputs padded to a multiple of 8
@@ -76,6 +77,7 @@ cdef inline Py_ssize_t padded(Py_ssize_t size) noexcept nogil:
 cdef inline void dense_outputs(const Rows* rows, Block* block, const double* params) noexcept nogil:
     cdef Py_ssize_t i, width = block.width, row_size = rows.n_columns * rows.value_size
     cdef Py_ssize_t ahead = min(<Py_ssize_t>ROWS_AHEAD, 1 + 4096 // row_size)
+    cdef bint is_in_place = rows.indptr == NULL and not rows.strided
     cdef int64_t later
     cdef double* row
     cdef const double* source
@@ -89,7 +91,7 @@ cdef inline void dense_outputs(const Rows* rows, Block* block, const double* par
             source = read_row(rows, block.numbers[i], width, row)
         block.outputs[i] = rescale(
             row, source, block.scale, block.shift, params, width,
-            <const char*>row if rows.strided else rows.values + later * row_size, rows.value_size,
+            rows.values + later * row_size if is_in_place else <const char*>row, rows.value_size,
         )
     if block.n_outputs > 1:
         memset(block.outputs, 0, padded(block.count) * block.stride * sizeof(double))
@@ -191,9 +193,9 @@ cdef void sweep_block(
         sweep_columns(<const float*>rows.values, rows, block, table, sweep)
     elif block.by_columns:
         sweep_columns(<const double*>rows.values, rows, block, table, sweep)
-    elif rows.indptr == NULL and sweep == BACKWARDS:
+    elif not block.by_entries and sweep == BACKWARDS:
         add_dense_gradient(block, table)
-    elif rows.indptr == NULL:
+    elif not block.by_entries:
         dense_outputs(rows, block, table)
     elif rows.index_size == 4 and rows.value_size == 4:
         sweep_entries(narrow, <const float*>rows.values, rows, block, table, step, sweep)
@@ -250,24 +252,32 @@ cdef class Reader:
     The model sees `columns` of X, each as x * scale + shift, and then one more that is only its
     shift: the intercept's. Without these three arguments it sees X as it is, and gives only
     `predict`. Each method reads the rows order[start:stop], or start:stop if `order` is None.
+
+    A row's offset is added to its outputs before the loss. With `expand`, sparse rows are read as
+    dense ones, which keeps the digits of a column that lies far from zero.
     """
 
     cdef Rows rows
     cdef Block block
     cdef Py_ssize_t block_rows, step
     cdef const int64_t[::1] columns
-    cdef const double[::1] scale, shift
+    cdef const double[::1] scale, shift, offsets
     cdef double* params  # by X's own columns, `step` apart
     cdef double* gradient
     cdef double* curvatures
     cdef double* sums  # three vectors: the outputs of an empty row, the slopes, the curvatures
     cdef list arrays  # owns what the pointers point at
 
-    def __cinit__(self, X, Py_ssize_t n_outputs, columns=None, scale=None, shift=None):
+    def __cinit__(
+        self, X, Py_ssize_t n_outputs, columns=None, scale=None, shift=None, offsets=None,
+        bint expand=False,
+    ):
         cdef Block* block = &self.block
         cdef Py_ssize_t i, n_seen = 0 if columns is None else len(columns)
         self.arrays, self.rows = [X], rows_of(X)
-        self.columns, self.scale, self.shift = columns, scale, shift
+        self.columns, self.scale, self.shift, self.offsets = columns, scale, shift, offsets
+        if offsets is not None and len(offsets) != self.rows.n_rows:
+            raise ValueError("offsets do not match X.")
         if n_outputs < 1 or self.rows.n_columns < 1:
             raise ValueError("A model needs columns and outputs.")
         if columns is not None and (
@@ -277,7 +287,8 @@ cdef class Reader:
             raise ValueError("columns, scale and shift do not match X.")
         block.n_outputs, block.stride = n_outputs, 1 if n_outputs == 1 else padded(n_outputs)
         block.width, self.step = padded(self.rows.n_columns), n_outputs
-        if self.rows.indptr != NULL:
+        block.by_entries = self.rows.indptr != NULL and not expand
+        if block.by_entries:
             entries = 1 + row_start(&self.rows, self.rows.n_rows) // max(self.rows.n_rows, 1)
             self.block_rows = min(max(BLOCK_ENTRIES // entries // 8 * 8, 16), MOST_ROWS)
             block.entries = min(self.block_rows * entries, 4 * BLOCK_ENTRIES)
@@ -300,7 +311,7 @@ cdef class Reader:
         self.curvatures = self.scratch(n_held)
         self.sums = self.scratch(3 * block.stride)
         self.params = self.scratch(2 * (block.width * n_outputs + 8))
-        if self.rows.indptr != NULL and n_outputs == 1:
+        if self.block.by_entries and n_outputs == 1:
             # Side by side, a column's parameter and gradient cost one cache miss, not two.
             self.gradient, self.step = self.params + 1, 2
         else:
@@ -361,7 +372,7 @@ cdef class Reader:
     def n_read(self):
         """The numbers that `predict` reads from the coefficients, padding included."""
         n_outputs = self.block.n_outputs
-        if self.rows.indptr != NULL and n_outputs == 1:
+        if self.block.by_entries and n_outputs == 1:
             return self.rows.n_columns
         return self.block.width * n_outputs + 8
 
@@ -372,7 +383,7 @@ cdef class Reader:
         parameters, and their shifts into the outputs of an empty row.
         """
         cdef Py_ssize_t i, k, place, n = self.columns.shape[0], n_outputs = self.block.n_outputs
-        cdef bint is_sparse = self.rows.indptr != NULL
+        cdef bint is_sparse = self.block.by_entries
         cdef double value, empty
         memset(self.sums, 0, 3 * self.block.stride * sizeof(double))
         if n_outputs == 1:  # The same as below, with the sum in a register.
@@ -396,7 +407,7 @@ cdef class Reader:
     cdef void unload(self, double* gradient) noexcept nogil:
         cdef Py_ssize_t i, k, place, n = self.columns.shape[0], n_outputs = self.block.n_outputs
         cdef const double* slopes = self.sums + self.block.stride
-        if self.rows.indptr != NULL and n_outputs == 1:
+        if self.block.by_entries and n_outputs == 1:
             for i in range(n):
                 place = self.columns[i] * 2
                 gradient[i] = self.gradient[place] * self.scale[i] + slopes[0] * self.shift[i]
@@ -405,11 +416,18 @@ cdef class Reader:
                 place = self.columns[i] * self.step
                 for k in range(n_outputs):
                     gradient[i * n_outputs + k] = (
-                        self.gradient[place + k] if self.rows.indptr == NULL
+                        self.gradient[place + k] if not self.block.by_entries
                         else self.gradient[place + k] * self.scale[i] + slopes[k] * self.shift[i]
                     )
         for k in range(n_outputs):
             gradient[n * n_outputs + k] = slopes[k] * self.shift[n]
+
+    cdef void add_offsets(self) noexcept nogil:
+        cdef Block* block = &self.block
+        cdef Py_ssize_t i, k
+        for i in range(0 if self.offsets is None else block.count):
+            for k in range(i * block.stride, (i + 1) * block.stride):
+                block.outputs[k] += self.offsets[block.numbers[i]]
 
     cdef double weigh_losses(
         self, const Loss* loss, const double* targets, const double* weights, double* row_curvatures
@@ -478,7 +496,7 @@ cdef class Reader:
             self.columns is not None
             and (params.shape[0], params.shape[1]) == (self.scale.shape[0], block.n_outputs)
             and (gradient.shape[0], gradient.shape[1]) == (params.shape[0], params.shape[1])
-            and (loss.kind >= LOG_LOSS or block.n_outputs == 1)
+            and (is_of_classes(loss.kind) or block.n_outputs == 1)
             and targets.shape[0] == n_rows
             and (weights is None or weights.shape[0] == n_rows)
             and (row_curvatures is None or row_curvatures.shape[0] == n_rows)
@@ -490,6 +508,7 @@ cdef class Reader:
             while start < stop:
                 self.take(order, start, stop)
                 sweep_block(&self.rows, block, self.params, self.step, FORWARDS)
+                self.add_offsets()
                 total += self.weigh_losses(
                     &loss, &targets[0], NULL if weights is None else <double*>&weights[0],
                     NULL if row_curvatures is None else &row_curvatures[0],
@@ -559,7 +578,7 @@ cdef class Reader:
             and block.n_outputs % 8 == block.n_outputs % n_models == 0
             and (params.shape[0], params.shape[1]) == (self.scale.shape[0], block.n_outputs)
             and (gradient.shape[0], gradient.shape[1]) == (params.shape[0], params.shape[1])
-            and (loss.kind >= LOG_LOSS or block.n_outputs == n_models)
+            and (is_of_classes(loss.kind) or block.n_outputs == n_models)
             and 0 < n_rows == targets.shape[0] == weights.shape[1]
         ):
             raise ValueError("The models, the targets or the weights do not match X.")
@@ -575,6 +594,7 @@ cdef class Reader:
             while start < stop:
                 self.take(None, start, stop)
                 sweep_block(&self.rows, block, self.params, self.step, FORWARDS)
+                self.add_offsets()
                 self.weigh_models(
                     &loss, n_models, &targets[0], &weights[0, 0], offsets, &totals[0, 0]
                 )
@@ -598,7 +618,7 @@ cdef class Reader:
         if self.columns is None or block.n_outputs != 1 or lengths.shape[0] != self.rows.n_rows:
             raise ValueError("lengths do not match X.")
         with nogil:
-            if self.rows.indptr == NULL:
+            if not self.block.by_entries:
                 empty = self.shift[self.columns.shape[0]] ** 2
                 while start < stop:
                     self.take(None, start, min(start + self.block_rows, stop))
@@ -627,7 +647,7 @@ def differentiate_outputs(Loss loss, outputs, targets):
     cdef double[:, ::1] slope = slopes, curvature = curvatures
     cdef double[::1] value = values, target = np.array(targets, dtype=np.float64)
     cdef Py_ssize_t count = slope.shape[0], n = slope.shape[1]
-    if not (count and n and target.shape[0] == count and (loss.kind >= LOG_LOSS or n == 1)):
+    if not (count and n and target.shape[0] == count and (is_of_classes(loss.kind) or n == 1)):
         raise ValueError("outputs do not match the targets or the loss.")
     with nogil:
         block_losses(&loss, count, n, n, &slope[0, 0], &target[0], &value[0], &curvature[0, 0])

@@ -6,8 +6,8 @@ from libc.string cimport memset
 from skevalopt._kernels.elementary cimport exponential
 from skevalopt._kernels.lanes cimport unaliased
 from skevalopt._kernels.margins cimport (
-    HUBER, LOG_LOSS, SQUARED_ERROR, SQUARED_HINGE, TWEEDIE, Loss, logistic_loss, margin_loss,
-    residual_loss, sign_of, softmax_slopes, subtract_top, tweedie_loss,
+    HUBER, LOG_LOSS, SQUARED_ERROR, SQUARED_HINGE, TWEEDIE, Loss, is_of_residual, logistic_loss,
+    margin_loss, residual_loss, sign_of, softmax_slopes, subtract_top, tweedie_loss,
 )
 
 
@@ -20,13 +20,13 @@ cdef inline double least_curvature(double value, double slope) noexcept nogil:
     return slope * slope / (4 * value + 1e-300)
 
 
-cdef inline double cautious_curvature(double caution, double slack, double most) noexcept nogil:
+cdef inline double barrier_curvature(double barrier, double slack, double most) noexcept nogil:
     """Return a floor for the curvature of a row that is `slack` away from where its loss bends.
 
     A Newton step does not see such a row, and can run far past it. With this floor, which is that
     of a logarithmic barrier, a step moves each row by about its slack at most.
     """
-    return min(caution / (slack * slack + 1e-300), most)
+    return min(barrier / (slack * slack + 1e-300), most)
 
 
 cdef inline double logistic_curvature(double value, double slope) noexcept nogil:
@@ -34,7 +34,7 @@ cdef inline double logistic_curvature(double value, double slope) noexcept nogil
 
 
 cdef inline void logistic_block(
-    double caution, Py_ssize_t count, unaliased outputs, unaliased targets, unaliased values,
+    double barrier, Py_ssize_t count, unaliased outputs, unaliased targets, unaliased values,
     unaliased curvatures,
 ) noexcept nogil:
     cdef Py_ssize_t i
@@ -43,8 +43,8 @@ cdef inline void logistic_block(
         sign = sign_of(targets[i], 0, 1)
         values[i] = logistic_loss(sign * outputs[i], &slope, True)
         curvatures[i] = logistic_curvature(values[i], slope)
-        if caution:
-            curvatures[i] = max(curvatures[i], cautious_curvature(caution, outputs[i], 0.25))
+        if barrier:
+            curvatures[i] = max(curvatures[i], barrier_curvature(barrier, outputs[i], 0.25))
         outputs[i] = sign * slope
 
 
@@ -74,13 +74,13 @@ cdef inline void residual_block(
         elif loss.kind == HUBER:
             second = fabs(residual) <= loss.parameter
         else:
-            second = cautious_curvature(loss.caution, loss.parameter - fabs(residual), 2)
+            second = barrier_curvature(loss.barrier, loss.parameter - fabs(residual), 2)
             second = 2.0 if slope else second
         curvatures[i] = max(second, least_curvature(values[i], slope))
 
 
 cdef inline void softmax_block(
-    double caution, Py_ssize_t count, Py_ssize_t n, Py_ssize_t stride, unaliased outputs,
+    double barrier, Py_ssize_t count, Py_ssize_t n, Py_ssize_t stride, unaliased outputs,
     unaliased targets, unaliased values, unaliased curvatures,
 ) noexcept nogil:
     cdef Py_ssize_t i, k
@@ -88,13 +88,13 @@ cdef inline void softmax_block(
     for i in range(count):
         values[i] = -subtract_top(outputs + i * stride, n, targets[i])
     memset(curvatures, 0, count * stride * sizeof(double))
-    for i in range(count if caution else 0):
+    for i in range(count if barrier else 0):
         # An output's slack is how far it is below the top. The top's is that of the runner-up.
         nearest = INFINITY
         for k in range(i * stride, i * stride + n):
             nearest = min(nearest, -outputs[k]) if outputs[k] else nearest
         for k in range(i * stride, i * stride + n):
-            curvatures[k] = cautious_curvature(caution, max(-outputs[k], nearest), 0.25)
+            curvatures[k] = barrier_curvature(barrier, max(-outputs[k], nearest), 0.25)
     for i in range(count * stride):
         outputs[i] = exponential(outputs[i])
     for i in range(count):
@@ -122,7 +122,7 @@ cdef inline void hinge_block(
             if margin < 1:
                 second = 2.0 * ((margin > -1) | (loss.kind == SQUARED_HINGE))
             else:
-                second = cautious_curvature(loss.caution, margin - 1, 2)
+                second = barrier_curvature(loss.barrier, margin - 1, 2)
             curvatures[i * stride + k] = max(second, least_curvature(value, slope))
 
 
@@ -135,7 +135,7 @@ cdef inline void block_losses(
     `outputs` and `curvatures` have `stride` numbers a row; those past the first n mean nothing.
     A curvature means something only for a smooth loss.
     """
-    if loss.kind < TWEEDIE:
+    if is_of_residual(loss.kind):
         residual_block(loss[0], count, outputs, targets, values, curvatures)
     elif loss.kind == TWEEDIE and loss.parameter == 1:  # As a constant, it saves an exponential.
         tweedie_block(1, loss.offset, count, outputs, targets, values, curvatures)
@@ -144,6 +144,6 @@ cdef inline void block_losses(
     elif loss.kind != LOG_LOSS:
         hinge_block(loss[0], count, n, stride, outputs, targets, values, curvatures)
     elif n == 1:
-        logistic_block(loss.caution, count, outputs, targets, values, curvatures)
+        logistic_block(loss.barrier, count, outputs, targets, values, curvatures)
     else:
-        softmax_block(loss.caution, count, n, stride, outputs, targets, values, curvatures)
+        softmax_block(loss.barrier, count, n, stride, outputs, targets, values, curvatures)

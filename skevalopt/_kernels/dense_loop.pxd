@@ -10,7 +10,7 @@ from skevalopt._kernels.rules cimport (
 )
 from skevalopt._kernels.simd cimport prefetch
 from skevalopt._kernels.training cimport (
-    Schedule, Training, loss_of, prefetch_ahead, rate_at, row_ahead, weight_of,
+    Schedule, Training, loss_of, offset_of, prefetch_ahead, rate_at, row_ahead, weight_of,
 )
 
 
@@ -150,7 +150,7 @@ cdef inline double dense_steps(
     for position in range(start, stop):
         row, later = job.order[position], later_row(&job, &work, position)
         # Each of the two loops prefetches half a row, so that memory never stands idle.
-        output = rescale(
+        output = offset_of(&job, row) + rescale(
             work.row, read_row(&job.rows, row, job.width, work.raw_row),
             job.scale, job.shift, job.state, job.width, later, half,
         )

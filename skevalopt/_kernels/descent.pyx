@@ -23,7 +23,7 @@ from skevalopt._kernels.rows cimport address_of, rows_of
 from skevalopt._kernels.rules cimport BlockStep, Rule, adapts, rule_tag, slots_of, step_block
 from skevalopt._kernels.scratch cimport aligned_vector
 from skevalopt._kernels.simd cimport prefetch
-from skevalopt._kernels.training cimport Counts, Schedule, Training, rate_at
+from skevalopt._kernels.training cimport Counts, Schedule, Training, lasso_of, rate_at, ridge_of
 
 cdef enum:
     DRAWS_AHEAD = 64
@@ -99,7 +99,8 @@ cdef class Descent:
     """One problem and the working memory to descend on it. `state` and `order` change in place.
 
     With `active` columns, the steps are lazy. With `sum_batch`, that function reads each batch: it
-    takes the batch's rows and returns the sums of their losses and of their gradients.
+    takes the batch's rows and returns the sums of their losses and of their gradients. `strengths`,
+    unless it is None, has each parameter's L2 and L1 strength, where `l2` and `l1` are not 0.
     """
 
     cdef Training job
@@ -114,8 +115,8 @@ cdef class Descent:
     cdef unsigned int float_mode
 
     def __cinit__(
-        self, X, targets, weights, order, Loss loss, double l2, double l1, str rule_name,
-        scale, shift, state, bint averaging, basis, active, sum_batch,
+        self, X, targets, weights, offsets, order, Loss loss, double l2, double l1, strengths,
+        str rule_name, scale, shift, state, bint averaging, basis, active, sum_batch,
     ):
         cdef Training* job = &self.job
         self.arrays = [X]
@@ -138,6 +139,9 @@ cdef class Descent:
         job.state = self.floats(state, (job.n_planes, job.n_outputs, job.width))
         job.targets = self.floats(targets, (job.rows.n_rows,))
         job.weights = NULL if weights is None else self.floats(weights, (job.rows.n_rows,))
+        job.offsets = NULL if offsets is None else self.floats(offsets, (job.rows.n_rows,))
+        job.ridge = NULL if strengths is None else self.floats(strengths, (2, job.width))
+        job.lasso = NULL if strengths is None else job.ridge + job.width
         job.order = self.indices(order, job.rows.n_rows)
         job.scale = self.floats(scale, (job.width,))
         job.shift = self.floats(shift, (job.width,))
@@ -177,8 +181,8 @@ cdef class Descent:
         self.gradient = aligned_zeros(self.job.n_outputs, width)
         work.gradient = self.floats(self.gradient, (self.job.n_outputs, width))
         for j in range(width):
-            work.ridge[j] = self.job.l2 * self.job.scale[j] * self.job.scale[j]
-            work.lasso[j] = self.job.l1 * self.job.scale[j]
+            work.ridge[j] = ridge_of(&self.job, j, self.job.scale[j])
+            work.lasso[j] = lasso_of(&self.job, j, self.job.scale[j])
         work.basis_rows = 0 if basis is None else len(basis)
         work.basis = NULL if basis is None else self.floats(basis, (work.basis_rows, width))
         work.lookahead = min(8, 1 + 4096 // (width * self.job.rows.value_size))
@@ -197,7 +201,9 @@ cdef class Descent:
         work.shifted, work.n_shifted = self.indices(shifted, n_records), len(shifted)
         work.record_size = HEADER + job.n_outputs * job.n_planes + (job.sum_plane != 0)
         work.records = self.scratch(n_records * work.record_size)
-        work.common_l2 = job.l2 if (scale[:job.rows.n_columns] == 1).all() else 0
+        work.ridge = job.ridge
+        is_common = job.ridge == NULL and (scale[:job.rows.n_columns] == 1).all()
+        work.common_l2 = job.l2 if is_common else 0
         work.batch = <double**>self.scratch(n_records)
         work.gradient = self.scratch(n_records * job.n_outputs)
         longest = int(np.diff(X.indptr).max()) + work.n_shifted
@@ -222,12 +228,12 @@ cdef class Descent:
         """Return the penalty; NaN if any parameter is not finite."""
         cdef Training* job = &self.job
         cdef Py_ssize_t i, j, k
-        cdef double coef, total = 0
+        cdef double size, scale, total = 0
         for k in range(job.n_outputs):
             for i in range(self.lazy.n_active if self.is_lazy else job.width):
                 j = self.lazy.active[i] if self.is_lazy else i
-                coef = fabs(job.state[k * job.width + j] * job.scale[j])
-                total += coef * (0.5 * job.l2 * coef + job.l1)
+                size, scale = fabs(job.state[k * job.width + j]), job.scale[j]
+                total += size * (0.5 * ridge_of(job, j, scale) * size + lasso_of(job, j, scale))
         return total
 
     cdef double batch_loss(self, Py_ssize_t start, Py_ssize_t stop) except? -1 nogil:

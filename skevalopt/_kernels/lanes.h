@@ -75,6 +75,22 @@ static inline double lanes_dot(const double* a, const double* b, ptrdiff_t n) {
     return lanes_total(even + odd);
 }
 
+/* Of any length. Short runs are summed in float32, which is twice as fast, and those in float64. */
+static inline double lanes_narrow_dot(const float* a, const float* b, ptrdiff_t n) {
+    double total = 0;
+    ptrdiff_t j = 0;
+    while (j + 32 <= n) {
+        float sums[32] = {0};
+        for (int run = 0; run < 32 && j + 32 <= n; run++, j += 32) {
+            #pragma omp simd
+            for (int lane = 0; lane < 32; lane++) sums[lane] += a[j + lane] * b[j + lane];
+        }
+        for (int lane = 0; lane < 32; lane++) total += sums[lane];
+    }
+    for (; j < n; j++) total += (double)a[j] * b[j];
+    return total;
+}
+
 static inline void lanes_add_scaled(double* total, double factor, const double* x, ptrdiff_t n) {
     for (ptrdiff_t j = 0; j < n; j += LANES) LANES_AT(total + j) += factor * LANES_AT(x + j);
 }

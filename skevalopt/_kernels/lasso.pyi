@@ -2,11 +2,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-def sweep(
+def minimise(
     matrix: NDArray[Any],
     thresholds: NDArray[Any],
     point: NDArray[Any],
     slopes: NDArray[Any],
-    most_sweeps: int,
     enough: float,
-) -> float: ...
+) -> None: ...

@@ -7,7 +7,9 @@ from skevalopt._kernels.columns cimport bits_of, double_of
 from skevalopt._kernels.rows cimport Rows, column_at, row_start, value_at
 from skevalopt._kernels.rules cimport Gains, Rule, adapts, begin_step, rule_step, rule_tag, shrink
 from skevalopt._kernels.simd cimport prefetch
-from skevalopt._kernels.training cimport Training, loss_of, prefetch_ahead, row_ahead, weight_of
+from skevalopt._kernels.training cimport (
+    Training, lasso_of, loss_of, prefetch_ahead, ridge_of, row_ahead, weight_of,
+)
 
 
 # All that a column needs lies together, to cost one cache miss: a header, then the planes of each
@@ -29,6 +31,7 @@ cdef struct Lazy:
     double clock  # the sum of the epoch's rates so far
     double tick_size
     int32_t tick  # the clock in whole ticks, whose rounding errors do not add up
+    const double* ridge  # as in Training
     double common_l2  # the L2 strength, if all columns have the same one, else 0
     double** batch  # the records that the batch has read
     Py_ssize_t n_batch
@@ -62,6 +65,13 @@ cdef inline double with_visit(double header, int32_t visit) noexcept nogil:
     return double_of(bits_of(scale_of(header)) | <uint32_t>visit)
 
 
+cdef inline Py_ssize_t column_of(
+    const Training* job, const Lazy* work, const double* record
+) noexcept nogil:
+    """Return a record's column, which matters only if columns have penalties of their own."""
+    return (record - work.records) // work.record_size if job.ridge != NULL else 0
+
+
 cdef inline double response_of(const Training* job, const double* cell) noexcept nogil:
     return cell[job.n_planes - 1] if job.adapts else 1 / (1 - job.rule.momentum)
 
@@ -93,7 +103,7 @@ cdef inline void catch_up(
     const Training* job, const Lazy* work, double* record, double owed
 ) noexcept nogil:
     """Apply the penalty of the time since a column's last visit, and of the time `owed` before."""
-    cdef Py_ssize_t k
+    cdef Py_ssize_t k, column = column_of(job, work, record)
     cdef double missed = owed + (work.tick - visit_of(record[0])) * work.tick_size
     cdef double before, response, missed_steps = 0, scale = scale_of(record[0])
     cdef double decay = job.rule.weight_decay if scale else 0
@@ -104,10 +114,10 @@ cdef inline void catch_up(
     for k in range(job.n_outputs):
         cell = record + HEADER + k * job.n_planes
         before, response = cell[0], response_of(job, cell)
-        cell[0] = decayed(before, missed * (job.l2 * scale * scale * response + decay))
+        cell[0] = decayed(before, missed * (ridge_of(job, column, scale) * response + decay))
         if job.l1_plane:
             cell[0] = shrink(
-                &job.rule, cell[0], job.l1 * scale * response, missed,
+                &job.rule, cell[0], lasso_of(job, column, scale) * response, missed,
                 cell + job.l1_plane, cell + job.l1_plane + 1,
             )
         if job.sum_plane:
@@ -120,7 +130,7 @@ cdef inline double read_entry(
 ) noexcept nogil:
     """Bring a column into the batch and note its value in this row. Return its first output.
 
-    `decay` is the L2 penalty's exponent for a tick, but for the column's scale and own response.
+    `decay` is the L2 penalty's exponent for a tick, but for the column's ridge and own response.
     """
     cdef Py_ssize_t k, place = work.n_batch
     cdef int32_t visited = visit_of(record[0])
@@ -135,7 +145,8 @@ cdef inline double read_entry(
         else:
             if job.adapts:
                 decay *= record[work.record_size - 1]
-            record[HEADER] = decayed(record[HEADER], (work.tick - visited) * decay * scale * scale)
+            decay *= ridge_of(job, column_of(job, work, record), scale)
+            record[HEADER] = decayed(record[HEADER], (work.tick - visited) * decay)
             work.gradient[place] = 0
         record[0] = with_visit(record[0], <int32_t>(-1 - place))
         work.batch[place] = record
@@ -159,7 +170,7 @@ cdef inline double lazy_gradient(
     cdef Py_ssize_t later = row_start(&rows, following), end = row_start(&rows, following + 1)
     cdef Py_ssize_t entry, j, k, n_outputs = job.n_outputs if model_tag is General else 1
     cdef double slope, value, first = 0, weight = weight_of(job, row)
-    cdef double decay = work.tick_size * job.l2
+    cdef double decay = work.tick_size
     cdef double* record
     if not job.adapts:
         decay *= response_of(job, NULL)
@@ -196,26 +207,26 @@ cdef inline void lazy_step(
     cdef Lazy work = shared[0]
     cdef Gains gains = begin_step(&job.rule)
     cdef Rule rule = job.rule
-    cdef Py_ssize_t place, k, n_planes = job.n_planes
+    cdef Py_ssize_t place, k, column, n_planes = job.n_planes
     cdef Py_ssize_t n_outputs = job.n_outputs if model_tag is General else 1
-    cdef double g, scale, value, response, l2 = job.l2, factor = 1.0 / batch_size
+    cdef double g, scale, value, response, factor = 1.0 / batch_size
     cdef double* record
     cdef double* cell
     for place in range(work.n_batch):
         record = work.batch[place]
         record[0] = with_visit(record[0], work.tick)
-        scale = scale_of(record[0])
+        scale, column = scale_of(record[0]), column_of(job, &work, record)
         for k in range(n_outputs):
             cell = record + HEADER + k * n_planes
             value = cell[0]
-            g = factor * work.gradient[place * n_outputs + k] + l2 * scale * scale * value
+            g = factor * work.gradient[place * n_outputs + k] + ridge_of(job, column, scale) * value
             if model_tag is General:
                 value *= 1 - rate * rule.weight_decay * (scale != 0)
             value -= rate * rule_step(<rule_tag*>(cell + 1), &rule, gains, g, &response, False)
             if model_tag is General:
                 if job.l1_plane:
                     value = shrink(
-                        &rule, value, job.l1 * scale * response, rate,
+                        &rule, value, lasso_of(job, column, scale) * response, rate,
                         cell + job.l1_plane, cell + job.l1_plane + 1,
                     )
                 if averaging:

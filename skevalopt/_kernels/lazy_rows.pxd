@@ -15,7 +15,7 @@ from skevalopt._kernels.rules cimport (
 )
 from skevalopt._kernels.simd cimport prefetch
 from skevalopt._kernels.training cimport (
-    Schedule, Training, prefetch_ahead, rate_at, row_ahead, weight_of,
+    Schedule, Training, offset_of, prefetch_ahead, rate_at, row_ahead, weight_of,
 )
 
 # Lazy.staged holds these vectors, each of `stride` numbers.
@@ -32,9 +32,12 @@ cdef inline Py_ssize_t planes_of(rule_tag* tag) noexcept nogil:
 
 
 cdef inline void copy_record(
-    Lazy work, Py_ssize_t n_planes, double* record, Py_ssize_t place
+    Lazy work, Py_ssize_t n_planes, Py_ssize_t column, Py_ssize_t place
 ) noexcept nogil:
     cdef Py_ssize_t plane
+    cdef double* record = work.records + column * (HEADER + n_planes)
+    if work.ridge != NULL:
+        work.staged[RIDGES * work.stride + place] = work.ridge[column]
     work.staged[HEADERS * work.stride + place] = record[0]
     for plane in range(n_planes):
         work.staged[(PLANES + plane) * work.stride + place] = record[HEADER + plane]
@@ -51,7 +54,7 @@ cdef inline Py_ssize_t stage(
         work.staged[VALUES * work.stride - 1 - visited] += value
         return n
     work.staged[VALUES * work.stride + n] = value
-    copy_record(work, n_planes, record, n)
+    copy_record(work, n_planes, column, n)
     record[0] = with_visit(record[0], <int32_t>(-1 - n))
     return n + 1
 
@@ -66,6 +69,8 @@ cdef inline void prefetch_records(
     for entry in range(start + size * part // PARTS, start + size * (part + 1) // PARTS):
         record = work.records + column_at(&rows, entry) * (HEADER + n_planes)
         prefetch(record)
+        if work.ridge != NULL:
+            prefetch(work.ridge + column_at(&rows, entry))
         if 8 % (HEADER + n_planes):  # Records of this size straddle cache lines.
             prefetch(record + n_planes)
 
@@ -91,7 +96,7 @@ cdef inline Py_ssize_t stage_row(
         if may_repeat:
             n = stage(work, n_planes, column, values[entry], n)
         else:
-            copy_record(work, n_planes, work.records + column * (HEADER + n_planes), entry)
+            copy_record(work, n_planes, column, entry)
             n = entry + 1
     for entry in range(work.n_shifted):
         n = stage(work, n_planes, work.shifted[entry], 0, n)
@@ -99,15 +104,16 @@ cdef inline Py_ssize_t stage_row(
 
 
 cdef inline void catch_up_staged(
-    rule_tag* tag, Py_ssize_t n, int32_t tick, double decay, double l2, unaliased headers,
-    unaliased values, unaliased ridges, unaliased params, const double* responses,
+    rule_tag* tag, Py_ssize_t n, int32_t tick, double decay, double l2, bint has_ridges,
+    unaliased headers, unaliased values, unaliased ridges, unaliased params,
+    const double* responses,
 ) noexcept nogil:
     cdef Py_ssize_t j
     cdef double scale, exponent
     for j in range(n):
         scale = scale_of(headers[j])
         values[j] *= scale
-        ridges[j] = l2 * scale * scale
+        ridges[j] = ridges[j] if has_ridges else l2 * scale * scale
         exponent = (tick - visit_of(headers[j])) * decay * ridges[j]
         params[j] = decayed(params[j], exponent * responses[j] if adapts(tag) else exponent)
 
@@ -168,12 +174,13 @@ cdef inline double lazy_steps(
         for plane in range(PLANES + planes_of(tag)):
             memset(work.staged + plane * stride + n, 0, 8 * sizeof(double))
         catch_up_staged(
-            tag, padded, work.tick, decay, job.l2, headers, values, ridges, params, responses
+            tag, padded, work.tick, decay, job.l2, work.ridge != NULL, headers, values, ridges,
+            params, responses,
         )
         for j in range(work.n_shifted):
             record = work.records + work.shifted[j] * work.record_size
             values[-1 - visit_of(record[0])] += job.shift[work.shifted[j]]
-        output, weight = dot(values, params, padded), weight_of(&job, row)
+        output, weight = dot(values, params, padded) + offset_of(&job, row), weight_of(&job, row)
         prefetch_records(tag, job.rows, work, following, 2)
         loss += weight * row_loss(&job.loss, &output, 1, job.targets[row])
         prefetch_ahead(&job, position)

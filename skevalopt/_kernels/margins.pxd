@@ -16,7 +16,17 @@ cdef struct Loss:
     double gain  # multiplies the loss
     double offset  # added to the output under a log link
     double steepest  # see `tamed_tweedie_loss`
-    double caution  # see `cautious_curvature` in block_losses.pxd
+    double barrier  # see `barrier_curvature` in block_losses.pxd
+
+
+cdef inline bint is_of_residual(int kind) noexcept nogil:
+    return kind in (
+        SQUARED_ERROR, HUBER, EPSILON_INSENSITIVE, SQUARED_EPSILON_INSENSITIVE, QUANTILE
+    )
+
+
+cdef inline bint is_of_classes(int kind) noexcept nogil:
+    return kind in (LOG_LOSS, HINGE, SQUARED_HINGE, MODIFIED_HUBER)
 
 
 cdef inline double residual_loss(const Loss* loss, double residual, double* slope) noexcept nogil:
@@ -131,7 +141,7 @@ cdef inline double row_loss(
     """
     cdef Py_ssize_t k
     cdef double sign, own, total = 0
-    if loss.kind < TWEEDIE:
+    if is_of_residual(loss.kind):
         return residual_loss(loss, outputs[0] - target, outputs)
     if loss.kind == TWEEDIE:
         return tamed_tweedie_loss(loss, outputs, target)

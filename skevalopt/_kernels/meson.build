@@ -3,11 +3,11 @@ cython = [py, '-m', 'cython']
 package = 'skevalopt._kernels'
 
 kernels = [
-  'batch', 'counting', 'descent', 'encoding', 'lasso', 'lists', 'losses', 'moments', 'partitioning',
-  'ranking', 'resampling', 'scopes', 'selection', 'sorting', 'stepping',
+  'batch', 'counting', 'descent', 'encoding', 'gram', 'lasso', 'lists', 'losses', 'moments',
+  'partitioning', 'ranking', 'resampling', 'scopes', 'secants', 'selection', 'sorting', 'stepping',
 ]
 declarations = files(
-  'block_losses.pxd', 'columns.pxd', 'dense_loop.pxd', 'elementary.pxd', 'entries.pxd',
+  'blas.pxd', 'block_losses.pxd', 'columns.pxd', 'dense_loop.pxd', 'elementary.pxd', 'entries.pxd',
   'errors.pxd', 'hashing.pxd', 'lanes.pxd', 'lazy_loop.pxd', 'lazy_rows.pxd', 'margins.pxd',
   'radix.pxd', 'rows.pxd', 'rules.pxd', 'scratch.pxd', 'simd.pxd', 'training.pxd',
 )

@@ -3,9 +3,28 @@ from typing import Any
 from numpy.typing import NDArray
 
 def dense_sums(
-    X: Any, weights: NDArray[Any] | None, origin: NDArray[Any], start: int, stop: int
+    X: Any,
+    weights: NDArray[Any] | None,
+    origin: NDArray[Any],
+    bounds: NDArray[Any] | None,
+    start: int,
+    stop: int,
 ) -> NDArray[Any]: ...
 def add_sparse_sums(
-    X: Any, weights: NDArray[Any] | None, sums: NDArray[Any], start: int, stop: int
+    X: Any,
+    weights: NDArray[Any] | None,
+    bounds: NDArray[Any] | None,
+    sums: NDArray[Any],
+    start: int,
+    stop: int,
 ) -> None: ...
-def full_columns(X: Any) -> NDArray[Any]: ...
+def has_repeats(X: Any) -> bool: ...
+def spreads(
+    weight: NDArray[Any] | float,
+    mean: NDArray[Any],
+    variance: NDArray[Any],
+    reach: NDArray[Any],
+    origin: NDArray[Any],
+    ties: NDArray[Any],
+    baseline_share: float,
+) -> NDArray[Any]: ...

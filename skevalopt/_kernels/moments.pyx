@@ -1,14 +1,20 @@
-"""Column sums of a feature matrix. A NaN or an infinity anywhere shows in the sums."""
+"""Column sums of a feature matrix. A NaN or an infinity anywhere shows in the sums.
+
+A column has four sums, of its values' distances from an origin: their weighted sum, that of their
+squares, the weight of those that are not zero, and the largest. Given `bounds`, distances outside
+them are left out, and the last sum is their weight.
+"""
 
 import numpy as np
 
-from libc.math cimport fabs
+from libc.math cimport fabs, sqrt
 from libc.stdint cimport int64_t
 
 from skevalopt._kernels.lanes cimport unaliased
 from skevalopt._kernels.rows cimport (
     Rows, column_at, gather_rows, read_row, row_start, rows_of, value_at,
 )
+from skevalopt._kernels.scratch cimport aligned_vector
 from skevalopt._kernels.simd cimport prefetch
 
 cdef enum:
@@ -16,20 +22,36 @@ cdef enum:
 
 
 cdef inline void add_value(
-    double offset, double weight, double* total, double* squares, double* reach
+    double offset, double weight, double* total, double* squares, double* differing
 ) noexcept nogil:
     total[0] += weight * offset
     squares[0] += weight * offset * offset
-    reach[0] = max(reach[0], fabs(offset) * (weight > 0))
+    differing[0] += weight if offset else 0.0
 
 
 cdef void add_row(
-    const double* x, double weight, Py_ssize_t width,
-    unaliased origin, unaliased total, unaliased squares, unaliased reach,
+    const double* x, double weight, Py_ssize_t width, unaliased origin, unaliased total,
+    unaliased squares, unaliased differing, unaliased reach,
 ) noexcept nogil:
     cdef Py_ssize_t j
+    cdef double offset, counts = weight > 0
     for j in range(width):
-        add_value(x[j] - origin[j], weight, total + j, squares + j, reach + j)
+        offset = x[j] - origin[j]
+        add_value(offset, weight, total + j, squares + j, differing + j)
+        reach[j] = max(reach[j], fabs(offset) * counts)
+
+
+cdef void add_row_within(
+    const double* x, double weight, Py_ssize_t width, unaliased origin, unaliased low,
+    unaliased high, unaliased total, unaliased squares, unaliased differing, unaliased outside,
+) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef double offset, kept
+    for j in range(width):
+        offset = x[j] - origin[j]
+        kept = weight if (low[j] <= offset) & (offset <= high[j]) else 0.0
+        add_value(offset, kept, total + j, squares + j, differing + j)
+        outside[j] += weight - kept
 
 
 cdef check_span(const Rows* rows, const double[::1] weights, Py_ssize_t start, Py_ssize_t stop):
@@ -39,20 +61,22 @@ cdef check_span(const Rows* rows, const double[::1] weights, Py_ssize_t start, P
         raise ValueError("weights do not match X.")
 
 
-def dense_sums(X, const double[::1] weights, origin, Py_ssize_t start, Py_ssize_t stop):
-    """Return the weighted sum, sum of squares and largest size of X[start:stop] - origin."""
+def dense_sums(X, const double[::1] weights, origin, bounds, Py_ssize_t start, Py_ssize_t stop):
+    """Return the four sums of X[start:stop], a row for each."""
     cdef Rows rows = rows_of(X)
     check_span(&rows, weights, start, stop)
     cdef Py_ssize_t i, count, width = (rows.n_columns + 7) // 8 * 8
-    cdef bint weighted = weights is not None
+    cdef bint weighted = weights is not None, bounded = bounds is not None
     cdef int64_t numbers[GATHERED]
     cdef const double* x
-    height = 4 + (max(1, min(GATHERED, stop - start)) if rows.strided else 1)
-    padded = np.zeros(height * width + 8)
-    table = padded[-padded.ctypes.data % 64 // 8:][:height * width].reshape(height, width)
-    table[3, :rows.n_columns] = origin
+    cdef double weight
+    height = 7 + (max(1, min(GATHERED, stop - start)) if rows.strided else 1)
+    table = aligned_vector(height * width).reshape(height, width)
+    table[4, :rows.n_columns] = origin
+    if bounded:
+        table[5:7, :rows.n_columns] = bounds
     cdef double[:, ::1] sums = table
-    cdef double* block = &sums[4, 0]
+    cdef double* block = &sums[7, 0]
     with nogil:
         while start < stop:
             count = min(<Py_ssize_t>GATHERED, stop - start)
@@ -61,29 +85,36 @@ def dense_sums(X, const double[::1] weights, origin, Py_ssize_t start, Py_ssize_
                     numbers[i] = start + i
                 gather_rows(&rows, numbers, count, width, block)
             for i in range(count):
-                if rows.strided:
-                    x = block + i * width
+                x = block + i * width if rows.strided else read_row(&rows, start + i, width, block)
+                weight = weights[start + i] if weighted else 1
+                if bounded:
+                    add_row_within(
+                        x, weight, width, &sums[4, 0], &sums[5, 0], &sums[6, 0],
+                        &sums[0, 0], &sums[1, 0], &sums[2, 0], &sums[3, 0],
+                    )
                 else:
-                    x = read_row(&rows, start + i, width, block)
-                add_row(
-                    x, weights[start + i] if weighted else 1, width,
-                    &sums[3, 0], &sums[0, 0], &sums[1, 0], &sums[2, 0],
-                )
+                    add_row(
+                        x, weight, width, &sums[4, 0], &sums[0, 0], &sums[1, 0], &sums[2, 0],
+                        &sums[3, 0],
+                    )
             start += count
-    return table[:3, :rows.n_columns].copy()
+    return table[:4, :rows.n_columns].copy()
 
 
 def add_sparse_sums(
-    X, const double[::1] weights, double[:, ::1] sums, Py_ssize_t start, Py_ssize_t stop
+    X, const double[::1] weights, const double[:, ::1] bounds, double[:, ::1] sums not None,
+    Py_ssize_t start, Py_ssize_t stop,
 ):
-    """Add the stored values to `sums`, whose row for a column is the three sums and the origin."""
+    """Add the stored values to `sums`, about 0. That and `bounds` have a row for each column."""
     cdef Rows rows = rows_of(X)
     check_span(&rows, weights, start, stop)
-    if rows.indptr == NULL or sums.shape[0] != rows.n_columns or sums.shape[1] != 4:
+    cdef bint weighted = weights is not None, bounded = bounds is not None
+    if rows.indptr == NULL or (sums.shape[0], sums.shape[1]) != (rows.n_columns, 4):
         raise ValueError("sums do not match X.")
-    cdef Py_ssize_t row, entry, last = row_start(&rows, stop) - 1
-    cdef bint weighted = weights is not None
-    cdef double weight
+    if bounded and (bounds.shape[0], bounds.shape[1]) != (rows.n_columns, 2):
+        raise ValueError("bounds do not match X.")
+    cdef Py_ssize_t row, entry, j, last = row_start(&rows, stop) - 1
+    cdef double weight, value
     cdef double* column
     cdef double* table = &sums[0, 0]
     with nogil:
@@ -91,28 +122,63 @@ def add_sparse_sums(
             weight = weights[row] if weighted else 1
             for entry in range(row_start(&rows, row), row_start(&rows, row + 1)):
                 prefetch(table + 4 * column_at(&rows, min(entry + 32, last)))
-                column = table + 4 * column_at(&rows, entry)
-                add_value(
-                    value_at(&rows, entry) - column[3], weight, column, column + 1, column + 2
-                )
+                j, value = column_at(&rows, entry), value_at(&rows, entry)
+                column = table + 4 * j
+                if not bounded:
+                    column[3] = max(column[3], fabs(value) * (weight > 0))
+                elif not bounds[j, 0] <= value <= bounds[j, 1]:
+                    column[3] += weight
+                    continue
+                add_value(value, weight, column, column + 1, column + 2)
 
 
-def full_columns(X):
-    """Return a mask of the columns that every row of a CSR matrix stores exactly once."""
+def has_repeats(X):
+    """Say whether a row of a CSR matrix stores some column more than once."""
     cdef Rows rows = rows_of(X)
     if rows.indptr == NULL:
         raise ValueError("X must be CSR.")
-    streaks = np.zeros(rows.n_columns, dtype=np.int64)
-    cdef int64_t[::1] streak = streaks
-    cdef Py_ssize_t row, entry, j
-    cdef bint alive
+    cdef unsigned char[::1] is_stored = np.zeros(rows.n_columns, np.uint8)
+    cdef Py_ssize_t row, entry, start, stop
+    cdef bint ascends, repeats = False
     with nogil:
         for row in range(rows.n_rows):
-            alive = False
-            for entry in range(row_start(&rows, row), row_start(&rows, row + 1)):
-                j = column_at(&rows, entry)
-                streak[j] = row + 1 if streak[j] == row else -1
-                alive |= streak[j] > 0
-            if not alive:
-                break
-    return streaks == rows.n_rows
+            start, stop, ascends = row_start(&rows, row), row_start(&rows, row + 1), True
+            for entry in range(start + 1, stop):
+                ascends &= column_at(&rows, entry - 1) < column_at(&rows, entry)
+            if ascends:
+                continue
+            for entry in range(start, stop):
+                repeats |= is_stored[column_at(&rows, entry)]
+                is_stored[column_at(&rows, entry)] = 1
+            for entry in range(start, stop):
+                is_stored[column_at(&rows, entry)] = 0
+    return repeats
+
+
+def spreads(weight, mean, variance, reach, origin, ties, double baseline_share):
+    """Return each column's spread, and the distance from its origin to where that is measured.
+
+    A column with only two values, or in which `baseline_share` of the weight ties with the origin,
+    has the root mean square distance of its other values from that one. Any other column has its
+    standard deviation. The arguments are statistics of the columns, and `weight` may be common.
+    """
+    cdef const double[:] means = mean, variances = variance, reaches = reach, origins = origin
+    cdef const double[:] tied = ties, weights = np.broadcast_to(weight, len(mean))
+    cdef Py_ssize_t j, n = means.shape[0]
+    if not n == len(variance) == len(reach) == len(origin) == len(ties):
+        raise ValueError("The statistics do not match.")
+    result = np.zeros((2, n))
+    cdef double[:, ::1] found = result
+    cdef double offset, square, slack
+    with nogil:
+        for j in range(n):
+            offset = means[j] - origins[j]
+            square = variances[j] + offset * offset
+            slack = 1e-9 * square + 1e-15 * reaches[j] * fabs(origins[j])  # for rounding
+            if fabs(square - reaches[j] * fabs(offset)) <= slack:  # All others are at the reach.
+                found[0, j] = reaches[j]
+            elif tied[j] > baseline_share * weights[j]:
+                found[0, j] = min(sqrt(square / max(1 - tied[j] / weights[j], 1e-16)), reaches[j])
+            else:
+                found[0, j], found[1, j] = sqrt(variances[j]), offset
+    return result

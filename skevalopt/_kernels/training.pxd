@@ -27,11 +27,15 @@ cdef struct Training:
     Rows rows
     const double* targets
     const double* weights  # or NULL
+    const double* offsets  # or NULL; they are added to a model's one output
     int64_t* order  # the rows to train on
     Py_ssize_t n_order
     Loss loss
     double l2
     double l1
+    # Each parameter's own strengths, or NULL if they are l2 * scale ** 2 and l1 * scale.
+    const double* ridge
+    const double* lasso
     Rule rule
     bint adapts
     BlockStep step_block
@@ -82,6 +86,8 @@ cdef inline void prefetch_ahead(const Training* job, Py_ssize_t position) noexce
     cdef const Rows* rows = &job.rows
     cdef Py_ssize_t start, size, row = row_ahead(job, position, 16)
     prefetch(job.targets + row)
+    if job.offsets != NULL:
+        prefetch(job.offsets + row)
     if job.weights != NULL:
         prefetch(job.weights + row)
     if rows.indptr != NULL:
@@ -97,6 +103,19 @@ cdef inline double weight_of(const Training* job, Py_ssize_t row) noexcept nogil
     return job.loss.gain * job.weights[row] if job.weights != NULL else job.loss.gain
 
 
+cdef inline double offset_of(const Training* job, Py_ssize_t row) noexcept nogil:
+    return job.offsets[row] if job.offsets != NULL else 0.0
+
+
+cdef inline double ridge_of(const Training* job, Py_ssize_t column, double scale) noexcept nogil:
+    return job.ridge[column] if job.ridge != NULL else job.l2 * scale * scale
+
+
+cdef inline double lasso_of(const Training* job, Py_ssize_t column, double scale) noexcept nogil:
+    return job.lasso[column] if job.lasso != NULL else job.l1 * scale
+
+
 cdef inline double loss_of(Training* job, Py_ssize_t row) noexcept nogil:
     """Return the unweighted loss of `job.outputs`, and turn them into its slopes."""
+    job.outputs[0] += offset_of(job, row)
     return row_loss(&job.loss, job.outputs, job.n_outputs, job.targets[row])

@@ -38,7 +38,7 @@ def find_classes(labels: Array, name: str) -> Array:
     if classes.dtype.kind in "fc" or (
         classes.dtype.kind == "O" and not isinstance(classes[0], str)
     ):
-        check_classification_targets(labels)
+        check_classification_targets(np.repeat(classes, 2))
     if len(classes) < 2:
         raise ValueError(f"{name} has only one class, {classes[0]}; pass rows of two or more.")
     return classes
@@ -71,10 +71,8 @@ def class_numbers(labels: Array, classes: Array) -> Array:
 
 def weigh_classes(
     class_weight: Any, classes: Array, numbers: Array, weights: Floats | None
-) -> Floats | None:
+) -> Floats:
     """Return the rows' weights times those of their classes."""
-    if class_weight is None:
-        return weights
     if isinstance(class_weight, Mapping):
         labels = classes.tolist()
         unknown = set(class_weight) - set(labels)

@@ -1,6 +1,7 @@
 """The classifier."""
 
 from collections.abc import Mapping
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -8,19 +9,13 @@ from numpy.typing import ArrayLike
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
 
 from skevalopt._base.arrays import Array, Floats, check_length
-from skevalopt._base.labels import Labels, present_codes
-from skevalopt._base.randomness import RandomState
 from skevalopt.linear_model._classes import as_labels, class_numbers, find_classes, weigh_classes
-from skevalopt.linear_model._estimator import GradientDescentModel, can_stream, training_weights
-from skevalopt.linear_model._features import Matrix
-from skevalopt.linear_model._losses import CLASSIFICATION_LOSSES
-from skevalopt.linear_model._options import Options, check_options
-from skevalopt.linear_model._problem import Problem
-from skevalopt.linear_model._table import Table
-from skevalopt.linear_model._validation import predicted_classes
-from skevalopt.optim import UpdateRule
+from skevalopt.linear_model._estimator import GradientDescentModel, can_stream, with_init
+from skevalopt.linear_model._problem import CLASSIFICATION_LOSSES, Options, Response, check_options
+from skevalopt.linear_model._solvers import predicted_classes
 
 
 def _has_probabilities(model: Any) -> bool:
@@ -31,6 +26,7 @@ def _has_probabilities(model: Any) -> bool:
     return True
 
 
+@with_init
 class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
     """Linear classification by gradient descent, which needs no scaler and no tuning to converge.
 
@@ -63,78 +59,10 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
     array([0, 1, 2])
     """
 
-    def __init__(
-        self,
-        loss: str = "log_loss",
-        *,
-        update_rule: str | UpdateRule = "auto",
-        batch_size: int | str | None = "auto",
-        eta0: float | str = "auto",
-        precondition: bool = True,
-        penalty: str | None = "l2",
-        alpha: float | str = 1e-4,
-        l1_ratio: float | None = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 10_000,
-        tol: float | None = 5e-4,
-        shuffle: bool = True,
-        verbose: int = 0,
-        random_state: RandomState = None,
-        learning_rate: str = "auto",
-        power_t: float = 0.25,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        warm_start: bool = False,
-        average: bool | int = False,
-        class_weight: Mapping[Any, float] | str | None = None,
-    ) -> None:
-        self.loss = loss
-        self.update_rule = update_rule
-        self.batch_size = batch_size
-        self.eta0 = eta0
-        self.precondition = precondition
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.power_t = power_t
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.average = average
-        self.class_weight = class_weight
-
-    def fit(
-        self,
-        X: Any,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        coef_init: ArrayLike | None = None,
-        intercept_init: ArrayLike | None = None,
-    ) -> Self:
-        """Fit the model. If that fails, an earlier fit stays as it was.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            The features.
-        y : array-like of shape (n_samples,)
-            The labels.
-        sample_weight : array-like of shape (n_samples,), optional
-            Multiplies the loss of each row.
-        coef_init, intercept_init : array-like, optional
-            Where the descent starts.
-        """
-        return self._fit(X, y, sample_weight, coef_init, intercept_init)
+    loss: str = "log_loss"
+    _: KW_ONLY
+    tol: float | None = 5e-4
+    class_weight: Mapping[Any, float] | str | None = None
 
     @available_if(can_stream)
     def partial_fit(
@@ -153,9 +81,7 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
         classes : array-like, optional
             All labels of the stream. The first call needs them.
         """
-        with self._all_or_nothing() as journal:
-            options = self._options(streaming=True)
-            X = self._features_for(X, y, options, streaming=True)
+        with self._all_or_nothing() as log:
             if self.class_weight == "balanced":
                 raise ValueError(
                     "class_weight='balanced' needs all of y, and partial_fit sees only a part; "
@@ -167,8 +93,7 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
                 self.classes_ = found
             elif not hasattr(self, "classes_"):
                 raise ValueError("The first partial_fit needs classes, the list of all labels.")
-            problem = self._numbered(X, as_labels(y, "y"), sample_weight)
-            self._partial_fit(problem, options, journal)
+            self._partial_fit(X, y, sample_weight, log)
         return self
 
     def decision_function(self, X: Any) -> Floats:
@@ -219,27 +144,25 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
     def _options(self, *, streaming: bool) -> Options:
         return check_options(self, CLASSIFICATION_LOSSES, streaming=streaming)
 
-    def _problem(self, X: Matrix, y: Any, sample_weight: Any, options: Options) -> Problem:
+    def _read_targets(
+        self, y: Any, n_rows: int, weights: Floats | None, options: Options, *, streaming: bool
+    ) -> Response:
         labels = as_labels(y, "y")
-        classes = find_classes(labels, "y")
-        if options.warm_start:
-            self._check_same_classes(classes, "y")
-        self.classes_ = classes
-        return self._numbered(X, labels, sample_weight)
-
-    def _weigh(self, y: Floats, weights: Floats | None, options: Options) -> Floats | None:
-        numbers, n_classes = y.astype(np.int32), len(self.classes_)
-        if len(present_codes(Labels(numbers, None, "y"))) < n_classes:
-            raise ValueError("These rows lack a class.")
-        return weigh_classes(self.class_weight, self.classes_, numbers, weights)
-
-    def _describe_targets_as(self, other: Self) -> None:
-        self.classes_ = other.classes_
-
-    def _numbered(self, X: Matrix, labels: Array, sample_weight: ArrayLike | None) -> Problem:
-        check_length(len(labels), "y", X.shape[0], "X")
-        numbers = class_numbers(labels, self.classes_)
-        weights = training_weights(sample_weight, len(labels))
-        weights = weigh_classes(self.class_weight, self.classes_, numbers, weights)
+        check_length(len(labels), "y", n_rows, "X")
+        if not streaming:
+            classes = find_classes(labels, "y")
+            if 2 * len(classes) > n_rows:  # It warns that y may be an id, before a very long fit.
+                check_classification_targets(labels)
+            if options.warm_start:
+                self._check_same_classes(classes, "y")
+            self.classes_ = classes
         n_outputs = len(self.classes_) if len(self.classes_) > 2 else 1
-        return Problem(Table(X, weights), numbers.astype(np.float64), n_outputs)
+        return Response(class_numbers(labels, self.classes_).astype(np.float64), n_outputs)
+
+    def _weigh(self, y: Floats, weights: Floats | None) -> Floats | None:
+        if self.class_weight is None:
+            return weights
+        return weigh_classes(self.class_weight, self.classes_, y.astype(np.intp), weights)
+
+    def _has_all_targets(self, y: Floats, weights: Floats | None) -> bool:
+        return bool(np.bincount(y.astype(np.intp), weights, len(self.classes_)).all())

@@ -1,11 +1,11 @@
 """What the regressor and the classifier share: fitting, and the linear outputs."""
 
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from inspect import cleandoc
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from inspect import cleandoc, get_annotations
+from typing import Any, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,20 +14,34 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from skevalopt._base.arrays import Array, Floats, as_finite_floats, as_weights
-from skevalopt._base.warn import warn
-from skevalopt.linear_model._features import (
+from skevalopt._base.arrays import Array, Floats, as_finite_floats, as_weights, check_finite
+from skevalopt._base.features import (
     KnownOutputs,
-    Matrix,
     Model,
     as_features,
     check_values,
+    is_lazy,
     linear_outputs,
+    without_repeats,
 )
-from skevalopt.linear_model._fitting import Fit, fit_chunk, fit_sparse_chunk, fit_whole
-from skevalopt.linear_model._ledger import Journal
-from skevalopt.linear_model._options import LBFGS, Options
-from skevalopt.linear_model._problem import Memory, Problem
+from skevalopt._base.randomness import RandomState
+from skevalopt._base.warn import warn
+from skevalopt.linear_model._columns import column_number, penalty_factors
+from skevalopt.linear_model._problem import LBFGS, Dataset, Options, Problem, Response, pose
+from skevalopt.linear_model._solvers import (
+    Solution,
+    Stop,
+    StreamState,
+    UndoLog,
+    choose_solver,
+    fit_chunk,
+    fit_sparse_chunk,
+    state_after,
+)
+from skevalopt.linear_model._stored import from_plain, to_plain, upgraded
+from skevalopt.optim import UpdateRule
+
+Kind = TypeVar("Kind")
 
 SHARED_PARAMETERS = """update_rule : str or UpdateRule, default="auto"
         "lbfgs", "sgd", "momentum", "nesterov", "adagrad", "adadelta", "rmsprop", "adam", or a rule
@@ -44,19 +58,27 @@ SHARED_PARAMETERS = """update_rule : str or UpdateRule, default="auto"
         units of `coef_` stay the same. False is the textbook rule on the raw data, from zero.
     penalty : {"l2", "l1", "elasticnet", None}, default="l2"
         The penalty on `coef_`: half its squared length, its absolute sum, a mix, or none.
-    alpha : float or "auto", default=0.0001
-        The objective is the mean loss plus `alpha` times the penalty. "auto" is as strong as the
-        default would be on a y, and on weights, of about 1 in size.
+    alpha : float or "auto", default="auto"
+        With a number, the objective is the mean loss plus `alpha` times the penalty. "auto"
+        penalises each coefficient in its column's own unit, and falls with the number of rows. No
+        unit or origin of a column or of y then changes the predictions.
     l1_ratio : float, default=0.15
         The share of L1 in "elasticnet".
+    penalty_factor : array-like of shape (n_features,), dict or None, default=None
+        Multiplies each column's penalty; 0 leaves it free. A dict has columns' names or positions
+        as keys, and the other columns get 1.
+    offset_column : str, int or None, default=None
+        The name or position of a column of X whose coefficient is fixed at 1, such as the logarithm
+        of an exposure. A classifier can have one only for two classes.
     fit_intercept : bool, default=True
         Whether to fit an intercept. It is never penalised.
     max_iter : int, default=10000
         The most epochs, or iterations of L-BFGS, that `fit` runs.
     tol : float or None
-        By default 0.0001 for values and 0.0005 for classes. L-BFGS stops when what is left to gain
-        is well below this share of the objective. The other rules stop when the objective, in the
-        coordinates of the descent, gains less than this; with None they run `max_iter` epochs.
+        By default 0.0001 for values and 0.0005 for classes. L-BFGS stops when a bound on what is
+        left to gain is below this share of the objective. The stochastic rules stop when the
+        objective, in the coordinates of the descent, gains less than this; with None they run
+        `max_iter` epochs.
     shuffle : bool, default=True
         Whether each epoch reads the rows in a new order.
     verbose : int, default=0
@@ -70,7 +92,7 @@ SHARED_PARAMETERS = """update_rule : str or UpdateRule, default="auto"
     power_t : float, default=0.25
         The exponent of "invscaling".
     early_stopping : bool, default=False
-        Hold rows out, stop when their score no longer gains `tol`, and keep the best epoch.
+        Hold rows out, stop when their loss no longer falls by `tol`, and keep the best epoch.
     validation_fraction : float, default=0.1
         The share of rows that `early_stopping` holds out.
     n_iter_no_change : int, default=5
@@ -86,6 +108,8 @@ SHARED_ATTRIBUTES = """update_rule_ : str or UpdateRule
     alpha_, l1_ratio_ : float
         The penalty's strength, and the share of L1 in it. They differ from the parameters under
         ``alpha="auto"``, which scales the two parts of an elastic net each by itself.
+    column_units_ : ndarray of shape (n_features,) or None
+        After `fit` with ``alpha="auto"``, the penalty is that of ``coef_ * column_units_``.
     n_iter_ : int
         The epochs, or iterations of L-BFGS, of the last call.
     t_ : float
@@ -93,21 +117,71 @@ SHARED_ATTRIBUTES = """update_rule_ : str or UpdateRule
     loss_curve_ : list of float
         The objective by epoch. Where `fit` seeks the optimum, it is the lowest so far. Otherwise it
         is the mean loss that the rows had when they were read, plus the penalty.
-    validation_scores_ : list of float or None
-        With `early_stopping`, the score of the held-out rows after each epoch.
+    validation_losses_, validation_scores_ : list of float or None
+        With `early_stopping`, the mean loss and the score of the held-out rows after each epoch.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of str
         Their names, if X had any."""
 
 
-class GradientDescentModel(BaseEstimator):
+@dataclass_transform(eq_default=False)
+def with_init(cls: type[Kind]) -> type[Kind]:
+    """Write ``__init__`` from the annotations of the class and its bases, as for a dataclass.
+
+    The class does not stay one: Dask and others rebuild a dataclass from its fields, unfitted.
+    """
+    if "loss" in (own := get_annotations(cls)):
+        cls.__annotations__ = {"loss": str} | get_annotations(Parameters) | own
+    delattr(dataclass(eq=False, repr=False)(cls), "__dataclass_fields__")
+    return cls
+
+
+@with_init
+class Parameters(BaseEstimator):
+    """The parameters that both estimators have."""
+
+    _: KW_ONLY
+    update_rule: str | UpdateRule = "auto"
+    batch_size: int | str | None = "auto"
+    eta0: float | str = "auto"
+    precondition: bool = True
+    penalty: str | None = "l2"
+    alpha: float | str = "auto"
+    l1_ratio: float | None = 0.15
+    fit_intercept: bool = True
+    max_iter: int = 10_000
+    tol: float | None = 1e-4
+    shuffle: bool = True
+    verbose: int = 0
+    random_state: RandomState = None
+    learning_rate: str = "auto"
+    power_t: float = 0.25
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 5
+    warm_start: bool = False
+    average: bool | int = False
+    penalty_factor: ArrayLike | Mapping[str | int, float] | None = None
+    offset_column: str | int | None = None
+
+
+class GradientDescentModel(Parameters):
     """A linear model fitted by gradient descent. Subclasses supply the targets."""
 
-    coef_: Floats
     intercept_: Floats
     loss_curve_: list[float]
-    _memory: Memory
+    validation_scores_: list[float] | None
+    validation_losses_: list[float] | None
+    _stream: StreamState
+
+    @cached_property
+    def coef_(self) -> Floats:
+        # A sparse stream changes `_coef` in place, since a copy would take longer than a chunk.
+        # Reading it here makes it an ordinary attribute, which the next chunk leaves as it is.
+        if "_coef" not in vars(self):
+            raise AttributeError(f"This {type(self).__name__} has no coef_ yet; fit it first.")
+        return vars(self)["_coef"]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -135,172 +209,209 @@ class GradientDescentModel(BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
+        return "coef_" in vars(self) or "_coef" in vars(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if state.pop("_coef", None) is not None:
+            state["coef_"] = self.coef_
+        if "_stream" in state:
+            state |= {"_stream": to_plain(self._stream), "loss_curve_": list(self.loss_curve_)}
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "coef_" in state and "update_rule_" not in state:  # fitted by release 0.1.0
-            l1_ratio = {"l1": 1.0, "elasticnet": state["l1_ratio"]}.get(state["penalty"], 0.0)
-            state = state | {
-                "update_rule_": state["update_rule"],
-                "alpha_": state["alpha"],
-                "l1_ratio_": l1_ratio,
-            }
+        state = upgraded(state)
+        if "_stream" in state:
+            state["_stream"] = from_plain(state["_stream"])
         super().__setstate__(state)
 
     @contextmanager
-    def _all_or_nothing(self) -> Iterator[Journal]:
+    def _all_or_nothing(self) -> Iterator[UndoLog]:
         """Put the earlier fit back if the block fails or is interrupted."""
-        before, journal = vars(self).copy(), Journal()
+        before, log = vars(self).copy(), UndoLog()
         try:
-            yield journal
+            yield log
         except BaseException:
-            journal.undo()
+            log.undo()
             self.__dict__ = before
             raise
-
-    def _features_for(self, X: Any, y: Any, options: Options, *, streaming: bool) -> Matrix:
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        if streaming and options.early_stopping:
-            raise ValueError("partial_fit holds no rows out; set early_stopping=False.")
-        return as_features(self, X, reset=not (streaming and hasattr(self, "coef_")))
 
     def _options(self, *, streaming: bool) -> Options:
         """Return the checked parameters."""
         raise NotImplementedError
 
-    def _problem(self, X: Matrix, y: Any, sample_weight: Any, options: Options) -> Problem:
-        """Return what `fit` is to solve, with y and the weights checked."""
+    def _read_targets(
+        self, y: Any, n_rows: int, weights: Floats | None, options: Options, *, streaming: bool
+    ) -> Response:
+        """Return y checked, and record what predictions need to know of it."""
         raise NotImplementedError
 
-    def _weigh(self, y: Floats, weights: Floats | None, options: Options) -> Floats | None:
-        """Return the weights in a fit on some rows of a problem, or raise if it is another one."""
+    def _weigh(self, y: Floats, weights: Floats | None) -> Floats | None:
+        """Return the weights that rows with these targets have in a fit."""
+        return weights
+
+    def _has_all_targets(self, y: Floats, weights: Floats | None) -> bool:
+        """Say whether a fit on some of the rows that were read is one of the same kind."""
         raise NotImplementedError
 
-    def _describe_targets_as(self, other: Self) -> None:
-        """Take over what `_problem` has set on an estimator with the same loss."""
-        raise NotImplementedError
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, options: Options, *, streaming: bool = False
+    ) -> tuple[Dataset, Response]:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        X = as_features(self, X, reset=not (streaming and self.__sklearn_is_fitted__()))
+        if not (streaming and is_lazy(X)):  # Such a chunk is cut down to its own columns first.
+            X = without_repeats(X)
+        weights = training_weights(sample_weight, X.shape[0])
+        response = self._read_targets(y, X.shape[0], weights, options, streaming=streaming)
+        weights, fixed = self._weigh(response.y, weights), None
+        if self.offset_column is not None:
+            if response.n_outputs > 1:
+                raise ValueError(
+                    f"offset_column needs two classes, but y has {response.n_outputs}; "
+                    "set offset_column=None."
+                )
+            fixed = column_number(self, self.offset_column, "offset_column")
+            column = X[:, [fixed]].toarray() if hasattr(X, "nnz") else X[:, fixed]
+            check_finite(offsets := column.ravel().astype(np.float64), "offset_column")
+            targets, own_offsets = options.loss.absorb(response.y, offsets)
+            response = Response(targets, 1, own_offsets)
+        return Dataset(X, weights, fixed=fixed), response
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, coef_init: Any, intercept_init: Any) -> Self:
+    def _with_factors(self, options: Options) -> Options:
+        if self.penalty_factor is None:
+            return options
+        return replace(options, penalty_factors=penalty_factors(self))
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        coef_init: ArrayLike | None = None,
+        intercept_init: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the model. If that fails, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The features.
+        y : array-like of shape (n_samples,)
+            The targets or labels.
+        sample_weight : array-like of shape (n_samples,), optional
+            Multiplies the loss of each row.
+        coef_init, intercept_init : array-like, optional
+            Where the descent starts.
+        """
         with self._all_or_nothing():
             options = self._options(streaming=False)
-            X = self._features_for(X, y, options, streaming=False)
             if coef_init is not None:  # The fitted model is then not continued.
                 options = replace(options, warm_start=False)
-            problem = self._problem(X, y, sample_weight, options)
-            start = self._start(problem, options.warm_start, coef_init, intercept_init)
-            self._adopt(fit_whole(problem, options, start), options)
+            data, response = self._read(X, y, sample_weight, options)
+            problem = pose(data, response, self._with_factors(options))
+            start = self._start(response, options.warm_start, coef_init, intercept_init)
+            return self._adopt(problem, choose_solver(problem).solve([problem], start)[0])
+
+    def _adopt(self, problem: Problem, solution: Solution) -> Self:
+        """Keep a whole fit, and warn if it may have missed the optimum."""
+        self._keep(problem, solution, problem.data.fixed, [])
+        self.column_units_ = problem.penalty.units
+        if message := self._shortfall(problem, solution.stop):
+            warn(f"{type(self).__name__} {message}", ConvergenceWarning)
         return self
 
-    def _adopt(self, fit: Fit, options: Options) -> None:
-        """Keep a whole fit, and warn if it may have missed the optimum."""
-        self._keep(fit, options, [])
-        name, column = type(self).__name__, fit.outcome.extreme_column
-        if column is not None:
-            label = (
-                repr(self.feature_names_in_[column])
-                if hasattr(self, "feature_names_in_")
-                else column
-            )
-            warn(
-                f"{name} may have stopped short of the optimum: column {label} of X has extreme "
-                "values, which stall descent. Clip them, or transform the columns, as with "
-                "sklearn.preprocessing.QuantileTransformer.",
-                ConvergenceWarning,
-            )
-        elif not fit.outcome.converged and self.n_iter_ < options.max_iter:
-            warn(
-                f"{name} may have stopped short of the optimum: rounding errors hide any further "
-                "gain. Raise alpha or tol, or centre the columns of X.",
-                ConvergenceWarning,
-            )
-        elif not fit.outcome.converged and options.tol is not None:
-            remedy = "" if options.precondition else ", or set precondition=True"
-            warn(
-                f"{name} had not converged after max_iter={options.max_iter} epochs. "
-                f"Raise max_iter or tol{remedy}.",
-                ConvergenceWarning,
-            )
-        elif fit.got_worse:
-            warn(
-                f"{name} ended with a higher loss than it began with. Lower eta0, or use "
-                "eta0='auto' with learning_rate='auto' and precondition=True.",
-                ConvergenceWarning,
-            )
+    def _shortfall(self, problem: Problem, stop: Stop) -> str | None:
+        options = problem.options
+        match stop:
+            case Stop.EXTREME:
+                column = problem.data.extreme.column
+                name = getattr(self, "feature_names_in_", range(column + 1))[column]
+                return (
+                    f"may have stopped short of the optimum: column {name!r} of X has extreme "
+                    "values, which stall descent. Clip them, or transform the columns, as with "
+                    "sklearn.preprocessing.QuantileTransformer."
+                )
+            case Stop.ROUNDING:
+                return (
+                    "may have stopped short of the optimum: rounding errors hide any further "
+                    "gain. Raise alpha or tol, or drop columns that nearly repeat others."
+                )
+            case Stop.SEPARATED:
+                what = "classes" if options.loss.of_classes else "zeros of y from its other values"
+                return (
+                    f"has no optimum, because of separation: unpenalised columns separate the "
+                    f"{what}, at least in some rows, so their coefficients grow without end. "
+                    "Penalise them, as the defaults do, or drop them."
+                )
+            case Stop.MAX_ITER if options.tol is not None:
+                remedy = "" if options.precondition else ", or set precondition=True"
+                return (
+                    f"had not converged after max_iter={options.max_iter} epochs. "
+                    f"Raise max_iter or tol{remedy}."
+                )
+            case Stop.WORSE:
+                return (
+                    "ended with a higher loss than it began with. Lower eta0, or use "
+                    "eta0='auto' with learning_rate='auto' and precondition=True."
+                )
+        return None
 
-    def _partial_fit(self, problem: Problem, options: Options, journal: Journal) -> None:
-        by_columns = problem.table.lazy or "ledger" in getattr(self, "_memory", ())
-        shared = by_columns and self._own_coef(problem)
-        memory = getattr(self, "_memory", None)
-        if by_columns:
-            model = Model(np.atleast_2d(self.coef_), self.intercept_)
-            fit = fit_sparse_chunk(problem, options, model, memory, journal, shared=shared)
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, log: UndoLog) -> None:
+        options, state = self._options(streaming=True), getattr(self, "_stream", None)
+        if options.early_stopping:
+            raise ValueError("partial_fit holds no rows out; set early_stopping=False.")
+        data, response = self._read(X, y, sample_weight, options, streaming=True)
+        chunk = data, response, self._with_factors(options)
+        if in_place := data.lazy or bool(state and state.columns):
+            problem, solution = fit_sparse_chunk(*chunk, self._own_model(response), state, log)
         else:
-            fit = fit_chunk(problem, options, self._start(problem, True, None, None), memory)
-        self._keep(fit, options, getattr(self, "loss_curve_", []))
+            problem, solution = fit_chunk(*chunk, self._start(response, True, None, None), state)
+        self._keep(problem, solution, data.fixed, getattr(self, "loss_curve_", []))
+        self.column_units_ = None
+        if in_place:
+            self._coef = self.__dict__.pop("coef_")
 
-    def _own_coef(self, problem: Problem) -> bool:
-        """Make `coef_` an array that can change in place unseen. Say whether that took a new one.
-
-        Copying a wide `coef_` takes longer than a chunk's steps, so it is done only if anything
-        else, such as a user's list or a copy of this estimator, could see the change.
-        """
-        shape = problem.n_outputs, problem.table.X.shape[1]
-        own_shape = shape if hasattr(self, "classes_") else shape[1:]
-        if not hasattr(self, "coef_"):
-            self.coef_, self.intercept_ = np.zeros(own_shape), np.zeros(problem.n_outputs)
-            return True
-        self.intercept_ = _as_start(self.intercept_, "intercept_", shape[:1])
-        is_private = self._is_private("coef_") and self._is_private("_memory")
-        coef = self.coef_
-        if (
-            is_private
-            and type(coef) is np.ndarray
-            and (coef.shape, coef.dtype) == (own_shape, np.float64)
-            and coef.flags.owndata
-            and coef.flags.writeable
-        ):
-            return False
-        self.coef_ = _as_start(coef, "coef_", shape).reshape(own_shape).astype(np.float64)
-        return True
-
-    def _is_private(self, name: str) -> bool:
-        """Say whether only this estimator, and `_all_or_nothing`, refer to an attribute."""
-        probe = {name: object()}  # Counted the same way, it cancels what the counting adds.
-        return sys.getrefcount(vars(self).get(name)) == sys.getrefcount(probe.get(name)) + 1
+    def _own_model(self, response: Response) -> Model:
+        """Return the model with coefficients that nobody else has seen."""
+        shape = response.n_outputs, self.n_features_in_
+        if not self.__sklearn_is_fitted__():
+            return Model(np.zeros(shape), np.zeros(shape[0]))
+        intercept = _as_start(self.intercept_, "intercept_", shape[:1])
+        if "coef_" in vars(self):
+            return Model(np.array(_as_start(self.coef_, "coef_", shape)), intercept)
+        return Model(self._coef.reshape(shape), intercept)
 
     def _start(
-        self, problem: Problem, warm: bool, coef: ArrayLike | None, intercept: ArrayLike | None
+        self, response: Response, warm: bool, coef: ArrayLike | None, intercept: ArrayLike | None
     ) -> Model | None:
         names = "coef_init", "intercept_init"
-        if warm and hasattr(self, "coef_") and coef is None and intercept is None:
+        if warm and self.__sklearn_is_fitted__() and coef is None and intercept is None:
             coef, intercept = self.coef_, self.intercept_
             names = "With warm_start, coef_", "With warm_start, intercept_"
         if coef is None and intercept is None:
             return None
-        shape = problem.n_outputs, problem.table.X.shape[1]
+        shape = response.n_outputs, self.n_features_in_
         return Model(_as_start(coef, names[0], shape), _as_start(intercept, names[1], shape[:1]))
 
-    def _keep(self, fit: Fit, options: Options, curve: list[float]) -> None:
-        coef, self.intercept_ = fit.outcome.model
-        if not fit.in_place:
-            self.coef_ = coef if hasattr(self, "classes_") else coef[0]
-        self.update_rule_ = options.update_rule
-        self.alpha_, self.l1_ratio_ = fit.target.alpha, fit.target.l1_ratio
-        self.n_iter_ = len(fit.curve)
-        self.t_ = fit.memory["counts"]["steps"] + 1.0
-        self.validation_scores_ = fit.outcome.validation_scores
-        self._memory = fit.memory
-        if fit.swamped:
-            warn(
-                f"{type(self).__name__}'s default alpha is far too strong for the unit of y, or of "
-                "sample_weight, and has shrunk the coefficients. Set alpha='auto', which is free "
-                "of those units."
-            )
+    def _keep(
+        self, problem: Problem, solution: Solution, fixed: int | None, curve: list[float]
+    ) -> None:
+        coef, self.intercept_ = solution.model
+        if fixed is not None:
+            coef[:, fixed] = 1
+        self.__dict__.pop("_coef", None)
+        self.coef_ = coef if hasattr(self, "classes_") else coef[0]
+        self.update_rule_, self.n_iter_ = solution.rule, len(solution.curve)
+        self.alpha_, self.l1_ratio_ = problem.penalty.alpha, problem.penalty.l1_ratio
+        self.validation_scores_, self.validation_losses_ = solution.validation or (None, None)
+        self._stream = state_after(problem, solution)
+        self.t_ = self._stream.counts["steps"] + 1.0
         # In place: a copy for each call would make a long stream quadratic.
-        curve.extend(objective * fit.target.unit for objective in fit.curve)
+        curve.extend(objective * problem.target.unit for objective in solution.curve)
         self.loss_curve_ = curve
 
     def _outputs(self, X: Any) -> Floats:
@@ -308,13 +419,13 @@ class GradientDescentModel(BaseEstimator):
             return X.values
         check_is_fitted(self)
         X = as_features(self, X, reset=False)
-        coef = np.atleast_2d(self.coef_)
-        if coef.shape[1:] != X.shape[1:]:
+        coef = self.coef_ if "coef_" in vars(self) else self._coef
+        if np.atleast_2d(coef).shape[1:] != X.shape[1:]:
             raise ValueError(
-                f"coef_ has shape {np.shape(self.coef_)}, but X has {X.shape[1]} columns; "
+                f"coef_ has shape {np.shape(coef)}, but X has {X.shape[1]} columns; "
                 "fit the model again."
             )
-        outputs = linear_outputs(X, Model(coef, self.intercept_))
+        outputs = linear_outputs(X, Model(np.atleast_2d(coef), self.intercept_))
         with np.errstate(invalid="ignore", over="ignore"):
             if not np.isfinite(outputs.sum()):
                 check_values(X)

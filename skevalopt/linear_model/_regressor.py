@@ -1,26 +1,38 @@
 """The regressor."""
 
+from dataclasses import KW_ONLY
+from functools import lru_cache
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import column_or_1d
 
-from skevalopt._base.arrays import Floats, as_numbers, check_finite, check_length
+from skevalopt._base.arrays import Floats, as_doubles, as_numbers, check_finite, check_length
 from skevalopt._base.checks import check_number
-from skevalopt._base.randomness import RandomState
-from skevalopt.linear_model._estimator import GradientDescentModel, can_stream, training_weights
-from skevalopt.linear_model._features import LARGEST_VALUE, Matrix, raise_too_large
-from skevalopt.linear_model._losses import Deviance, regression_losses
-from skevalopt.linear_model._options import Options, check_options
-from skevalopt.linear_model._problem import Problem
-from skevalopt.linear_model._table import Table
-from skevalopt.optim import UpdateRule
+from skevalopt._base.features import LARGEST_VALUE, raise_too_large
+from skevalopt.linear_model._estimator import GradientDescentModel, can_stream, with_init
+from skevalopt.linear_model._problem import (
+    Loss,
+    Options,
+    Response,
+    check_options,
+    deviances,
+    residual_losses,
+)
 
 
+@lru_cache(maxsize=64)
+def regression_losses(
+    epsilon: float = 0.1, quantile: float = 0.5, power: float = 1.5
+) -> dict[str, Loss]:
+    """Return the losses of values, by name."""
+    return residual_losses(epsilon, quantile) | deviances(power)
+
+
+@with_init
 class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
     """Linear regression by gradient descent, which needs no scaler and no tuning to converge.
 
@@ -58,92 +70,16 @@ class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
 
     _fitted_loss = "squared_error"  # Its link holds until the next fit, whatever `loss` is set to.
 
-    def __init__(
-        self,
-        loss: str = "squared_error",
-        *,
-        update_rule: str | UpdateRule = "auto",
-        batch_size: int | str | None = "auto",
-        eta0: float | str = "auto",
-        precondition: bool = True,
-        penalty: str | None = "l2",
-        alpha: float | str = 1e-4,
-        l1_ratio: float | None = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 10_000,
-        tol: float | None = 1e-4,
-        shuffle: bool = True,
-        verbose: int = 0,
-        random_state: RandomState = None,
-        learning_rate: str = "auto",
-        power_t: float = 0.25,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        warm_start: bool = False,
-        average: bool | int = False,
-        epsilon: float = 0.1,
-        quantile: float = 0.5,
-        power: float = 1.5,
-    ) -> None:
-        self.loss = loss
-        self.update_rule = update_rule
-        self.batch_size = batch_size
-        self.eta0 = eta0
-        self.precondition = precondition
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.power_t = power_t
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.average = average
-        self.epsilon = epsilon
-        self.quantile = quantile
-        self.power = power
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"power": 1.5} | state)  # Release 0.1.0 had no such parameter.
+    loss: str = "squared_error"
+    _: KW_ONLY
+    epsilon: float = 0.1
+    quantile: float = 0.5
+    power: float = 1.5
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = isinstance(
-            regression_losses().get(str(self.loss)), Deviance
-        )
+        tags.target_tags.positive_only = str(self.loss) in deviances()
         return tags
-
-    def fit(
-        self,
-        X: Any,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        coef_init: ArrayLike | None = None,
-        intercept_init: ArrayLike | None = None,
-    ) -> Self:
-        """Fit the model. If that fails, an earlier fit stays as it was.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            The features.
-        y : array-like of shape (n_samples,)
-            The targets.
-        sample_weight : array-like of shape (n_samples,), optional
-            Multiplies the loss of each row.
-        coef_init, intercept_init : array-like, optional
-            Where the descent starts.
-        """
-        return self._fit(X, y, sample_weight, coef_init, intercept_init)
 
     @available_if(can_stream)
     def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -151,11 +87,8 @@ class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
 
         The arguments are those of :meth:`fit`.
         """
-        with self._all_or_nothing() as journal:
-            options = self._options(streaming=True)
-            X = self._features_for(X, y, options, streaming=True)
-            problem = self._problem(X, y, sample_weight, options, whole=False)
-            self._partial_fit(problem, options, journal)
+        with self._all_or_nothing() as log:
+            self._partial_fit(X, y, sample_weight, log)
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -171,22 +104,18 @@ class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
         losses = regression_losses(epsilon, quantile, power)
         return check_options(self, losses, streaming=streaming)
 
-    def _problem(
-        self, X: Matrix, y: Any, sample_weight: Any, options: Options, whole: bool = True
-    ) -> Problem:
-        targets = np.asarray(column_or_1d(as_numbers(y, "y"), warn=True), dtype=np.float64)
-        check_length(len(targets), "y", X.shape[0], "X")
+    def _read_targets(
+        self, y: Any, n_rows: int, weights: Floats | None, options: Options, *, streaming: bool
+    ) -> Response:
+        targets = as_numbers(y, "y")
+        targets = as_doubles(targets if targets.ndim == 1 else column_or_1d(targets, warn=True))
+        check_length(len(targets), "y", n_rows, "X")
         if not -LARGEST_VALUE <= targets.min() <= targets.max() <= LARGEST_VALUE:
             check_finite(targets, "y")
             raise_too_large("y")
-        weights = training_weights(sample_weight, len(targets))
-        options.loss.check_domain(targets, weights, whole=whole)
+        options.loss.check_domain(targets, weights, whole=not streaming)
         self._fitted_loss = self.loss
-        return Problem(Table(X, weights), targets, 1)
+        return Response(targets, 1)
 
-    def _weigh(self, y: Floats, weights: Floats | None, options: Options) -> Floats | None:
-        options.loss.check_domain(y, weights, whole=True)
-        return weights
-
-    def _describe_targets_as(self, other: Self) -> None:
-        self._fitted_loss = other._fitted_loss
+    def _has_all_targets(self, y: Floats, weights: Floats | None) -> bool:
+        return bool((y if weights is None else y[weights > 0]).any())

@@ -1,16 +1,13 @@
 """Fits of many estimators on many splits of one table, which share what they can.
 
-From the most to the least:
-
-- L-BFGS under an L2 penalty, on up to about a thousand columns, runs in lockstep. A split is then
-  a vector of row weights, and X is not copied.
-- Other fits of L-BFGS follow the penalty down, each from the optimum of the one before.
-- All fits on a split share the statistics of its X.
+All fits on a split share the statistics of its rows. Those that seek the optimum go to their solver
+together. Where X is not too sparse, a split is then a vector of row weights, and X is not copied.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress, repeat
 from typing import Any, NamedTuple
@@ -18,39 +15,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import _safe_indexing
 
-from skevalopt._base.arrays import Array, Floats
+from skevalopt._base.arrays import Array
+from skevalopt._base.features import KnownOutputs, Model, as_features, linear_outputs
 from skevalopt.linear_model._classifier import GradientDescentClassifier
 from skevalopt.linear_model._estimator import GradientDescentModel, training_weights
-from skevalopt.linear_model._features import (
-    KnownOutputs,
-    Matrix,
-    Model,
-    as_features,
-    linear_outputs,
-)
-from skevalopt.linear_model._fitting import Fit, fit_whole, lbfgs_fit
-from skevalopt.linear_model._lockstep import (
-    MOST_MODELS,
-    Arrival,
-    Member,
-    minimise_together,
-    suits_lockstep,
-)
-from skevalopt.linear_model._losses import Location
-from skevalopt.linear_model._options import DEFAULT_ALPHA, LBFGS, Options
-from skevalopt.linear_model._problem import Outcome, Problem
+from skevalopt.linear_model._problem import LBFGS, Dataset, Location, Options, Problem, pose
 from skevalopt.linear_model._regressor import GradientDescentRegressor
-from skevalopt.linear_model._table import Table
-from skevalopt.linear_model._target import Target
+from skevalopt.linear_model._solvers import Solution, choose_solver
 
 # With a looser `tol` or a lower `max_iter`, a fit ends where its path takes it. It must then take
 # the path of a separate fit.
 _LOOSEST_TOL, _FEWEST_ITERATIONS = 1e-3, 1000
-_MOST_SPLITS = 16  # in lockstep at once; each costs a few vectors as long as y
-_WEIGHT_VALUES = 1 << 22  # 32 MB: on longer tables, fewer splits go at once
+_MOST_SPLITS = 16  # at once; each costs a few vectors as long as y
+_SPLIT_VALUES = 1 << 22  # 32 MB of weights, or 4 times as many coefficients
 _OUTPUTS_A_READ, _OUTPUT_VALUES = 16, 1 << 22  # More would save little time, and take memory.
 _SMALLEST_SHARE = 1 / 3  # of the rows. A smaller split is sooner copied than read in place.
-_UNIT_RATIO = 10  # A split whose y has a scale this unlike the shared one is fitted by itself.
+# Splits share a scale, which must not be set by values far beyond those of a split's own rows.
+_Y_RATIO, _X_RATIO = 10, 1e5
+_LEARNT = {"n_features_in_", "feature_names_in_", "classes_", "_fitted_loss"}  # by reading X and y
 
 # The place of an estimator, the place of a split, and a fitted copy or the error of the fit.
 Fitted = tuple[int, int, Any]
@@ -85,14 +67,12 @@ def fit_together(
         except Exception as error:
             yield from ((place, split, error) for split in range(len(splits)))
             continue
-        class_weight = repr(getattr(estimator, "class_weight", None))
-        key = type(estimator), options.loss, options.fit_intercept, class_weight
+        reading = repr((getattr(estimator, "class_weight", None), estimator.offset_column))
+        key = type(estimator), options.loss, options.fit_intercept, options.precondition, reading
         families.setdefault(key, []).append(_Candidate(place, estimator, options))
     for family in families.values():
-        family.sort(key=_place_on_path)
-        for first in range(0, len(family), MOST_MODELS):
-            candidates = family[first : first + MOST_MODELS]
-            yield from _fit_family(candidates, (X, y, sample_weight), dict(enumerate(splits)))
+        family.sort(key=lambda each: (each.options.l1_ratio, -(each.options.alpha or 0)))
+        yield from _fit_family(family, (X, y, sample_weight), dict(enumerate(splits)))
 
 
 def read_together(models: Sequence[Any], X: Any) -> Iterator[Any]:
@@ -130,15 +110,11 @@ class _Candidate(NamedTuple):
     options: Options
 
 
-def _place_on_path(candidate: _Candidate) -> tuple[float, float]:
-    options = candidate.options
-    return options.l1_ratio, -(DEFAULT_ALPHA if options.alpha is None else options.alpha)
-
-
 def _seeks_optimum(options: Options) -> bool:
     """Say whether the result of a fit depends on its objective alone."""
     return (
-        options.update_rule == LBFGS
+        options.update_rule in ("auto", LBFGS)
+        and options.loss.smooth
         and options.loss.is_convex
         and 0 < (options.tol or 0) <= _LOOSEST_TOL
         and options.max_iter >= _FEWEST_ITERATIONS
@@ -146,38 +122,30 @@ def _seeks_optimum(options: Options) -> bool:
     )
 
 
-def _is_penalised(options: Options) -> bool:
-    return options.penalised and options.alpha != 0
-
-
-def _most_splits(n_rows: int) -> int:
-    return min(max(_WEIGHT_VALUES // n_rows, 1), _MOST_SPLITS)
+def _most_splits(n_values: int) -> int:
+    return min(max(_SPLIT_VALUES // n_values, 1), _MOST_SPLITS)
 
 
 def _fit_family(
     candidates: list[_Candidate], data: tuple[Any, Any, Any], splits: dict[int, Array | None]
 ) -> Iterator[Fitted]:
-    """Fit estimators that read y alike. A split that cannot share the whole table gets a copy."""
-    unshared = dict(splits)
+    """Fit estimators that read y alike. A fault in the table fails only the splits that have it."""
     try:
-        family = _Family(candidates, *data)
+        family: _Family | Exception = _Family(candidates, *data)
     except Exception as error:
-        failure = error
-    else:
-        places = list(splits)
-        width = min(MOST_MODELS // len(candidates), _most_splits(len(family.y)))
-        for first in range(0, len(places), width):
-            parts = {}
-            for place in places[first : first + width]:
-                try:
-                    parts[place] = _Part(family, splits[place])
-                    del unshared[place]
-                except ValueError as error:
-                    failure = error
-            yield from family.fit(parts)
-    for place, rows in unshared.items():
+        family = error
+    alone = dict(splits)
+    if isinstance(family, _Family):
+        shared = [place for place, rows in splits.items() if family.suits(rows)]
+        n_rows, n_columns = family.data.X.shape
+        size = _most_splits(max(n_rows, len(candidates) * n_columns // 4))
+        for first in range(0, len(shared), size):
+            yield from family.fit(
+                {place: alone.pop(place) for place in shared[first : first + size]}
+            )
+    for place, rows in alone.items():
         if rows is None:
-            yield from ((candidate.place, place, failure) for candidate in candidates)
+            yield from ((candidate.place, place, family) for candidate in candidates)
         else:
             X, y, weights = (
                 x if x is None or np.isscalar(x) else _safe_indexing(x, rows) for x in data
@@ -189,137 +157,114 @@ class _Family:
     """The checked data of estimators that differ in neither their loss nor their class weights."""
 
     def __init__(self, candidates: list[_Candidate], X: Any, y: Any, sample_weight: Any) -> None:
-        self.candidates, self.options = candidates, candidates[0].options
+        self.candidates, self.options = candidates, replace(candidates[0].options, alpha=0.0)
         self.reader = reader = copy(candidates[0].estimator)
-        self.X: Matrix = reader._features_for(X, y, self.options, streaming=False)
-        _, self.y, self.n_outputs = reader._problem(self.X, y, sample_weight, self.options)
-        self.weights = training_weights(sample_weight, len(self.y))
-        self.table = Table(self.X, None)
+        self.data, self.response = reader._read(X, y, sample_weight, self.options)
+        self.weights = training_weights(sample_weight, len(self.response.y))
+        self.learnt = {name: vars(reader)[name] for name in _LEARNT & vars(reader).keys()}
+        self.whole = pose(self.data, self.response, self.options)
 
-    def fit(self, parts: dict[int, "_Part"]) -> Iterator[Fitted]:
-        try:
-            arrivals = self._in_lockstep(parts)
-        except ValueError:  # Each split that has the faulty rows will say so itself.
-            arrivals = {}
+    def suits(self, rows: Array | None) -> bool:
+        """Say whether a split has enough rows, and all that the whole table's targets have."""
+        if rows is None:
+            return True
+        weights = None if self.weights is None else self.weights[rows]
+        is_large = len(rows) >= _SMALLEST_SHARE * len(self.response.y)
+        return is_large and self.reader._has_all_targets(self.response.y[rows], weights)
+
+    def fit(self, splits: dict[int, Array | None]) -> Iterator[Fitted]:
+        """Yield each split's fits in turn. A copy of X goes when its fits are done."""
+        parts = {place: _Split(self, rows) for place, rows in splits.items()}
+        together = [each for each in self.candidates if _seeks_optimum(each.options)]
+        in_place = {place: part for place, part in parts.items() if together and part.is_in_place}
+        results = self._solve(together, {at: part.weighted for at, part in in_place.items()})
         for split in list(parts):
-            part, last = parts.pop(split), None  # Its copy of X goes when its fits are done.
-            for place, estimator, options in self.candidates:
-                is_on_path = _seeks_optimum(options) and _is_penalised(options)
+            part = parts.pop(split)
+            if together and split not in in_place:
+                results |= self._solve(together, {split: part.copied})
+            for candidate in self.candidates:
+                if (key := (candidate.place, split)) not in results:
+                    results |= self._solve([candidate], {split: part.copied})
+                yield *key, self._fitted(candidate.estimator, results.pop(key))
+
+    def _solve(
+        self, candidates: list[_Candidate], bases: dict[int, Problem]
+    ) -> dict[tuple[int, int], tuple[Problem, Solution] | Exception]:
+        results: dict[tuple[int, int], Any] = {}
+        groups: dict[Any, dict[tuple[int, int], Problem]] = {}
+        solvers = {}
+        for split, base in bases.items():
+            for candidate in candidates:
                 try:
-                    found = arrivals.get((place, split), last if is_on_path else None)
-                    fit = found if isinstance(found, Fit) else part.fit(options, found)
-                    fitted = self._fitted(estimator, fit, options)
-                    last = fit.outcome.model if is_on_path else last
+                    problem = base.under(
+                        self._twin(candidate.estimator)._with_factors(candidate.options)
+                    )
                 except Exception as error:
-                    fitted = error
-                yield place, split, fitted
+                    results[candidate.place, split] = error
+                    continue
+                if candidate.place not in solvers:
+                    solvers[candidate.place] = choose_solver(problem, len(candidates))
+                key = solvers[candidate.place], bool(problem.penalty.l1)
+                groups.setdefault(key, {})[candidate.place, split] = problem
+        for (solver, _), group in groups.items():
+            try:
+                solutions = solver.solve(list(group.values()), None)
+                results.update(zip(group, zip(group.values(), solutions, strict=True), strict=True))
+            except Exception as error:
+                results |= dict.fromkeys(group, error)
+        return results
 
-    def _fitted(self, estimator: GradientDescentModel, fit: Fit, options: Options) -> Any:
-        fitted = copy(estimator)
-        for name in vars(self.reader).keys() & {"n_features_in_", "feature_names_in_"}:
-            setattr(fitted, name, getattr(self.reader, name))
-        fitted._describe_targets_as(self.reader)
-        fitted._adopt(fit, options)
-        return fitted
+    def _twin(self, estimator: GradientDescentModel) -> GradientDescentModel:
+        """Return a copy of the estimator that has read the table."""
+        twin = object.__new__(type(estimator))
+        twin.__dict__.update(vars(estimator) | self.learnt)
+        return twin
 
-    def _in_lockstep(self, parts: dict[int, "_Part"]) -> dict[tuple[int, int], Fit | Model]:
-        """Return the fits that lockstep has finished, and starts for those that it has begun."""
-        candidates = [
-            each
-            for each in self.candidates
-            if _seeks_optimum(each.options)
-            and not (_is_penalised(each.options) and each.options.l1_ratio)
-        ]
-        centred = self.options.fit_intercept
-        if not (parts and candidates) or not suits_lockstep(
-            self.table, centred, self.n_outputs, len(candidates)
-        ):
-            return {}
-        location = next(iter(parts.values())).location
-        parts = {
-            split: part for split, part in parts.items() if _are_alike(part.location, location)
-        }
-        shared = Target(self.y, None, self.n_outputs, self.options, location, 1.0)
-        weights = np.empty((len(parts), len(self.y)))
-        members, owners = [], []
-        for weighting, (split, part) in enumerate(parts.items()):
-            weights[weighting] = part.weights_of_all_rows()
-            weights[weighting] /= weights[weighting].sum()
-            for place, _, options in candidates:
-                own = part.target(options)
-                # The member's objective is its own, times this.
-                ratio = own.unit / shared.unit
-                ratio /= 1.0 if options.loss.averages_by_weight else own.mean_weight
-                l2 = own.l2 * ratio * (shared.stretch / own.stretch) ** 2
-                members.append(Member(weighting, l2, options.tol or 0.0))
-                owners.append(((place, split), own, ratio))
-        if len(members) < 2:
-            return {}
-        arrivals = minimise_together(self.table, shared, centred, weights, members)
-        return {
-            key: self._as_fit(arrival, target, ratio) if arrival.converged else arrival.model
-            for (key, target, ratio), arrival in zip(owners, arrivals, strict=True)
-            if arrival
-        }
+    def _fitted(self, estimator: GradientDescentModel, result: Any) -> Any:
+        if isinstance(result, Exception):
+            return result
+        try:
+            return self._twin(estimator)._adopt(*result)
+        except Exception as error:  # A warning may have been made one.
+            return error
 
-    def _as_fit(self, arrival: Arrival, target: Target, ratio: float) -> Fit:
-        curve = [value / ratio for value in arrival.curve]
-        return lbfgs_fit(Outcome(arrival.model), target, curve, self.table.moments)
+
+class _Split:
+    """The training rows of one split, as problems of two forms that have the same objective."""
+
+    def __init__(self, family: _Family, rows: Array | None) -> None:
+        self.family, self.rows = family, rows
+        if rows is not None:
+            weights = None if family.weights is None else family.weights[rows]
+            self.weights = family.reader._weigh(family.response.y[rows], weights)
+            n_weighted = len(rows) if self.weights is None else np.count_nonzero(self.weights)
+            self.counts = len(rows), int(n_weighted)
+
+    @cached_property
+    def is_in_place(self) -> bool:
+        data = self.family.data
+        if self.rows is None or data.lazy or data.extreme.ratio > _X_RATIO:
+            return False
+        return _are_alike(self.weighted.target.location, self.family.whole.target.location)
+
+    @cached_property
+    def weighted(self) -> Problem:
+        """X itself, in which the other rows have no weight."""
+        family, whole = self.family, self.family.data
+        weights = np.bincount(np.asarray(self.rows), self.weights, whole.n_rows).astype(float)
+        data = Dataset(whole.X, weights, fixed=whole.fixed, counts=self.counts)
+        return pose(data, family.response, family.options, frame=family.whole.target)
+
+    @cached_property
+    def copied(self) -> Problem:
+        """The very rows that a separate fit would get."""
+        family, rows = self.family, self.rows
+        if rows is None:
+            return family.whole
+        data = Dataset(family.data.X[rows], self.weights, fixed=family.data.fixed)
+        return pose(data, family.response.take(rows), family.options)
 
 
 def _are_alike(location: Location, other: Location) -> bool:
     gap = max(abs(location.centre - other.centre), location.spread, other.spread)
-    return gap <= _UNIT_RATIO * min(location.spread, other.spread)
-
-
-class _Part:
-    """The training rows of one split. Raises if they are better fitted as their own table."""
-
-    def __init__(self, family: _Family, rows: Array | None) -> None:
-        self.family, self.rows, self.y, weights = family, rows, family.y, family.weights
-        if rows is not None:
-            if len(rows) < _SMALLEST_SHARE * len(family.y):
-                raise ValueError("These rows are few.")
-            self.y = family.y.take(rows)
-            weights = training_weights(None if weights is None else weights[rows], len(rows))
-        self.weights = family.reader._weigh(self.y, weights, family.options)
-
-    @cached_property
-    def location(self) -> Location:
-        options = self.family.options
-        return options.loss.locate(self.y, self.weights, options.fit_intercept, Location(), 1.0)
-
-    @cached_property
-    def _mean_weight(self) -> float:
-        return 1.0 if self.weights is None else float(self.weights.mean())
-
-    def target(self, options: Options) -> Target:
-        n_outputs = self.family.n_outputs
-        return Target(self.y, self.weights, n_outputs, options, self.location, self._mean_weight)
-
-    def weights_of_all_rows(self) -> Floats | float:
-        """Return each row's weight in this split, where a repeated row counts each time."""
-        if self.rows is None:
-            return 1.0 if self.weights is None else self.weights
-        return np.bincount(self.rows, self.weights, len(self.family.y)).astype(float, copy=False)
-
-    def fit(self, options: Options, start: Model | None) -> Fit:
-        # "auto" takes its unit from a sample of y, which merging would change.
-        merges = _seeks_optimum(options) and options.alpha is not None
-        return fit_whole(self._merged_problem if merges else self._problem, options, start)
-
-    @cached_property
-    def _problem(self) -> Problem:
-        family, table = self.family, self.family.table
-        if self.rows is not None or self.weights is not None:
-            table = Table(family.X if self.rows is None else family.X[self.rows], self.weights)
-        return Problem(table, self.y, family.n_outputs)
-
-    @cached_property
-    def _merged_problem(self) -> Problem:
-        """The same objective with each distinct row once, which spares a bootstrap 37% of them."""
-        family = self.family
-        if self.rows is None or len(rows := np.flatnonzero(np.bincount(self.rows))) == len(self.y):
-            return self._problem
-        weights = np.asarray(self.weights_of_all_rows())[rows] * (len(rows) / len(self.y))
-        return Problem(Table(family.X[rows], weights), family.y[rows], family.n_outputs)
+    return gap <= _Y_RATIO * min(location.spread, other.spread)

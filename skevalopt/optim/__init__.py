@@ -1,6 +1,7 @@
 """Update rules of gradient descent, for the linear models or for any array of parameters."""
 
 from skevalopt.optim._rules import SGD, Adadelta, Adagrad, Adam, Momentum, RMSprop
+from skevalopt.optim._step_size import TINY, RowSizes, StepSize
 from skevalopt.optim._update_rule import RuleState, UpdateRule
 
 # isort: split

@@ -9,9 +9,10 @@ from reference.descent import losses
 from scipy import sparse
 from scipy.special import expit
 
+from skevalopt._base.features import Model, linear_outputs
 from skevalopt._kernels import batch, lasso
-from skevalopt.linear_model._features import Model, linear_outputs
-from skevalopt.linear_model._losses import CLASSIFICATION_LOSSES, regression_losses
+from skevalopt.linear_model._problem import CLASSIFICATION_LOSSES
+from skevalopt.linear_model._regressor import regression_losses
 
 LOSSES = regression_losses() | CLASSIFICATION_LOSSES
 
@@ -50,7 +51,7 @@ def draw_table(n_rows, n_columns, shuffled):
 
 def kernel_loss(name):
     kind, parameter = batch.LOSSES[LOSSES[name].kernel], LOSSES[name].parameter
-    unused = {"offset": 0, "steepest": np.inf, "caution": 0}
+    unused = {"offset": 0, "steepest": np.inf, "barrier": 0}
     return {"kind": kind, "parameter": parameter, "gain": 1} | unused
 
 
@@ -171,8 +172,8 @@ def test_arrays_that_do_not_match_are_refused():
     ]:  # fmt: skip
         with pytest.raises(ValueError, match="match|outside"):
             reader.differentiate(*good[:place], bad, *good[place + 1 :])
-    with pytest.raises(ValueError, match="do not match"):
-        lasso.sweep(np.eye(3), two, two.copy(), two.copy(), 1, 0.0)
+    with pytest.raises(ValueError, match="do not fit"):
+        lasso.minimise(np.eye(3), two, two.copy(), two.copy(), 0.0)
 
 
 @given(size=st.integers(1, 12))
@@ -184,7 +185,7 @@ def test_coordinate_descent_meets_the_conditions_of_the_optimum(size):
         rng.random(size),
     )
     matrix, point, slopes = rows.T @ rows, np.zeros(size), pull.copy()
-    lasso.sweep(matrix, 4 * thresholds, point, slopes, 1000, 0.0)
+    lasso.minimise(matrix, 4 * thresholds, point, slopes, 0.0)
     assert_allclose(slopes, pull + matrix @ point, atol=1e-10)
     assert_allclose(slopes[point != 0], -(4 * thresholds * np.sign(point))[point != 0], atol=1e-10)
     assert (abs(slopes) <= 4 * thresholds + 1e-10).all()

@@ -88,7 +88,7 @@ def logistic_case(name):
 @pytest.mark.parametrize("rule", [*RULES, "auto"])
 def test_regressor_matches_ridge(rule, name):
     X, y, exact = ridge_case(name)
-    model = GradientDescentRegressor(update_rule=rule, random_state=0).fit(X, y)
+    model = GradientDescentRegressor(update_rule=rule, alpha=1e-4, random_state=0).fit(X, y)
     assert model.score(X, y) == pytest.approx(exact, abs=0.005)
 
 
@@ -96,7 +96,7 @@ def test_regressor_matches_ridge(rule, name):
 @pytest.mark.parametrize("rule", [*RULES, "auto"])
 def test_classifier_matches_logistic_regression(rule, name):
     X, y, exact = logistic_case(name)
-    model = GradientDescentClassifier(update_rule=rule, random_state=0).fit(X, y)
+    model = GradientDescentClassifier(update_rule=rule, alpha=1e-4, random_state=0).fit(X, y)
     assert log_loss(y, model.predict_proba(X)) == pytest.approx(exact, abs=0.005)
 
 
@@ -279,7 +279,7 @@ def test_too_few_epochs_warn(schedule):
 @pytest.mark.parametrize("rule", RULES)
 def test_the_loss_curve_falls_to_the_objective_of_the_model(rule):
     X, y, _ = logistic_case("wine")
-    model = GradientDescentClassifier(update_rule=rule, random_state=0).fit(X, y)
+    model = GradientDescentClassifier(update_rule=rule, alpha=1e-4, random_state=0).fit(X, y)
     curve = np.array(model.loss_curve_)
     assert (np.diff(curve) <= 0).all() and curve[0] > 2 * curve[-1]
     assert curve[-1] == pytest.approx(objective(model, X, y, loss="log_loss", alpha=1e-4))

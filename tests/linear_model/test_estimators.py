@@ -1,6 +1,7 @@
 """The estimators as scikit-learn and users meet them."""
 
 import _thread
+import dataclasses
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +27,7 @@ from skevalopt.optim import Adam
 
 X, y = load_diabetes(return_X_y=True, scaled=False)
 FLOWERS, SPECIES = load_iris(return_X_y=True)
-REASON = "The loss is averaged over rows, so a repeated row is not a heavier one."
+REASON = "A stochastic rule takes other steps on repeated rows than on heavier ones."
 
 
 @parametrize_with_checks(
@@ -40,7 +41,7 @@ REASON = "The loss is averaged over rows, so a repeated row is not a heavier one
     expected_failed_checks=lambda model: {
         f"check_sample_weight_equivalence_on_{form}_data": REASON
         for form in ("dense", "sparse")
-        if model.loss != "poisson"
+        if model.update_rule == "adam"
     },
 )
 def test_scikit_learn_checks(estimator, check):
@@ -111,7 +112,7 @@ def test_a_failed_partial_fit_loses_nothing():
 def test_ending_above_the_start_warns():
     options = {"learning_rate": "constant", "eta0": 3.0, "batch_size": 1, "random_state": 0}
     with pytest.warns(ConvergenceWarning, match="higher loss"):
-        GradientDescentRegressor(**options).fit(X, y)
+        GradientDescentRegressor(alpha=1e-4, **options).fit(X, y)
 
 
 @pytest.mark.parametrize("margins", [[-900, -800, -900], [1e5, 2e5, 0]])
@@ -151,7 +152,8 @@ def test_early_stopping(schedule):
 def test_held_out_rows_are_not_trained_on():
     rng = np.random.default_rng(0)
     model = GradientDescentRegressor(early_stopping=True, tol=None, max_iter=60, random_state=0)
-    model.set_params(validation_fraction=0.3).fit(rng.normal(size=(100, 90)), rng.normal(size=100))
+    model.set_params(validation_fraction=0.3, alpha=1e-4)
+    model.fit(rng.normal(size=(100, 90)), rng.normal(size=100))
     assert model.loss_curve_[-1] < 0.01
     assert model.validation_scores_[-1] < 0
 
@@ -379,3 +381,32 @@ def test_weights_beyond_float64_are_refused(weight, unit):
 def test_an_epsilon_that_underflows_is_refused():
     with pytest.raises(ValueError, match="epsilon"):
         GradientDescentRegressor("huber", epsilon=1e-320).fit(X, 1e10 * y)
+
+
+@pytest.mark.parametrize(
+    "values", [["red", "blue"], pd.Categorical(["red", "blue"]), pd.to_datetime(["2020", "2021"])]
+)
+def test_a_column_that_is_not_numbers_is_named(values):
+    frame = pd.DataFrame({"size": [1.0, 2.0], "colour": values})
+    with pytest.raises(ValueError, match="Column 'colour' of X .*OneHotEncoder"):
+        GradientDescentRegressor().fit(frame, [1, 2])
+
+
+@pytest.mark.skipif(sklearn.__version__ < "1.7", reason="The warning is scikit-learn's.")
+@pytest.mark.filterwarnings("error")
+def test_an_id_as_the_class_warns_before_the_fit():
+    with pytest.raises(UserWarning, match="unique classes"):
+        GradientDescentClassifier().fit(np.ones((20_000, 3)), np.arange(20_000))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_limits_are_as_stated():
+    signs = np.array([[1.0], [-1.0]] * 10)
+    model = GradientDescentRegressor(penalty=None).fit(5e139 * signs, signs[:, 0])
+    assert_allclose(model.coef_, 2e-140)
+    with pytest.raises(ValueError, match="2,147,483,647 columns, and the limit is 268,435,456"):
+        model.fit(sparse.csr_array((20, 2**31 - 1)), signs[:, 0])
+
+
+def test_an_estimator_is_no_dataclass_which_libraries_would_rebuild_unfitted():
+    assert not dataclasses.is_dataclass(GradientDescentRegressor())

@@ -13,12 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import ElasticNet, LassoLars, LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
 
-from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor, _table
-from skevalopt.linear_model._fitting import fit_whole
-from skevalopt.linear_model._losses import CLASSIFICATION_LOSSES
-from skevalopt.linear_model._objective import Objective
-from skevalopt.linear_model._options import check_options
-from skevalopt.linear_model._problem import Problem
+from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
+from skevalopt.linear_model._problem import Objective
 from skevalopt.optim import Adam
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -156,7 +152,8 @@ def test_squared_hinge_on_nearly_separable_digits_equals_liblinear():
 
 def test_separable_classes_without_a_penalty_end():
     X, y = datasets.load_wine(return_X_y=True)
-    model = GradientDescentClassifier(penalty=None).fit(X, y)
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        model = GradientDescentClassifier(penalty=None).fit(X, y)
     assert model.score(X, y) == 1 and model.n_iter_ < 150
 
 
@@ -230,22 +227,11 @@ def test_the_rule_of_the_last_call_is_recorded():
     assert not hasattr(model.set_params(update_rule="lbfgs"), "partial_fit")
 
 
-def test_fits_that_share_a_table_learn_about_it_once(monkeypatch):
-    X, signal, rng = neighbours(3000, 10)
-    y, table = 1.0 * (signal + rng.logistic(size=3000) > 0), _table.Table(X, None)
-    models = [GradientDescentClassifier(alpha=alpha).fit(X, y) for alpha in (1e-4, 0.1)]
-    for model in models:
-        options = check_options(model, CLASSIFICATION_LOSSES, streaming=False)
-        assert_array_equal(
-            fit_whole(Problem(table, y, 1), options, None).outcome.model.coef, model.coef_
-        )
-        monkeypatch.setattr(_table.Table, "_column_sums", None)
-        monkeypatch.setattr("skevalopt.linear_model._curvature._sample", None)
-
-
 @pytest.mark.parametrize("penalty", ["l2", "elasticnet"])
 def test_a_column_so_small_that_the_penalty_rules_it_gets_no_weight(penalty):
-    model = GradientDescentRegressor(penalty=penalty).fit(X * np.r_[1e-130, np.ones(9)], y)
+    model = GradientDescentRegressor(penalty=penalty, alpha=1e-4).fit(
+        X * np.r_[1e-130, np.ones(9)], y
+    )
     assert abs(model.coef_[0]) < 1e-100
     assert_allclose(model.coef_[1:], model.fit(X[:, 1:], y).coef_, atol=1e-3)
 

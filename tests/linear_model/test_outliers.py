@@ -13,8 +13,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from threadpoolctl import threadpool_limits
 
+from skevalopt._base.features import is_lazy
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
-from skevalopt.linear_model._features import is_lazy
 from skevalopt.optim import Adam
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
@@ -38,7 +38,7 @@ def test_long_rows_match_logistic_regression(rule, n_classes):
     exact = LogisticRegression(C=1e4 / len(y), solver="newton-cg", tol=1e-8, max_iter=1000)
     with threadpool_limits(1):
         best = log_loss(y, exact.fit(X, y).predict_proba(X))
-    model = GradientDescentClassifier(update_rule=rule, random_state=0).fit(X, y)
+    model = GradientDescentClassifier(update_rule=rule, alpha=1e-4, random_state=0).fit(X, y)
     assert log_loss(y, model.predict_proba(X)) == pytest.approx(best, abs=1e-4)
     assert model.n_iter_ == len(model.loss_curve_)
 
@@ -54,7 +54,9 @@ def test_the_gradient_vanishes(options, n_classes, lazy):
     table = sparse.csr_array(X) if lazy else X
     assert is_lazy(table) == lazy
     weights = 3.0 * (np.arange(len(y)) % 4)
-    model = GradientDescentClassifier(update_rule="adam", random_state=0, **options)
+    model = GradientDescentClassifier(
+        update_rule="adam", random_state=0, **{"alpha": 1e-4} | options
+    )
     model.fit(table, y, weights)
     slopes = losses("log_loss", X @ model.coef_.T + model.intercept_, y)[1] * weights[:, None]
     assert abs(slopes.T @ X / len(y) + model.alpha * model.coef_).max() < 1e-3
@@ -87,7 +89,7 @@ def test_long_rows_of_a_wide_sparse_table(rule):
     y = (X @ rng.normal(size=1500) + rng.logistic(size=2000) > 0).astype(int)
     X.data[:40] *= 1e4
     exact = LogisticRegression(C=5, solver="newton-cg", tol=1e-10, max_iter=1000).fit(X, y)
-    model = GradientDescentClassifier(update_rule=rule, random_state=0).fit(X, y)
+    model = GradientDescentClassifier(update_rule=rule, alpha=1e-4, random_state=0).fit(X, y)
     ours, best = (objective(m, X, y, loss="log_loss", alpha=1e-4) for m in (model, exact))
     assert ours == pytest.approx(best, rel=1e-5)
     with pytest.warns(ConvergenceWarning, match="extreme values"):
@@ -108,7 +110,7 @@ def test_a_far_row_that_the_optimum_fits_changes_nothing_or_is_named(loss, size,
         X = sparse.hstack([sparse.csr_array(X), sparse.csr_array((800, 200))], format="csr")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model = kind(loss, update_rule=rule, **options).fit(X, y)
+        model = kind(loss, update_rule=rule, alpha=1e-4, **options).fit(X, y)
     if caught:
         assert size == 1e30 and "has extreme values" in str(caught[0].message)
     else:

@@ -12,7 +12,8 @@ from scipy import sparse
 from sklearn.linear_model import SGDClassifier, SGDRegressor
 
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
-from skevalopt.linear_model._losses import CLASSIFICATION_LOSSES, regression_losses
+from skevalopt.linear_model._problem import CLASSIFICATION_LOSSES
+from skevalopt.linear_model._regressor import regression_losses
 from skevalopt.optim import Adam
 
 # Some of these fixed steps are too large to help; only the path matters here.

@@ -7,8 +7,8 @@ from reference.descent import objective
 from scipy import sparse
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 
+from skevalopt._base.features import is_lazy
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
-from skevalopt.linear_model._features import is_lazy
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 RULES = ["sgd", "momentum", "nesterov", "adagrad", "adadelta", "rmsprop", "adam"]
@@ -162,7 +162,7 @@ def test_broken_structure_is_refused(form, part, place, value):
 def test_other_broken_formats_are_refused(form, damage):
     dense = np.random.default_rng(0).normal(size=(12, 4))
     X, y = sparse.csr_array(dense).asformat(form), dense[:, 0]
-    model = GradientDescentRegressor(random_state=0).fit(X, y)
+    model = GradientDescentRegressor(alpha=1e-4, random_state=0).fit(X, y)
     assert_allclose(model.predict(X), y, atol=0.01)
     damage(X)
     for call in (model.fit, model.partial_fit, model.score):
@@ -184,6 +184,6 @@ def test_lazy_rules_stop_soon_after_they_are_near_the_optimum(rule):
     X, y = counts(20_000, 5000)
     y = (y > np.median(y)).astype(int)
     exact = LogisticRegression(C=0.5, tol=1e-8, max_iter=1000).fit(X, y)
-    model = GradientDescentClassifier(update_rule=rule, random_state=0).fit(X, y)
+    model = GradientDescentClassifier(update_rule=rule, alpha=1e-4, random_state=0).fit(X, y)
     ours, best = (objective(m, X, y, loss="log_loss", alpha=1e-4) for m in (model, exact))
     assert ours - best < 1.3e-3 and model.n_iter_ <= 42

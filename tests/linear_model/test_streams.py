@@ -13,7 +13,9 @@ from scipy import sparse
 from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import log_loss
 
-from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor, _ledger
+from skevalopt._base.features import Model
+from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
+from skevalopt.linear_model._solvers._stochastic import _column_store
 
 TEXTBOOK = {"precondition": False, "learning_rate": "constant", "eta0": 0.02, "shuffle": False}
 
@@ -62,21 +64,20 @@ def test_columns_that_sit_chunks_out_pay_later(rule, extra, monkeypatch):
     options = TEXTBOOK | {"update_rule": rule, "alpha": 0.01} | extra
     results = []
     for turn in (10**6, 1):
-        monkeypatch.setattr(_ledger, "_LEAST_TURN", turn)
+        monkeypatch.setattr(_column_store, "_LEAST_TURN", turn)
         results.append(stream(GradientDescentRegressor(**options), parts).coef_)
     assert_allclose(*results, atol=0.01 * abs(results[0]).max())
 
 
 def test_the_running_statistics_count_the_zeros_that_a_column_missed(monkeypatch):
-    monkeypatch.setattr(_ledger, "_LEAST_TURN", 1)
+    monkeypatch.setattr(_column_store, "_LEAST_TURN", 1)
     parts = chunks(n_columns=2000, n_used=2000)
     model = stream(GradientDescentRegressor(random_state=0), parts)
-    start = _ledger.Model(model.coef_[None], model.intercept_)
-    ledger = _ledger.Ledger.of(model._memory, start, shared=True)
-    summary = ledger.read(np.arange(2000), model._memory, start)[0]["summary"]
+    start = Model(model.coef_[None], model.intercept_)
+    moments = model._stream.columns.read(np.arange(2000), model._stream, start)[0].moments
     X = sparse.vstack([X for X, _ in parts]).toarray()
-    assert_allclose(summary["mean"], X.mean(axis=0), atol=1e-14)
-    assert_allclose(summary["variance"], X.var(axis=0), atol=1e-14)
+    assert_allclose(moments.mean, X.mean(axis=0), atol=1e-14)
+    assert_allclose(moments.variance, X.var(axis=0), atol=1e-14)
 
 
 def test_a_column_that_is_never_seen_again_still_shrinks_to_zero():
@@ -113,9 +114,9 @@ def test_what_the_user_holds_does_not_change():
         model,
     ]
     twins[0].coef_ = model.coef_.copy()
-    for part in twins[1]._memory["ledger"].values():
-        if isinstance(part, np.ndarray):
-            part.flags.writeable = False
+    buffers = []  # As from a file that is mapped into memory, these arrays are read-only.
+    stored = pickle.dumps(model, protocol=5, buffer_callback=buffers.append)
+    twins.append(pickle.loads(stored, buffers=list(map(bytes, buffers))))
     for twin in twins:
         assert_array_equal(stream(twin, parts[5:]).coef_, expected)
 
@@ -172,7 +173,7 @@ def test_one_pass_is_no_worse_than_scikit_learn(cuts):
 @given(st.data(), st.sampled_from([1, 40, 2**31 - 1]), st.sampled_from([np.int32, np.int64]))
 def test_a_chunks_columns_are_ranked_as_numpy_does(data, width, dtype):
     columns = np.array(data.draw(st.lists(st.integers(0, width - 1), min_size=1)), dtype)
-    distinct, ranks = _ledger._ranked(columns, width)
+    distinct, ranks = _column_store._ranked(columns, width)
     assert (distinct.dtype, ranks.dtype) == (np.int64, dtype)
     assert_array_equal(distinct, np.unique(columns))
     assert_array_equal(distinct[ranks], columns)

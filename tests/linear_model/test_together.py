@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from skevalopt import config_context
 from skevalopt.linear_model import GradientDescentClassifier as Classifier
 from skevalopt.linear_model import GradientDescentRegressor as Regressor
-from skevalopt.linear_model import _together, fit_together, read_together
+from skevalopt.linear_model import fit_together, read_together
 
 RNG, N = np.random.default_rng(0), 600
 X = RNG.normal(size=(N, 6)) @ RNG.normal(size=(6, 6)) * [1, 10, 0.1, 1, 1, 100] + 5
@@ -69,8 +69,7 @@ def test_each_fit_is_within_the_tolerance_of_a_separate_one(model, y, form, weig
         assert np.std(ours - theirs) <= 0.03 * np.std(theirs) + 1e-3
 
 
-def test_lockstep_reaches_the_optimum_that_scikit_learn_finds(monkeypatch):
-    monkeypatch.setattr(_together, "fit_whole", None)  # Lockstep must finish these by itself.
+def test_shared_fits_reach_the_optimum_that_scikit_learn_finds():
     for (place, at), fit in all_fits(
         with_alphas(Regressor()), X, VALUES, None, splits=SPLITS[:3]
     ).items():

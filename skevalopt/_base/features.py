@@ -1,0 +1,209 @@
+"""The feature matrix: checked, and in a form that the kernels read."""
+
+import re
+from datetime import date
+from math import log2
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from scipy.sparse import csr_array, issparse
+from sklearn.utils.validation import validate_data
+
+from skevalopt._base.arrays import Array, Floats, check_finite
+from skevalopt._base.threads import map_tasks
+from skevalopt._kernels import batch, gram, moments
+
+Matrix = Any  # an array or a CSR matrix, of float32 or float64
+
+LARGEST_VALUE = 1e140  # Sums of squares must stay finite.
+MOST_COLUMNS = 1 << 28  # Their coefficients alone take 2 GB.
+THREAD_WORK = 1 << 18  # Less work than this does not repay the start of a thread.
+_NUMBER = re.compile(r"\s*[-+]?\d*\.?\d+(e[-+]?\d+)?\s*$")
+
+
+class Model(NamedTuple):
+    coef: Floats  # a row for each output
+    intercept: Floats
+
+
+class KnownOutputs(NamedTuple):
+    """Takes the place of X for one model, whose outputs on that X have been computed."""
+
+    values: Floats
+
+
+def as_features(model: Any, X: Any, *, reset: bool) -> Matrix:
+    """Return X for the kernels, and record or check its column names. NaN is found later."""
+    if issparse(X):
+        X = _checked_sparse(X)
+    elif np.ma.is_masked(X):
+        raise ValueError("X has masked values; remove or fill them.")
+    options = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "reset": reset}
+    try:
+        X = validate_data(model, X, ensure_all_finite=False, **options)
+    except (ValueError, TypeError) as error:
+        if "feature names" not in str(error) and (column := _text_column(X)) is not None:
+            raise ValueError(
+                f"Column {column!r} of X holds text or dates, not numbers; drop it or encode it, "
+                "as with sklearn.preprocessing.OneHotEncoder in a ColumnTransformer."
+            ) from error
+        raise
+    if not issparse(X):
+        return np.require(X, requirements="A")
+    index_type = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
+    return csr_of(
+        np.require(X.data, requirements=["C", "A"]),
+        np.require(X.indices, index_type, ["C", "A"]),
+        np.require(X.indptr, index_type, ["C", "A"]),
+        X.shape[1],
+    )
+
+
+def _text_column(X: Any) -> Any:
+    """Return the name, or else the position, of the first column that is not numbers."""
+    values = np.asarray(X[:1000] if hasattr(X, "shape") else [], dtype=object)
+    for place, column in enumerate(values.T if values.ndim == 2 else []):
+        for value in column:
+            if isinstance(value, date) or (isinstance(value, str) and not _NUMBER.match(value)):
+                return list(getattr(X, "columns", range(place + 1)))[place]
+    return None
+
+
+def without_repeats(X: Matrix) -> Matrix:
+    """Return X or, if a sparse row stores a column twice, a copy in which those are added up."""
+    if issparse(X) and moments.has_repeats(X):
+        X = csr_of(X.data.copy(), X.indices.copy(), X.indptr.copy(), X.shape[1])
+        X.sum_duplicates()
+    return X
+
+
+def csr_of(data: Array, indices: Array, indptr: Array, n_columns: int) -> Matrix:
+    """Return a matrix of these very arrays. The constructor would narrow them, and so copy."""
+    X = csr_array((len(indptr) - 1, n_columns), dtype=data.dtype)
+    X.data, X.indices, X.indptr = data, indices, indptr
+    return X
+
+
+def _checked_sparse(X: Any) -> Any:
+    """Refuse a matrix that points outside itself; SciPy looks only when it builds one."""
+    if X.ndim != 2:
+        raise ValueError(f"X must have rows and columns, but its shape is {X.shape}; reshape it.")
+    if X.shape[1] > MOST_COLUMNS:
+        raise ValueError(
+            f"X has {X.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}; hash the features "
+            "into fewer, or drop the columns that no row stores."
+        )
+    if X.format == "coo":
+        if not X.row.shape == X.col.shape == X.data.shape == (X.data.size,):
+            _raise_broken("X.row, X.col and X.data must be vectors of one length")
+        _check_indices(X.row, "row", X.shape[0])
+        _check_indices(X.col, "col", X.shape[1])
+    elif X.format == "dia":
+        if X.data.ndim != 2 or X.offsets.shape != X.data.shape[:1]:
+            _raise_broken("X.offsets must have one number for each row of X.data")
+    elif X.format == "lil":
+        lengths = list(map(len, X.rows))
+        if len(lengths) != X.shape[0] or lengths != list(map(len, X.data)):
+            _raise_broken("X.rows and X.data must have lists of equal lengths, one for each row")
+    if X.format in ("dia", "lil", "dok"):
+        X = X.tocsr()
+    if X.format != "coo":
+        _check_compressed(X)
+    return X
+
+
+def _raise_broken(fault: str) -> NoReturn:
+    raise ValueError(f"{fault}; build the sparse matrix again.")
+
+
+def _check_indices(indices: Array, name: str, limit: int) -> None:
+    # Read as unsigned, a negative index is huge, so one pass finds both faults.
+    unsigned = indices.view(indices.dtype.str.replace("i", "u"))
+    if len(indices) and not unsigned.max() < min(limit, 2 ** (8 * indices.itemsize - 1)):
+        _raise_broken(
+            f"X.{name} runs from {indices.min()} to {indices.max()}, outside 0 to {limit - 1}"
+        )
+
+
+def _check_compressed(X: Any) -> None:
+    n_major, n_minor = X.shape[::-1] if X.format == "csc" else X.shape
+    if X.format == "bsr":
+        if X.data.ndim != 3 or not all(X.blocksize) or np.remainder(X.shape, X.blocksize).any():
+            _raise_broken("X.data must hold blocks that tile X")
+        n_major, n_minor = n_major // X.blocksize[0], n_minor // X.blocksize[1]
+    indptr, indices = X.indptr, X.indices
+    if not (
+        indptr.dtype.kind == indices.dtype.kind == "i"
+        and indptr.shape == (n_major + 1,)
+        and indices.ndim == 1
+        and (X.data.ndim == 1 or X.format == "bsr")
+        and indptr[0] == 0
+        and indptr[-1] <= min(len(indices), len(X.data))
+        and (indptr[1:] >= indptr[:-1]).all()
+    ):
+        _raise_broken(
+            f"X.indptr must be {n_major + 1} integers that rise from 0 to the number of stored "
+            "values, and it is not"
+        )
+    _check_indices(indices[: indptr[-1]], "indices", n_minor)
+
+
+def check_values(X: Matrix) -> None:
+    """Refuse NaN and infinity, naming the row."""
+    if not issparse(X):
+        check_finite(X, "X")
+    elif not (finite := np.isfinite(X.data[: X.nnz])).all():
+        row = int(np.searchsorted(X.indptr, finite.argmin(), side="right")) - 1
+        raise ValueError(f"X contains NaN or infinity at row {row}; remove or replace it.")
+
+
+def raise_too_large(name: str) -> NoReturn:
+    """Refuse finite values whose squares overflow."""
+    raise ValueError(f"{name} has values beyond ±{LARGEST_VALUE:g}; change their unit.")
+
+
+def is_lazy(X: Matrix) -> bool:
+    """Say whether X is so sparse that a step should touch only the stored columns."""
+    return issparse(X) and X.shape[1] > 32 + 16 * X.nnz / X.shape[0]
+
+
+def dense_rows(X: Matrix, rows: Array | slice, columns: Array | None = None) -> Array:
+    """Return a float64 copy of some rows, in some columns or all."""
+    columns = np.arange(X.shape[1]) if columns is None else columns
+    rows = np.arange(X.shape[0])[rows] if isinstance(rows, slice) else rows
+    return gram.Columns(X, columns, np.ones(len(columns)), np.zeros(len(columns))).take(rows)
+
+
+def row_work(X: Matrix, n_outputs: int) -> float:
+    """Return about how long the batch kernel takes for a row, in reads of one dense value."""
+    values = 4 * X.nnz / X.shape[0] if issparse(X) else X.shape[1]
+    return (values + 16) * (1 + n_outputs / 8)
+
+
+def spans_of(n_rows: int, work_a_row: float, work_a_span: float) -> list[tuple[int, int]]:
+    """Cut rows into equal spans for the threads. Their number depends on the work alone.
+
+    It grows with the root of the work, so that both what the spans cost to begin and what the last
+    one keeps the others waiting become ever smaller shares.
+    """
+    ratio = n_rows * work_a_row / (work_a_span + THREAD_WORK)
+    count = min(2 ** round(log2(max(ratio, 1)) / 2), n_rows)
+    return [(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
+
+
+def linear_outputs(X: Matrix, model: Model, rows: Array | None = None) -> Floats:
+    """Return ``X[rows] @ coef.T + intercept`` in float64, without a copy of X."""
+    n_rows, n_outputs = X.shape[0] if rows is None else len(rows), len(model.coef)
+    first = batch.Reader(X, n_outputs)
+    coef = np.require(model.coef.T, np.float64, ["C", "A"]).ravel()
+    if len(coef) < first.n_read:
+        coef = np.concatenate([coef, np.zeros(first.n_read - len(coef))])
+    intercept = np.array(np.broadcast_to(model.intercept, n_outputs), dtype=np.float64)
+    outputs = np.empty((n_rows, n_outputs))
+
+    def predict(span: tuple[int, int]) -> None:
+        reader = batch.Reader(X, n_outputs) if span[0] else first
+        reader.predict(coef, intercept, rows, *span, outputs)
+
+    map_tasks(predict, spans_of(n_rows, row_work(X, n_outputs) / 2, 0))
+    return outputs

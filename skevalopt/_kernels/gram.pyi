@@ -1,0 +1,19 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+class Columns:
+    def __init__(
+        self, X: Any, columns: NDArray[Any], scale: NDArray[Any], shift: NDArray[Any]
+    ) -> None: ...
+    def take(
+        self, numbers: NDArray[Any], factors: NDArray[Any] | None = None, narrow: bool = False
+    ) -> NDArray[Any]: ...
+    def add_gram(
+        self, numbers: NDArray[Any], factors: NDArray[Any] | None, total: NDArray[Any]
+    ) -> None: ...
+    def add_sparse_gram(
+        self, numbers: NDArray[Any], factors: NDArray[Any] | None, total: NDArray[Any]
+    ) -> None: ...
+
+def mirror(matrix: NDArray[Any]) -> None: ...

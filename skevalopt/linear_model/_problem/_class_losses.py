@@ -1,0 +1,53 @@
+"""Losses of the margins of classes, which y gives by number."""
+
+import numpy as np
+
+from skevalopt._base.arrays import Floats
+from skevalopt.linear_model._problem._loss import Location, Loss, Sample, Units, weighted_mean
+
+
+class MarginLoss(Loss):
+    """One class against the rest, with a margin of 1."""
+
+    of_classes = follows_base_rate = True
+
+    def locate(self, sample: Sample, centred: bool, earlier: Location) -> Location:
+        y, weights, offsets, n_outputs, share, n_seen = sample
+        if n_outputs == 1:
+            shares = np.array([1 - (mean := weighted_mean(y, weights)), mean])
+        else:
+            totals = np.bincount(y.astype(np.intp), weights, n_outputs)
+            shares = totals / totals.sum()
+        if earlier.shares is not None:
+            shares = earlier.shares + share * (shares - earlier.shares)
+        shares[shares <= 0] = 0.5 / (n_seen + 1)  # A class not yet seen counts as half a row.
+        offset = 0.0 if offsets is None else weighted_mean(offsets, weights)
+        return Location(earlier.centre + share * (offset - earlier.centre), 1.0, shares)
+
+    def units(self, location: Location, centred: bool) -> Units:
+        centre = -location.centre if centred else 0.0
+        return Units(centre=centre, offset=centre)
+
+    def best_constant(self, location: Location) -> Floats | None:
+        if (shares := location.shares) is None:
+            return None
+        outputs = self.link(shares)
+        return (outputs if len(shares) > 2 else np.diff(outputs) / 2) - location.centre
+
+    def link(self, shares: Floats) -> Floats:
+        """Return the best output of each class. Two classes share half of their difference."""
+        return 2 * shares - 1
+
+
+class LogLoss(MarginLoss):
+    def link(self, shares: Floats) -> Floats:
+        logs = np.log(shares)
+        return logs - logs.mean() if len(shares) > 2 else 2 * logs
+
+
+CLASSIFICATION_LOSSES: dict[str, Loss] = {
+    "log_loss": LogLoss("log_loss", 0.25, 0.02, 0.5, can_separate=True, competes=True),
+    "hinge": MarginLoss("hinge", 1.0, 0.1, 1.0, smooth=False),
+    "squared_hinge": MarginLoss("squared_hinge", 2.0, 0.1, 2.0, piecewise=True),
+    "modified_huber": MarginLoss("modified_huber", 2.0, 0.1, 2.0, piecewise=True),
+}

@@ -1,0 +1,274 @@
+"""What is learned from X and the rows' weights alone, so that many fits can share it."""
+
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._base.features import (
+    LARGEST_VALUE,
+    Matrix,
+    check_values,
+    dense_rows,
+    is_lazy,
+    raise_too_large,
+)
+from skevalopt._base.threads import map_chunks
+from skevalopt._kernels import descent, moments
+
+EXTREME_RATIO = 100  # A value this many times further out than usual slows descent.
+_CHUNK_VALUES = 1 << 21
+_WEIGHT_RANGE = 1e100
+_SAMPLE_VALUES = 1 << 16
+# A value that fills more of a column than this is its baseline, as zero is for a rare word. The
+# median of 127 rows is then that value, except once in a billion times.
+_BASELINE_SHARE, _SAMPLE_ROWS = 0.75 + 1e-9, 127
+_RARE_FEATURES = 4  # A row with more of them shares out the same room among them all.
+_OUTLIER_UNITS, _MOST_TRIMS = 6, 8
+_NOISE = 4  # times the precision of a value: a column that varies no more than this is constant
+
+
+class Moments(NamedTuple):
+    """Weighted statistics of each column."""
+
+    n_rows: int
+    n_weighted: int  # the rows that have weight
+    weight: float
+    mean: Floats
+    variance: Floats
+    reach: Floats  # the largest distance of a value from the column's origin
+    origin: Floats  # a middle value of the column, or 0 where lazy updates do not centre it
+    ties: Floats  # the weight of the values that equal the origin
+
+    def then(self, later: "Moments") -> "Moments":
+        """Return the statistics of these rows and the later ones together."""
+        share = later.weight / (later.weight + self.weight)
+        gap, moved = later.mean - self.mean, later.origin - self.origin
+        return Moments(
+            self.n_rows + later.n_rows,
+            self.n_weighted + later.n_weighted,
+            self.weight + later.weight,
+            self.mean + share * gap,
+            (1 - share) * (self.variance + share * gap**2) + share * later.variance,
+            np.maximum(np.maximum(self.reach, later.reach), abs(moved)),
+            np.where(self.ties > later.ties, self.origin, later.origin),
+            np.where(moved == 0, self.ties + later.ties, np.maximum(self.ties, later.ties)),
+        )
+
+    def without_noise(self, dtype: Any) -> "Moments":
+        """Return the statistics with the columns that vary only by rounding made constant."""
+        if not (self.origin.any() and self.reach.any()):
+            return self
+        varies = self.reach > _NOISE * np.finfo(dtype).eps * abs(self.origin)
+        return self._replace(variance=self.variance * varies, reach=self.reach * varies)
+
+    def spreads(self) -> Floats:
+        """Return each column's spread, and how far from its origin that is measured."""
+        return moments.spreads(self.weight, *self[3:], _BASELINE_SHARE)
+
+    def units(self, spreads: Floats | None = None) -> Floats:
+        """Return the units of ``alpha="auto"``: the spreads, but larger for crowded rare features.
+
+        Unpenalised, the sixty words of a long text could move its output sixty times as far as one.
+        """
+        spreads = self.spreads()[0] if spreads is None else spreads
+        is_rare = (self.ties > _BASELINE_SHARE * self.weight) & (spreads > 0)
+        a_row = (self.weight - self.ties[is_rare]).sum() / self.weight
+        return np.where(is_rare, spreads * max(a_row / _RARE_FEATURES, 1) ** 0.5, spreads)
+
+
+class Extreme(NamedTuple):
+    column: int
+    ratio: float  # the distance of its furthest value over the usual distance
+
+
+class Dataset:
+    """X with a weight for each row. Each statistic is computed when it is first asked for.
+
+    A split of a table may keep its X and give no weight to the other rows. It says in `counts` how
+    many rows it has, repeats included, and how many have weight. The `fixed` column, whose
+    coefficient is not fitted, counts as zero.
+    """
+
+    def __init__(
+        self,
+        X: Matrix,
+        weights: Floats | None,
+        *,
+        lazy: bool | None = None,
+        fixed: int | None = None,
+        counts: tuple[int, int] | None = None,
+    ) -> None:
+        self.X, self.weights, self.fixed = X, weights, fixed
+        self.lazy = is_lazy(X) if lazy is None else lazy
+        n_weighted = X.shape[0] if weights is None else int(np.count_nonzero(weights))
+        self.n_rows: int = counts[0] if counts else X.shape[0]
+        self.n_weighted: int = counts[1] if counts else n_weighted
+        self.cache: dict[Any, Any] = {}  # of what other modules derive from this data alone
+        with np.errstate(over="ignore"):
+            self.weight = float(X.shape[0] if weights is None else weights.sum())
+        if not 1 / _WEIGHT_RANGE <= (mean := self.weight / self.n_rows) <= _WEIGHT_RANGE:
+            raise ValueError(
+                f"sample_weight, times any class_weight, has the mean {mean:.3g}, outside "
+                f"{1 / _WEIGHT_RANGE:g} to {_WEIGHT_RANGE:g}; divide it by a common factor."
+            )
+
+    def weighted_rows(self) -> Array:
+        """Return the numbers of the rows that have weight."""
+        return np.arange(self.X.shape[0]) if self.weights is None else np.flatnonzero(self.weights)
+
+    @cached_property
+    def _origin_and_sums(self) -> tuple[Floats, Floats]:
+        with np.errstate(all="ignore"):
+            if not self.lazy:
+                origin = self._sample[:, self._sample.shape[1] // 2].copy()
+                return origin, self._sums(origin, None)
+            origin = np.zeros(self.X.shape[1])
+            sums = self._sums(origin, None)
+            if len(common := np.flatnonzero(sums[2] > _BASELINE_SHARE * self.weight)):
+                part = Dataset(dense_rows(self.X, slice(None), common), self.weights)
+                self.cache["common"] = common, part
+                origin[common], sums[:, common] = part._origin_and_sums
+            return origin, sums
+
+    @cached_property
+    def is_finite(self) -> bool:
+        """Whether all values are numbers within the limit."""
+        (origin, (_, squares, _, reach)), X = self._origin_and_sums, self.X
+        with np.errstate(all="ignore"):
+            if not np.isfinite(squares.sum()):
+                return False
+            is_clear = reach.max() + abs(origin).max() <= LARGEST_VALUE
+        return bool(is_clear or max(X.max(), -X.min()) <= LARGEST_VALUE)
+
+    @cached_property
+    def moments(self) -> Moments:
+        """The columns' statistics, from one read of X that refuses values that are not finite."""
+        if not self.is_finite:
+            check_values(self.X)
+            raise_too_large("X")
+        origin, (total, squares, differing, reach) = self._origin_and_sums
+        offset, ties = total / self.weight, self.weight - differing
+        variance = np.maximum(squares / self.weight - offset**2, 0)
+        columns = origin + offset, variance, reach.copy(), origin.copy(), ties
+        for statistic in columns[:4] if self.fixed is not None else ():
+            statistic[self.fixed] = 0
+        counts = self.n_rows, self.n_weighted, self.weight
+        return Moments(*counts, *columns).without_noise(self.X.dtype)
+
+    @cached_property
+    def units(self) -> Floats:
+        """Each column's unit without its outliers. Those go in rounds, while that halves it."""
+        whole = self.moments
+        units, centres = whole.spreads()
+        going = (whole.reach + abs(centres) > _OUTLIER_UNITS * units) & (units > 0)
+        for _ in range(_MOST_TRIMS):
+            if not going.any():
+                break
+            bounds = centres + _OUTLIER_UNITS * (1 + 1e-9) * units * np.array([[-1], [1]])
+            total, squares, differing, outside = self._sums(whole.origin, bounds)
+            weight = self.weight - outside
+            with np.errstate(all="ignore"):
+                offset = total / weight
+                variance = np.maximum(squares / weight - offset**2, 0)
+                # Only the test for two values needs the true reach, and this is it if there are.
+                own = whole.origin + offset, variance, np.sqrt(squares / differing), whole.origin
+            trimmed, own_centres = Moments(0, 0, weight, *own, weight - differing).spreads()
+            going &= trimmed > 0
+            units, before = np.where(going, trimmed, units), units
+            centres, going = np.where(going, own_centres, centres), going & (2 * units < before)
+        return whole.units(units)
+
+    def _sums(self, origin: Floats, bounds: Floats | None) -> Array:
+        X = self.X
+        n_rows, n_columns = X.shape
+        # Each chunk has sums of its own, so few chunks keep memory independent of the rows.
+        if self.lazy:
+            n_chunks = 2 if X.nnz > max(_CHUNK_VALUES, 16 * n_columns) else 1
+            task, chunk_rows = (
+                partial(_sparse_sums, X, self.weights, bounds),
+                -(-n_rows // n_chunks),
+            )
+        else:
+            task = partial(moments.dense_sums, X, self.weights, origin, bounds)
+            chunk_rows = max(_CHUNK_VALUES // n_columns, n_rows // 256, 256)
+        sums, *others = map_chunks(task, n_rows, chunk_rows)
+        for part in others:
+            sums[:3] += part[:3]
+            (np.maximum if bounds is None else np.add)(sums[3], part[3], out=sums[3])
+        if bounds is not None and "common" in self.cache:
+            common, part = self.cache["common"]
+            sums[:, common] = part._sums(origin[common], bounds[:, common])
+        return sums
+
+    @cached_property
+    def _sample(self) -> Floats:
+        """The sorted values of each column in a few rows, drawn by weight."""
+        rows = sample_rows(self.X.shape[0], self.weights, _SAMPLE_ROWS)
+        sample = np.ascontiguousarray(dense_rows(self.X, rows).T)
+        sample.sort()
+        return sample
+
+    @cached_property
+    def extreme(self) -> Extreme:
+        """The column whose furthest value is the most unlike its usual ones.
+
+        Such a value sets its column's scale and the step size, yet a row far from the boundary
+        hardly bends the loss. The other rows then move so slowly that descent looks settled.
+        """
+        reach = self.moments.reach
+        usual = self._usual_stored_sizes() if self.lazy else self._usual_distances()
+        ratios = np.divide(reach, usual, out=np.zeros(len(usual)), where=usual > 1e-160)
+        return Extreme(int(ratios.argmax()), float(ratios.max()))
+
+    def _usual_distances(self) -> Floats:
+        """Return each column's median distance from its median, in a sample of rows."""
+        distances = np.sort(abs(self._sample - self._origin_and_sums[0][:, None]))
+        # Ties with the median are left out: a rare flag or count is not an extreme value.
+        middle = distances.shape[1] - 1 - np.count_nonzero(distances, axis=1) // 2
+        return distances[np.arange(len(middle)), middle]
+
+    def _usual_stored_sizes(self) -> Floats:
+        """Return the geometric mean size of each column's stored values, which needs no sort."""
+        X, (n_rows, n_columns) = self.X, self.X.shape
+        size = max(_SAMPLE_ROWS, _SAMPLE_VALUES // (X.nnz // n_rows + 1))
+        sample = X[np.unique(sample_rows(n_rows, self.weights, size))]
+        sizes = abs(sample.data).astype(np.float64)
+        columns, logs = sample.indices[sizes > 0], np.log(sizes[sizes > 0])
+        counts = np.bincount(columns, minlength=n_columns)
+        # A column of which the sample has few values is taken to be like all the others.
+        usual, known = np.full(n_columns, np.exp(logs.mean()) if len(logs) else 0.0), counts >= 3
+        usual[known] = np.exp(np.bincount(columns, logs, n_columns)[known] / counts[known])
+        if "common" in self.cache:
+            common, part = self.cache["common"]
+            usual[common] = part._usual_distances()
+        return usual
+
+
+def _sparse_sums(
+    X: Matrix, weights: Floats | None, bounds: Floats | None, start: int, stop: int
+) -> Array:
+    sums = descent.aligned_zeros(X.shape[1], 4)
+    bounds = None if bounds is None else np.ascontiguousarray(bounds.T)
+    n_rows = max(1, 8 * _CHUNK_VALUES * X.shape[0] // max(X.nnz, 1))  # between looks for Ctrl-C
+    for first in range(start, stop, n_rows):
+        moments.add_sparse_sums(X, weights, bounds, sums, first, min(first + n_rows, stop))
+    return sums.T
+
+
+def sample_rows(n_rows: int, weights: Floats | None, size: int) -> Array:
+    """Return about `size` rows, drawn in proportion to their weights; the same ones every time."""
+    if weights is None and n_rows <= size:
+        return np.arange(n_rows)
+    size = min(size, max(4 * n_rows, _SAMPLE_ROWS))
+    places = (np.arange(size) + np.resize(_jitter(), size)) / size
+    if weights is None:
+        return np.minimum((places * n_rows).astype(np.int64), n_rows - 1)
+    cumulative = np.cumsum(weights)
+    return np.minimum(np.searchsorted(cumulative, places * cumulative[-1]), n_rows - 1)
+
+
+@cache
+def _jitter() -> Floats:
+    return np.random.default_rng(0).random(4099)

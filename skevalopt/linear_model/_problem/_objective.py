@@ -1,0 +1,189 @@
+"""The objective and its gradient, from one read of X on all threads."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._base.config import thread_count
+from skevalopt._base.features import Matrix, row_work, spans_of
+from skevalopt._base.threads import map_tasks
+from skevalopt._kernels import batch
+from skevalopt.linear_model._problem._coordinates import Coordinates
+from skevalopt.linear_model._problem._penalty import Strengths
+from skevalopt.linear_model._problem._target import Target
+
+_WAVE_VALUES = 1 << 19  # in the spans' gradients that wait to be added up
+_ROUNDING = 2e-15  # of a mean loss, relatively
+# Sparse rows are expanded, if they are not too wide, where a column is this many spreads from zero.
+_FAR_FROM_ZERO, _WIDEST_EXPANDED = 1e4, 1 << 12
+
+
+class Sums(NamedTuple):
+    """Sums over rows, each times its weight."""
+
+    loss: float
+    gradient: Floats
+    curvatures: Floats  # of the loss in each output
+
+
+class Point(NamedTuple):
+    params: Floats  # a row for each column and one for the intercept; a column for each output
+    value: float
+    gradient: Floats  # of all but the L1 penalty
+    curvatures: Floats  # the mean curvature of the loss in each output
+    row_curvatures: Floats | None = None  # each row's part of their sum
+
+
+class Objective:
+    """The mean loss plus the penalty, as a function of parameters in unpadded coordinates.
+
+    `barrier`, a gain of the objective, raises the curvatures of rows whose loss is flat.
+    """
+
+    def __init__(
+        self,
+        X: Matrix,
+        target: Target,
+        strengths: Strengths,
+        coordinates: Coordinates,
+        barrier: float = 0.0,
+    ) -> None:
+        self.X, self.target, self.strengths, self.coordinates = X, target, strengths, coordinates
+        scale, shift = coordinates.scale, coordinates.shift
+        self.shape = len(scale), target.n_outputs
+        self.kernel_loss = target.kernel_loss | {"barrier": barrier}
+        self.constant = target.constant()
+        expand = X.shape[1] <= _WIDEST_EXPANDED and abs(shift).max() > _FAR_FROM_ZERO
+        self.new_reader = partial(
+            batch.Reader,
+            X,
+            columns=coordinates.columns,
+            scale=scale,
+            shift=shift,
+            offsets=target.offsets,
+            expand=expand,
+        )
+        self._idle_readers: list[batch.Reader] = []
+
+    @cached_property
+    def sharing_key(self) -> object:
+        """Objectives with equal keys can be evaluated together."""
+        if self.kernel_loss["barrier"]:
+            return self
+        return id(self.X), id(self.target.values), self.coordinates.columns.tobytes()
+
+    def sums(
+        self,
+        params: Floats,
+        rows: Array | None = None,
+        row_curvatures: Floats | None = None,
+        factor: float = 1.0,
+    ) -> Sums:
+        """Return `factor` times the sums over these rows, or over all.
+
+        If given, `row_curvatures` is set to each row's part of the curvatures.
+        """
+        target = self.target
+        kernel_loss = self.kernel_loss | {"gain": factor * target.gain}
+
+        def read(job: tuple[tuple[int, int], Floats]) -> Sums:
+            span, gradient = job
+            try:
+                reader = self._idle_readers.pop()
+            except IndexError:
+                reader = self.new_reader(target.n_outputs)
+            loss, curvatures = reader.differentiate(
+                params, kernel_loss, target.values, target.weights, rows, *span, gradient,
+                row_curvatures,
+            )  # fmt: skip
+            self._idle_readers.append(reader)
+            return Sums(loss, gradient, curvatures)
+
+        n_rows = self.X.shape[0] if rows is None else len(rows)
+        spans = spans_of(n_rows, row_work(self.X, target.n_outputs), 4 * params.size)
+        # The spans are fixed and are added in order, so the size of a wave changes no result.
+        wave = len(spans) if len(spans) < 3 else max(thread_count(), _WAVE_VALUES // params.size)
+        # The caller allocates: a helper thread's memory goes back to the system after each use.
+        parts = (
+            part
+            for first in range(0, len(spans), wave)
+            for part in map_tasks(
+                read, [(span, np.empty(self.shape)) for span in spans[first : first + wave]]
+            )
+        )
+        loss, gradient, curvatures = next(parts)
+        for part in parts:
+            loss += part.loss
+            gradient += part.gradient
+            curvatures += part.curvatures
+        return Sums(loss, gradient, curvatures)
+
+    def at(self, params: Floats) -> Point:
+        """Return the objective over all rows. Where the loss overflows, it is not finite."""
+        row_curvatures = None if self.target.loss.is_quadratic else np.empty(self.X.shape[0])
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = self.sums(params, None, row_curvatures, 1 / self.target.n_rows)
+            return self.penalised(params, sums)._replace(row_curvatures=row_curvatures)
+
+    def penalised(self, params: Floats, means: Sums) -> Point:
+        """Return the point at which the rows' losses have these means."""
+        loss, gradient, curvatures = means
+        gradient += self.strengths.ridge * params
+        value = loss + self.constant + self.strengths.value(params)
+        return Point(params, float(value), gradient, curvatures)
+
+    def row_curvatures(self, point: Point, rows: Array) -> Floats:
+        """Return these rows' parts of the curvature at a point."""
+        if (known := point.row_curvatures) is None:
+            known = np.empty(self.X.shape[0])
+            self.sums(point.params, rows, known, 1 / self.target.n_rows)
+        return known[rows]
+
+    def noise_at(self, point: Point) -> float:
+        """Return the change of value that rounding error alone can cause."""
+        return _ROUNDING * (abs(point.value) + abs(self.constant))
+
+
+def evaluate_together(
+    objectives: Sequence[Objective], params: Sequence[Floats], weights: Floats, weighting: Array
+) -> list[Point]:
+    """Return the points of several objectives from one read of X.
+
+    They differ only in their penalties, their scales and shifts, and their rows' weights, which
+    are ``weights[weighting]``. X is read in the first one's coordinates.
+    """
+    first, count = objectives[0], len(objectives)
+    X, base, (side, n_outputs) = first.X, first.coordinates, first.shape
+    slots = count + -count % (8 // np.gcd(8, n_outputs))  # to fill the kernel's vectors
+    ratios = (
+        np.array([each.coordinates.scale[:-1] for each in objectives]).T / base.scale[:-1, None]
+    )
+    moves = (base.level - np.array([each.coordinates.level for each in objectives])).T
+    moves = (moves * base.scale[:-1, None] * ratios)[:, :, None]
+    own, packed = np.stack(params, axis=1), np.zeros((side, slots, n_outputs))
+    packed[:-1, :count] = own[:-1] * ratios[:, :, None]
+    packed[-1, :count] = own[-1] + (moves * own[:-1]).sum(axis=0)
+    packed, target = packed.reshape(side, -1), first.target
+    inputs = packed, first.kernel_loss, target.values, weights, np.resize(weighting, slots)
+
+    def read(span: tuple[int, int]) -> tuple[Floats, Floats, Floats]:
+        reader, gradient = first.new_reader(packed.shape[1]), np.empty_like(packed)
+        return *reader.differentiate_models(*inputs, *span, gradient), gradient
+
+    # The spans do not depend on the other models, so neither does a model's rounding.
+    spans = spans_of(X.shape[0], row_work(X, 8 * n_outputs), 32 * side * n_outputs)
+    losses, curvatures, gradient = (
+        reduce(np.add, parts) for parts in zip(*map_tasks(read, spans), strict=True)
+    )
+    gradient, curvatures = (
+        gradient.reshape(side, slots, -1)[:, :count],
+        curvatures.reshape(slots, -1),
+    )
+    gradient[:-1] = gradient[:-1] * ratios[:, :, None] + moves * gradient[-1]
+    return [
+        each.penalised(params[m], Sums(losses[m], gradient[:, m].copy(), curvatures[m]))
+        for m, each in enumerate(objectives)
+    ]

@@ -1,0 +1,139 @@
+"""An estimator's parameters, checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Floats
+from skevalopt._base.checks import (
+    InvalidOptionError,
+    check_flag,
+    check_integer,
+    check_number,
+    check_option,
+)
+from skevalopt._base.randomness import draw_seed
+from skevalopt.linear_model._problem._loss import Loss
+from skevalopt.optim import RULE_NAMES, Formula, UpdateRule, formula_of
+
+SCHEDULES = ("auto", "constant", "invscaling", "adaptive", "optimal")
+ALL_ROWS = 2**62
+LBFGS, DEFAULT_RULE = "lbfgs", "adam"
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """As the estimators' parameters, except where noted."""
+
+    loss: Loss
+    update_rule: Any  # "auto" only where any solver that seeks the optimum may be chosen
+    formula: Formula  # under L-BFGS, that of the rule with which partial_fit would go on
+    batch_size: int | None  # None is automatic
+    eta0: float | None  # None is automatic
+    learning_rate: str
+    power_t: float
+    precondition: bool
+    penalised: bool
+    alpha: float | None  # None is automatic
+    l1_ratio: float  # also for "l2" and "l1"
+    fit_intercept: bool
+    max_iter: int
+    tol: float | None
+    n_iter_no_change: int
+    shuffle: bool
+    early_stopping: bool
+    validation_fraction: float
+    average_from: int  # rows read before averaging begins; 0 is no averaging
+    warm_start: bool
+    verbose: bool
+    seed: int
+    penalty_factors: Floats | None = None  # one a column, once X is known
+
+
+def check_options(model: Any, losses: Mapping[str, Loss], *, streaming: bool) -> Options:
+    """Return the options of an estimator, or refuse the first that is not valid."""
+    check_option(model.loss, "loss", losses)
+    check_option(model.learning_rate, "learning_rate", SCHEDULES)
+    check_option(model.penalty, "penalty", ("l2", "l1", "elasticnet", None))
+    alpha = None
+    if not _is_auto(model.alpha, "alpha"):
+        alpha = check_number(model.alpha, "alpha", low=0, ends="[)")
+    if model.learning_rate == "optimal" and alpha == 0:
+        raise InvalidOptionError(
+            "learning_rate='optimal' divides by alpha, which is 0; use learning_rate='auto'."
+        )
+    l1_ratio = float(model.penalty == "l1")
+    if model.penalty == "elasticnet" or model.l1_ratio is not None:
+        given = check_number(model.l1_ratio, "l1_ratio", low=0, high=1, ends="[]")
+        l1_ratio = given if model.penalty == "elasticnet" else l1_ratio
+    rule = model.update_rule
+    if not isinstance(rule, UpdateRule):
+        check_option(rule, "update_rule", ("auto", LBFGS, *RULE_NAMES))
+    options = Options(
+        loss=losses[model.loss],
+        update_rule=rule,
+        formula=formula_of(DEFAULT_RULE if rule in ("auto", LBFGS) else rule),
+        batch_size=_batch_size(model.batch_size),
+        eta0=None if _is_auto(model.eta0, "eta0") else check_number(model.eta0, "eta0", low=0),
+        learning_rate=model.learning_rate,
+        power_t=check_number(model.power_t, "power_t", low=0, ends="[)"),
+        precondition=check_flag(model.precondition, "precondition"),
+        penalised=model.penalty is not None,
+        alpha=alpha,
+        l1_ratio=l1_ratio,
+        fit_intercept=check_flag(model.fit_intercept, "fit_intercept"),
+        max_iter=check_integer(model.max_iter, "max_iter", low=1),
+        tol=None if model.tol is None else check_number(model.tol, "tol", low=0, ends="[)"),
+        n_iter_no_change=check_integer(model.n_iter_no_change, "n_iter_no_change", low=1),
+        shuffle=check_flag(model.shuffle, "shuffle"),
+        early_stopping=check_flag(model.early_stopping, "early_stopping"),
+        validation_fraction=check_number(
+            model.validation_fraction, "validation_fraction", low=0, high=1
+        ),
+        average_from=min(_count_or_flag(model.average, "average"), ALL_ROWS),
+        warm_start=check_flag(model.warm_start, "warm_start"),
+        verbose=_count_or_flag(model.verbose, "verbose") > 0,
+        seed=draw_seed(model.random_state),
+    )
+    if rule == "auto":
+        stochastic = streaming or options.tol is None or options.batch_size is not None
+        if stochastic or _stochastic_setting(options):
+            return replace(options, update_rule=DEFAULT_RULE)
+    if rule == LBFGS and (name := _stochastic_setting(options) if options.loss.smooth else "loss"):
+        cause = "needs a loss without kinks" if name == "loss" else "takes no stochastic steps"
+        raise InvalidOptionError(
+            f"update_rule='lbfgs' {cause}, so it cannot follow {name}={getattr(model, name)!r}; "
+            f"leave {name} at its default, or use update_rule='auto'."
+        )
+    return options
+
+
+def _stochastic_setting(options: Options) -> str | None:
+    """Return the name of a parameter that only the stochastic rules can follow."""
+    obstacles = {
+        "batch_size": options.batch_size not in (None, ALL_ROWS),
+        "eta0": options.eta0 is not None,
+        "learning_rate": options.learning_rate != "auto",
+        "average": options.average_from > 0,
+        "early_stopping": options.early_stopping,
+        "precondition": not options.precondition,
+    }
+    return next((name for name, applies in obstacles.items() if applies), None)
+
+
+def _is_auto(value: Any, name: str) -> bool:
+    if isinstance(value, str) and value != "auto":
+        raise InvalidOptionError(f"{name} must be 'auto' or a positive number, got {value!r}.")
+    return isinstance(value, str)
+
+
+def _batch_size(value: Any) -> int | None:
+    if value is None:
+        return ALL_ROWS
+    return None if _is_auto(value, "batch_size") else check_integer(value, "batch_size", low=1)
+
+
+def _count_or_flag(value: Any, name: str) -> int:
+    return int(value) if isinstance(value, np.bool_) else check_integer(value, name)

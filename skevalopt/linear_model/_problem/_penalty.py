@@ -1,0 +1,106 @@
+"""The penalty. No other module knows what `alpha`, `l1_ratio` and `penalty_factor` mean."""
+
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt.linear_model._problem._dataset import Moments
+from skevalopt.linear_model._problem._options import Options
+from skevalopt.linear_model._problem._target import Target
+
+_STRONGEST = 1e300  # A stronger penalty would overflow.
+
+
+class Strengths(NamedTuple):
+    """The penalty on parameters that have a row for each column, and one for the intercept."""
+
+    ridge: Floats  # (rows, 1)
+    lasso: Floats | None
+
+    @property
+    def is_free(self) -> Array:
+        """Which rows have no penalty."""
+        return (self.ridge if self.lasso is None else self.ridge + self.lasso)[:, 0] == 0
+
+    def value(self, params: Floats) -> float:
+        value = np.vdot(self.ridge * params, params) / 2
+        return float(value if self.lasso is None else value + (self.lasso * abs(params)).sum())
+
+    def least_slopes(self, params: Floats, gradient: Floats) -> Floats:
+        """Return the smallest subgradient, given the gradient of all but the L1 part."""
+        if self.lasso is None:
+            return gradient
+        at_zero = gradient - gradient.clip(-self.lasso, self.lasso)
+        return np.where(params != 0, gradient + self.lasso * np.sign(params), at_zero)
+
+    def duality_gap(self, params: Floats, value: float, gradient: Floats) -> float:
+        """Return the most that the penalised parameters can gain, where the loss is convex.
+
+        The dual point is the rows' slopes. An L2 part makes it feasible as it is. Under an L1 part
+        alone it is shrunk until it is, which costs at most that share of the loss.
+        """
+        ridge, lasso = self.ridge, self.lasso
+        held = ~self.is_free
+        if lasso is None:
+            slopes = gradient[held]
+            return float(np.vdot(slopes, slopes / ridge[held])) / 2
+        loss = value - self.value(params)
+        ridge, lasso, params = ridge[held], lasso[held], params[held]
+        slopes = gradient[held] - ridge * params
+        penalty, along = value - loss, float(np.vdot(slopes, params))
+        share = 1 / max(float((abs(slopes) / lasso).max(initial=0)), 1)
+        excess = np.maximum(abs(slopes) - lasso, 0)
+        conjugate = float(np.vdot(excess, excess / ridge)) / 2 if ridge.all() else inf
+        return penalty + min((1 - share) * loss + share * along, along + conjugate)
+
+
+class Penalty:
+    """The elastic net, of which L2 and L1 are the ends, at the unit scale of a target.
+
+    A coefficient times its column's unit, if there are `units`, is penalised by `l2` and `l1`, each
+    times the column's factor, if there are `factors`.
+    """
+
+    def __init__(
+        self, options: Options, target: Target, moments: Moments, units: Floats | None
+    ) -> None:
+        ratio, self.factors, self.units = options.l1_ratio, options.penalty_factors, units
+        if options.alpha is None:  # The sum of the losses at their natural scale, plus the penalty.
+            strength = target.natural_unit / max(moments.weight, moments.n_weighted)
+            l2 = strength * (1 - ratio) / target.natural_stretch**2
+            l1 = strength * ratio / target.natural_stretch
+            self.alpha, self.l1_ratio = l2 + l1, l1 / (l2 + l1) if l1 else 0.0
+        else:
+            l2, l1 = options.alpha * (1 - ratio), options.alpha * ratio
+            self.alpha, self.l1_ratio = options.alpha, ratio
+        if units is not None and not options.fit_intercept:  # A constant then counts as a flag.
+            self.units = np.where(units > 0, units, abs(moments.mean))
+        self.l2 = options.penalised * l2 * target.stretch**2 / target.unit
+        self.l1 = options.penalised * l1 * target.stretch / target.unit
+        if not (self.l2 < inf and self.l1 < inf):
+            raise ValueError(
+                f"alpha={self.alpha:.3g} is too large for float64 beside the spread of y "
+                f"({target.location.spread:.3g}) and sample_weight; lower alpha, or change their "
+                "unit."
+            )
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether all coefficients, in the user's units, are penalised alike."""
+        return self.units is None and self.factors is None
+
+    def in_coordinates(self, columns: Array | slice, scale: Floats) -> Strengths:
+        """Return the penalty on parameters that are coefficients over `scale`, then any others."""
+        sizes, factors = scale.copy(), np.ones(len(scale)) if self.factors is not None else 1.0
+        if self.units is not None:
+            units = self.units[columns]
+            sizes[: len(units)] *= units
+        if self.factors is not None:
+            own = self.factors[columns]
+            np.asarray(factors)[: len(own)] = own
+        with np.errstate(over="ignore"):
+            ridge = np.minimum(self.l2 * sizes * sizes * factors, _STRONGEST)[:, None]
+            lasso = np.minimum(self.l1 * sizes * factors, _STRONGEST)[:, None] if self.l1 else None
+        return Strengths(ridge, lasso)

@@ -1,0 +1,100 @@
+"""Losses of the residual, which have the unit of y."""
+
+import numpy as np
+
+from skevalopt._base.arrays import Floats
+from skevalopt.linear_model._problem._loss import Location, Loss, Sample, Units, weighted_mean
+
+
+class SquaredLoss(Loss):
+    """A loss that grows with the square of the residual."""
+
+    def absorb(self, y: Floats, offsets: Floats) -> tuple[Floats, None]:
+        return y - offsets, None
+
+    def locate(self, sample: Sample, centred: bool, earlier: Location) -> Location:
+        (centre, spread, _), share = earlier, sample.share
+        if centred:
+            move = share * (weighted_mean(sample.y, sample.weights) - centre)
+            centre, spread = centre + move, float(np.hypot(spread, move))
+        deviations = sample.y - centre
+        mean_square = weighted_mean(np.square(deviations, out=deviations), sample.weights)
+        return Location(centre, ((1 - share) * spread**2 + share * mean_square) ** 0.5)
+
+    def units(self, location: Location, centred: bool) -> Units:
+        centre, spread, _ = location
+        return Units(centre, spread, centre, spread, spread**2, parameter=self.parameter / spread)
+
+    def raw_shape(self, null_loss: float) -> tuple[float, float]:
+        return self.curvature, (2 * self.curvature * null_loss) ** 0.5
+
+
+class LinearLoss(SquaredLoss):
+    """A loss that grows with the residual itself. It is chosen for targets with outliers."""
+
+    @property
+    def level(self) -> float:
+        """The quantile of y that is the best constant."""
+        return 0.5
+
+    def locate(self, sample: Sample, centred: bool, earlier: Location) -> Location:
+        (centre, spread, _), (y, weights, _, _, share, _) = earlier, sample
+        if centred:
+            centre += share * (_quantile(y, weights, self.level) - centre)
+        distances = abs(y - centre)
+        differs = (distances > 0) if weights is None else (distances > 0) & (weights > 0)
+        usual = 0.0
+        if differs.any():
+            usual = _quantile(
+                distances[differs], None if weights is None else weights[differs], 0.5
+            )
+        # For normal targets, 1.5 median distances are one standard deviation.
+        return Location(centre, spread + share * (1.5 * usual - spread))
+
+    def units(self, location: Location, centred: bool) -> Units:
+        return super().units(location, centred)._replace(size=location.spread)
+
+    def raw_shape(self, null_loss: float) -> tuple[float, float]:
+        return self.slope**2 / null_loss, self.slope
+
+
+class QuantileLoss(LinearLoss):
+    @property
+    def level(self) -> float:
+        return self.parameter
+
+    def units(self, location: Location, centred: bool) -> Units:
+        return super().units(location, centred)._replace(parameter=self.parameter)
+
+
+class HuberLoss(LinearLoss):
+    def units(self, location: Location, centred: bool) -> Units:
+        units = super().units(location, centred)
+        # The slope stops growing at epsilon. One that has underflowed is refused by its size.
+        slope = min(units.parameter, 1) or 5e-324
+        return units._replace(size=location.spread**2 * slope, gain=1 / slope)
+
+    raw_shape = SquaredLoss.raw_shape
+
+
+def _quantile(values: Floats, weights: Floats | None, level: float) -> float:
+    """Return the least value with `level` of the weight at or below it, as for repeated rows."""
+    level *= 1 - 1e-12  # Rounding must not decide where the weight is cut exactly.
+    if weights is None:
+        place = int(level * len(values))
+        return float(np.partition(values, place)[place])
+    order = np.argsort(values)
+    cumulative = np.cumsum(weights[order])
+    return float(values[order[np.searchsorted(cumulative, level * cumulative[-1])]])
+
+
+def residual_losses(epsilon: float = 0.1, quantile: float = 0.5) -> dict[str, Loss]:
+    """Return these losses by name."""
+    losses = [
+        SquaredLoss("squared_error", 1.0, 1.0, 1.0, is_quadratic=True),
+        HuberLoss("huber", 1.0, 1.0, 1.0, epsilon, piecewise=True),
+        LinearLoss("epsilon_insensitive", 1.0, 1.0, 1.0, epsilon, smooth=False),
+        SquaredLoss("squared_epsilon_insensitive", 2.0, 2.0, 2.0, epsilon, piecewise=True),
+        QuantileLoss("quantile", 0.5, 0.5, 0.5, quantile, smooth=False),
+    ]
+    return {loss.kernel: loss for loss in losses}

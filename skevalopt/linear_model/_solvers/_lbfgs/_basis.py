@@ -1,0 +1,72 @@
+"""Changes of coordinates that make a curvature the identity, however ill-conditioned it is."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt.linear_model._problem import Objective
+
+DAMPING = 1e-11  # of the diagonal, against the rounding errors of a singular matrix
+# A Gram matrix squares the condition of its columns. Past this, its factor is mostly rounding.
+_MOST_INFLATION = 1e10
+_BLOCK_VALUES = 1 << 17
+
+
+class Basis(NamedTuple):
+    matrix: Floats  # T, such that T @ T.T inverts the curvature. A dropped direction is zero.
+    dropped: Floats  # a column for each, in units of its rounding noise
+
+
+def blocks(objective: Objective, rows: Array, roots: Floats) -> Iterator[tuple[slice, Floats]]:
+    """Yield these rows in blocks, each row times its root."""
+    view, side = objective.coordinates.view(objective.X), objective.shape[0]
+    size = max(2 * side, _BLOCK_VALUES // side)
+    for start in range(0, len(rows), size):
+        span = slice(start, start + size)
+        yield span, view.take(rows[span], roots[span])
+
+
+def column_basis(objective: Objective, gram: Floats, rows: Array, roots: Floats) -> Basis:
+    """Return the basis for the L2 penalty plus `gram`, the Gram matrix of the rows times the roots.
+
+    Where Cholesky's method would lose too many digits, a QR decomposition of the rows themselves
+    takes its place. A mix of columns that is no larger than their rounding errors is then dropped.
+    """
+    side, shift = len(gram), objective.coordinates.shift
+    ridge = objective.strengths.ridge[:, 0].copy()
+    ridge[-1] = not shift[-1]  # The place of an intercept that is not fitted must not look flat.
+    sizes = np.sqrt(gram.diagonal() + ridge + 1e-300)
+    raw_sizes = np.sqrt(gram.diagonal()) + abs(shift) * np.sqrt(roots @ roots)
+    noise = np.maximum(np.finfo(objective.X.dtype).eps * raw_sizes, 1e-14 * side**0.5 * sizes)
+    matrix = gram / sizes / sizes[:, None]
+    np.fill_diagonal(matrix, 1)
+    root, failed = lapack.dpotrf(matrix.T, clean=True, overwrite_a=True)
+    if not failed and (gram.diagonal() + ridge).all():
+        inverse = lapack.dtrtri(root, overwrite_c=True)[0]
+        inflations = np.einsum("ij,ij->i", inverse, inverse)
+        if inflations.max() < _MOST_INFLATION and inflations @ (noise / sizes) ** 2 < 1:
+            return Basis(inverse / sizes[:, None], np.zeros((side, 0)))
+    root = np.asfortranarray(np.diag(np.sqrt(ridge)))
+    for _, block in blocks(objective, rows, roots):
+        root = lapack.dtpqrt(0, min(side, 32), root, block, overwrite_a=True)[0]
+    if not np.isfinite(root := root / noise).all():
+        return Basis(np.diag(1 / sizes), np.eye(side))
+    _, values, vectors = np.linalg.svd(root)
+    directions, kept = vectors.T / noise[:, None], values > 1
+    return Basis(directions * (kept / np.maximum(values, 1)), directions[:, ~kept])
+
+
+def inverse_root(matrix: Floats) -> Floats:
+    """Return T such that ``T @ T.T`` is the inverse of a curvature, damped if that is singular."""
+    units = np.sqrt(matrix.diagonal() + 1e-300)
+    scaled, damping = matrix / units / units[:, None], DAMPING
+    while damping < 1:
+        np.fill_diagonal(scaled, 1 + damping)
+        root, failed = lapack.dpotrf(scaled.T, clean=True)
+        if not failed:
+            return lapack.dtrtri(root, overwrite_c=True)[0] / units[:, None]
+        damping *= 100
+    return np.diag(1 / units)

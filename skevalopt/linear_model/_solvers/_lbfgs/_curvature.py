@@ -1,0 +1,271 @@
+"""Estimates of the objective's curvature, from which L-BFGS starts and by which it stops.
+
+Those that are matrices read a sample of rows. Each is worth its cost only once the fit has run for
+as long.
+"""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._base.features import Matrix, row_work, spans_of
+from skevalopt._base.threads import map_tasks
+from skevalopt._kernels import batch
+from skevalopt.linear_model._problem import Dataset, Objective, Point, sample_rows
+from skevalopt.linear_model._solvers._gram import gram_cost, gram_matrix
+from skevalopt.linear_model._solvers._lbfgs._basis import Basis, blocks, column_basis, inverse_root
+
+_MOST_PARAMETERS, _MOST_WITH_LASSO = 2049, 1025  # in a matrix: 34 MB and 8 MB
+_LEAST_SAMPLE = 2048
+_ROWS_A_COLUMN = 24  # in the smallest sample, whose eigenvalues are then within 50% of the truth
+_LIGHT_TAIL = 16  # standard deviations
+_LEAST_CURVATURE = 1e-30
+_WEAK_PENALTY = 0.1  # of the curvature that the rows give a column
+
+
+class Kind(Enum):
+    DIAGONAL = auto()  # each parameter's own curvature
+    SHARED = auto()  # the columns' correlations, taken to be the same for every output
+    FULL = auto()  # also how several outputs pull on each other
+
+
+class Estimate(NamedTuple):
+    cost: float  # in iterations of L-BFGS
+    kind: Kind
+    sample_size: int = 0
+
+
+def estimates_for(X: Matrix, shape: tuple[int, int], has_lasso: bool) -> list[Estimate]:
+    """Return the estimates that suit this problem's size, the closest last."""
+    (side, n_outputs), n_rows = shape, X.shape[0]
+    size, most = side * n_outputs, _MOST_WITH_LASSO if has_lasso else _MOST_PARAMETERS
+    # Costs are in reads of one dense value, a little under a nanosecond.
+    iteration = n_rows * row_work(X, n_outputs) + 30 * size + 400_000
+    if has_lasso and size <= most:
+        iteration += 20 * size**2  # for the step on the matrix
+    kinds = []
+    if n_outputs > 1 and (size if has_lasso else side) <= most:
+        kinds.append((Kind.SHARED, side, 0.5))
+    if size <= most:
+        kinds.append((Kind.FULL, size, 0.05))
+    estimates = [Estimate(0.0, Kind.DIAGONAL)]
+    for kind, width, factoring in kinds:
+        sample_size = max(_LEAST_SAMPLE, _ROWS_A_COLUMN * side)
+        while True:
+            sample_size = min(sample_size, n_rows)
+            cost = 2 * gram_cost(X, sample_size, side) + 50 * sample_size + factoring * width**3
+            cost += (width > side) * sample_size * width * (8 + 0.03 * width)
+            estimates.append(Estimate(cost / iteration, kind, sample_size))
+            if sample_size == n_rows:
+                break
+            sample_size *= 4
+    return estimates
+
+
+@dataclass(frozen=True)
+class Whitener:
+    """A change of coordinates, step = T @ whitened step, that makes the curvature about 1."""
+
+    basis: Floats | None  # mixes the columns or, if it is as large, all parameters
+    factors: Floats | float  # then scale each parameter
+    balanced: bool  # Steps sum to zero over the outputs, as the optimum of a softmax does.
+
+    def times(self, factor: float) -> "Whitener":
+        return replace(self, factors=self.factors * factor)
+
+    def whiten(self, gradient: Floats, dtype: type = np.float64) -> Array:
+        """Return a gradient in the whitened coordinates, flat."""
+        shape = gradient.shape
+        if self.balanced:
+            gradient = balance(gradient)
+        if self.basis is not None:
+            gradient = (self.basis.T @ gradient.reshape(len(self.basis), -1)).reshape(shape)
+        return np.multiply(gradient, self.factors, out=np.empty(shape, dtype)).ravel()
+
+    def colour(self, whitened: Array) -> Floats:
+        """Return the step for a whitened one."""
+        step = np.multiply(whitened, self.factors, dtype=np.float64)
+        if self.basis is not None:
+            step = (self.basis @ step.reshape(len(self.basis), -1)).reshape(step.shape)
+        return balance(step) if self.balanced else step
+
+
+def balance(params: Floats) -> Floats:
+    """Subtract from each row its mean over the outputs."""
+    return params - (params @ np.full(params.shape[-1], 1 / params.shape[-1]))[..., None]
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """The curvature at a point. `data` weighs each row by about its own curvature there.
+
+    A row of the sample stands for those that were not drawn. In a `lower_bound` it stands only for
+    itself, with its very own curvature: the rows that are left out could only add to that.
+    """
+
+    objective: Objective
+    data: Dataset
+    point: Point
+    estimate: Estimate
+    lower_bound: bool = False
+
+    @property
+    def _by_output(self) -> Floats:
+        return np.maximum(self.point.curvatures, _LEAST_CURVATURE)
+
+    def diagonal(self) -> Floats:
+        (ridge, lasso), n_rows = self.objective.strengths, self.data.n_weighted
+        n_free = np.count_nonzero(ridge < _WEAK_PENALTY * self._by_output.mean())
+        if lasso is not None or n_free <= n_rows + 1 or not ridge.any():
+            return self._by_output + ridge
+        # With more nearly unpenalised columns than rows, many directions feel only the penalty.
+        # They are equally flat, and so cost few iterations, where the penalty is even. Only the
+        # largest columns, far fewer than the rows, are scaled down from there.
+        least = np.partition(ridge[:, 0], 1 + n_rows // 10)[1 + n_rows // 10] or 1.0
+        return self._by_output * np.maximum(ridge / least, 1) + ridge
+
+    def whitener(self) -> Whitener:
+        (side, n_outputs), is_softmax = self.objective.shape, self.objective.target.is_softmax
+        if self.estimate.kind is Kind.DIAGONAL:
+            roots = np.sqrt(self.diagonal())
+            return Whitener(None, np.reciprocal(roots, out=roots), is_softmax)
+        basis = self.basis.matrix
+        if n_outputs == 1:
+            return Whitener(basis, 1.0, False)
+        penalty = basis.T @ (self.objective.strengths.ridge * basis)
+        if self.estimate.kind is Kind.FULL:
+            matrix = self._full_matrix(basis) + np.kron(penalty, np.eye(n_outputs))
+            matrix.reshape(-1)[:: len(matrix) + 1] += matrix.diagonal() == 0
+            joint = basis @ inverse_root(matrix).reshape(side, -1)
+            return Whitener(joint.reshape(matrix.shape), 1.0, is_softmax)
+        # A rotation makes the correlations and the penalty both diagonal, and so any mix of them.
+        shares, rotation = np.linalg.eigh(penalty)
+        shares, relative = shares.clip(0, 1)[:, None], self._by_output / self._by_output.mean()
+        return Whitener(basis @ rotation, ((1 - shares) * relative + shares) ** -0.5, is_softmax)
+
+    def matrix(self) -> Floats:
+        """Return the curvature in all parameters, in the order of ``params.ravel()``."""
+        side, n_outputs = self.objective.shape
+        if self.estimate.kind is Kind.FULL and n_outputs > 1:
+            matrix = self._full_matrix(None)
+        else:
+            matrix = np.kron(self._gram, np.diag(self._by_output / self._by_output.mean()))
+        diagonal = matrix.reshape(-1)[:: side * n_outputs + 1]
+        # Where the sample saw no curvature at all, the parameter's own is the better guess.
+        guess = np.tile(self._by_output, side) * (1e-9 if self.lower_bound else 1)
+        diagonal += np.where(diagonal > 0, 0, guess)
+        diagonal += np.repeat(self.objective.strengths.ridge, n_outputs)
+        return matrix
+
+    @cached_property
+    def basis(self) -> Basis:
+        return column_basis(self.objective, self._gram, self._sample[0], self._roots)
+
+    def misses_directions(self) -> bool:
+        """Say whether a direction that the sample has dropped changes the outputs of other rows."""
+        if self.estimate.sample_size == self.data.X.shape[0] or not self.basis.dropped.size:
+            return False
+        roots = np.sqrt(weights := self.objective.target.row_weights())
+        parts = blocks(self.objective, np.arange(len(roots)), roots)
+        squares = sum(np.square(block @ self.basis.dropped).sum(axis=0) for _, block in parts)
+        return not np.max(squares) * (self._roots @ self._roots) <= 4 * weights.sum()
+
+    @cached_property
+    def _roots(self) -> Floats:
+        """The roots of the sampled rows' curvatures, for an average output."""
+        (rows, counts), data = self._sample, self.data
+        if self.lower_bound and not self.objective.target.loss.is_quadratic:
+            own = self.objective.row_curvatures(self.point, rows)
+            return np.sqrt(own / self.objective.shape[1])
+        shares = counts if data.weights is None else counts * data.weights[rows]
+        return np.sqrt(shares * (self._by_output.mean() / data.weight))
+
+    @cached_property
+    def _gram(self) -> Floats:
+        objective, cache, usual = self.objective, self.data.cache, self._by_output.mean()
+        arguments = objective.X, objective.coordinates, self._sample[0]
+        if self.lower_bound and not objective.target.loss.is_quadratic:
+            return gram_matrix(*arguments, self._roots)
+        key = "gram", objective.coordinates, self.estimate.sample_size, self.lower_bound
+        if key not in cache:
+            cache[key] = gram_matrix(*arguments, self._roots / np.sqrt(usual))
+        return usual * cache[key]
+
+    def _full_matrix(self, basis: Floats | None) -> Floats:
+        """Return the loss's curvature in all outputs of the columns, or of this basis of them."""
+        objective, (rows, counts) = self.objective, self._sample
+        target, (side, n_outputs) = objective.target, objective.shape
+        roots = np.sqrt(counts * target.row_weights()[rows])
+
+        def total(half: slice) -> Floats:
+            own, matrix = rows[half].copy(), np.zeros((side, n_outputs, side, n_outputs))
+            for span, block in blocks(objective, own, np.ones(len(own))):
+                classes = target.values[own[span]]
+                _, slopes, curvatures = batch.differentiate_outputs(
+                    objective.kernel_loss, block @ self.point.params, classes
+                )
+                block = (block if basis is None else block @ basis) * roots[half][span, None]
+                chances = slopes + (classes[:, None] == np.arange(n_outputs))
+                for first in range(0, len(block) * target.is_softmax, 1024):
+                    part = slice(first, first + 1024)
+                    spread = (block[part, :, None] * chances[part, None]).reshape(
+                        -1, side * n_outputs
+                    )
+                    matrix -= (spread.T @ spread).reshape(matrix.shape)
+                own_matrices = [(block.T * column) @ block for column in curvatures.T]
+                diagonals[half.start] += np.array(own_matrices)
+            return matrix
+
+        diagonals = np.zeros((2, n_outputs, side, side))
+        matrix, other = map_tasks(total, [slice(0, None, 2), slice(1, None, 2)])
+        matrix += other
+        matrix[:, np.arange(n_outputs), :, np.arange(n_outputs)] = diagonals.sum(axis=0)
+        if target.is_softmax:
+            # Raising all outputs alike has no curvature. Lend it some wherever no step should go.
+            fixed = (
+                np.arange(side)
+                if basis is not None
+                else np.flatnonzero(objective.strengths.is_free)
+            )
+            lent = np.einsum("jkjk->j", matrix)[fixed, None, None] / n_outputs**2
+            matrix[fixed, :, fixed, :] += lent
+        return matrix.reshape(side * n_outputs, -1)
+
+    @cached_property
+    def _sample(self) -> tuple[Array, Floats]:
+        """A sample of rows, and how many rows each stands for."""
+        cache, size = self.data.cache, self.estimate.sample_size
+        if (key := ("sample", self.objective.coordinates, size)) not in cache:
+            cache[key] = _draw_sample(self.objective, self.data, size)
+        rows, counts = cache[key]
+        return rows, np.ones(len(rows)) if self.lower_bound else counts
+
+
+def _draw_sample(objective: Objective, data: Dataset, size: int) -> tuple[Array, Floats]:
+    """Draw rows by their weight or, if some values are rare and large, times their squared length.
+
+    Every column has the same share of the lengths, so the few rows that carry a rare flag or a
+    heavy tail are sure to be drawn.
+    """
+    X, n_rows, coordinates = data.X, data.X.shape[0], objective.coordinates
+    if size >= n_rows:
+        return (rows := data.weighted_rows()), np.ones(len(rows))
+    reach = data.moments.reach[coordinates.columns] * coordinates.scale[:-1]
+    has_light_tails = (reach <= _LIGHT_TAIL).all()
+    if has_light_tails and data.weights is None:
+        return sample_rows(n_rows, None, size), np.full(size, n_rows / size)
+    chances = np.ones(n_rows)
+    if not has_light_tails:
+        map_tasks(
+            lambda span: objective.new_reader(1).measure(*span, chances),
+            spans_of(n_rows, row_work(X, 1), objective.shape[0]),
+        )
+        chances = np.nan_to_num(chances).clip(1, 1e200)
+    if data.weights is not None:
+        chances *= data.weights / data.weights.max()
+    rows, draws = np.unique(sample_rows(n_rows, chances, size), return_counts=True)
+    return rows, np.maximum(draws * chances.sum() / (size * chances[rows]), 1)

@@ -1,0 +1,186 @@
+"""The memory of a wide, sparse stream, of which a chunk reads and writes only its own columns.
+
+A chunk is cut down to the columns that it stores, and the trainer sees a narrow problem. A column
+that sits chunks out is stamped with how far the stream had got. When it is next read, it takes in
+the zeros and pays the penalty that it missed. So that this never takes long, each chunk also brings
+along its share of the other columns that the stream has seen, in turn.
+"""
+
+from copy import copy
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt._base.features import Model, csr_of, without_repeats
+from skevalopt.linear_model._problem import Dataset, Moments
+from skevalopt.linear_model._solvers._stochastic._state import Arrears, RuleMemory, StreamState
+
+_STATISTICS = "mean", "variance", "reach", "origin", "ties"
+# A record holds the statistics, these three stamps, and then the rule's state.
+_WEIGHT, _CLOCK, _AVERAGED, _STATE = 5, 6, 7, 8
+_INTERCEPT, _FIRST_COLUMN = 1, 2  # Record 0 stays zero, and stands for any unseen column.
+_LEAST_TURN = 1024  # columns that a chunk brings along, if the stream has seen as many
+
+
+class UndoLog:
+    """Changes rows of arrays in place, and can undo that."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[Array, Array, Array]] = []
+
+    def overwrite(self, array: Array, index: Array, values: Array) -> None:
+        if array.ndim == 2:  # NumPy moves a row faster if it is a single item.
+            row = f"V{array.strides[0]}"
+            array, values = array.view(row)[:, 0], values.view(row)[:, 0]
+        self._entries.append((array, index, array.take(index)))
+        array[index] = values
+
+    def undo(self) -> None:
+        for array, index, values in reversed(self._entries):
+            array[index] = values
+
+
+class ColumnStore:
+    """A record for each column that the stream has seen. Its attributes are all plain."""
+
+    def __init__(self, n_columns: int) -> None:
+        self.places = np.zeros(n_columns, np.int32)  # of each column's record
+        self.seen = np.zeros(_FIRST_COLUMN, np.int64)  # the column of each record
+        self.records = np.zeros((_FIRST_COLUMN, _STATE))
+        self.count, self.turn, self.clock = _FIRST_COLUMN, 0, 0.0
+        self.layout: Any = None
+        self.shapes: dict[str, tuple[int, ...]] = {}  # of the parts of one column's rule state
+
+    @classmethod
+    def of(cls, state: StreamState | None, model: Model) -> "ColumnStore":
+        """Return the store to write to. Only its arrays are shared with the state's own."""
+        if state and state.columns:
+            return copy(state.columns)
+        store = cls(model.coef.shape[1])
+        if state:
+            seen = (state.moments.reach > 0) | (state.moments.origin != 0) | model.coef.any(axis=0)
+            columns = np.flatnonzero(seen)
+            store.write(columns, state, model, UndoLog(), within=columns)
+        return store
+
+    def narrow(self, data: Dataset) -> tuple[Array, Dataset]:
+        """Return the sorted columns that a chunk will read, and the chunk in those alone."""
+        X = data.X
+        if not data.lazy:
+            return np.arange(X.shape[1]), data
+        others = self.seen[_FIRST_COLUMN : self.count]
+        if (n_others := len(others)) > (size := max(_LEAST_TURN, X.nnz // 32)):
+            others = others.take(self.turn + np.arange(size), mode="wrap")
+            self.turn = (self.turn + size) % n_others
+        if not (n_others or X.nnz):
+            others = np.zeros(1, np.int64)  # A table needs a column.
+        wanted = np.concatenate([X.indices[: X.nnz], others], dtype=X.indices.dtype)
+        columns, ranks = _ranked(wanted, X.shape[1])  # Rows whose columns are in order step faster.
+        chunk = csr_of(X.data, ranks[: X.nnz], X.indptr, len(columns))
+        has_fixed = data.fixed is not None and data.fixed in columns
+        fixed = int(np.searchsorted(columns, data.fixed or 0)) if has_fixed else None
+        return columns, Dataset(without_repeats(chunk), data.weights, lazy=True, fixed=fixed)
+
+    def read(self, columns: Array, state: StreamState, model: Model) -> tuple[StreamState, Model]:
+        """Return the state of these columns, and bring their model up to date."""
+        places = np.append(self.places.take(columns), _INTERCEPT)
+        fields = self.records.take(places, axis=0).T
+        own, zeros, whole = fields[:, :-1], np.zeros(len(columns)), state.moments
+        missed = whole.weight - own[_WEIGHT]
+        kept = Moments(0, 0, own[_WEIGHT], *own[:_WEIGHT])
+        moments = kept.then(
+            Moments(0, 0, missed, zeros, zeros, zeros, kept.origin * (missed == 0), missed)
+        )
+        moments = Moments(whole.n_rows, whole.n_weighted, whole.weight, *moments[3:])
+        parts: dict[str, Any] = {}
+        first, n_averaged = _STATE, state.counts["averaged"]
+        for name, shape in self.shapes.items():
+            parts[name] = fields[first : first + prod(shape)].reshape(*shape, len(places))
+            first += prod(shape)
+        coef = model.coef
+        if (lead := parts.pop("lead", None)) is not None:
+            parts["iterate"] = coef + lead[:, :-1], model.intercept + lead[:, -1]
+            coef = coef + lead[:, :-1] * (1 - own[_AVERAGED] / n_averaged)
+        arrears = Arrears(
+            (self.clock - fields[_CLOCK]) * (places > 0),
+            n_averaged - fields[_AVERAGED],
+            max(self.count - 1 - int(np.count_nonzero(places)), 0),
+        )
+        state = replace(state, moments=moments, rule=state.rule._replace(**parts), arrears=arrears)
+        return state, Model(coef, model.intercept)
+
+    def write(
+        self,
+        columns: Array,
+        state: StreamState,
+        model: Model,
+        log: UndoLog,
+        within: Array | None = None,
+    ) -> StreamState:
+        """Record `columns`, which are `within` those of the state and the model.
+
+        Return the state with this store in place of its columns.
+        """
+        moments, memory, n = state.moments, state.rule, model.coef.shape[1]
+        given = {"carried": memory.carried, "responses": memory.responses}
+        if memory.iterate is not None:  # how far the parameters are ahead of their average
+            given["lead"] = np.column_stack(memory.iterate) - np.column_stack(model)
+        parts = {name: part[..., : n + 1] for name, part in given.items() if part is not None}
+        self._lay_out(memory.layout, {name: part.shape[:-1] for name, part in parts.items()})
+        records = np.zeros((n + 1, self.records.shape[1]))
+        for field, name in enumerate(_STATISTICS):
+            records[:n, field] = getattr(moments, name)
+        records[:, _WEIGHT:_STATE] = moments.weight, self.clock, state.counts["averaged"]
+        if parts:
+            records[:, _STATE:] = np.vstack([part.reshape(-1, n + 1) for part in parts.values()]).T
+        if within is not None:
+            records = records[np.append(within, n)]
+        places = self._place(columns, log)
+        log.overwrite(self.records, places, records)
+        totals = Moments(*moments[:3], *np.zeros((len(_STATISTICS), 0)))
+        return replace(state, moments=totals, rule=RuleMemory(*memory[:2]), columns=self)
+
+    def _lay_out(self, layout: Any, shapes: dict[str, tuple[int, ...]]) -> None:
+        """Make room for the rule's state. That of another rule is dropped."""
+        if (layout, shapes) == (self.layout, self.shapes):
+            return
+        kept = _STATE
+        for (name, shape), other in zip(shapes.items(), self.shapes.items(), strict=False):
+            kept += prod(shape) * (layout == self.layout and (name, shape) == other)
+        records = np.zeros((len(self.records), _STATE + sum(map(prod, shapes.values()))))
+        records[:, :kept] = self.records[:, :kept]
+        self.records, self.layout, self.shapes = records, layout, shapes
+
+    def _place(self, columns: Array, log: UndoLog) -> Array:
+        """Return the places of these columns' records, then the intercept's. New ones get one."""
+        places = self.places.take(columns)
+        new = np.flatnonzero(places == 0)
+        first, self.count = self.count, self.count + len(new)
+        if self.count > len(self.seen):
+            size = min(2 * self.count, len(self.places) + _FIRST_COLUMN)
+            seen, records = np.zeros(size, np.int64), np.zeros((size, self.records.shape[1]))
+            seen[:first], records[:first] = self.seen[:first], self.records[:first]
+            self.seen, self.records = seen, records
+        places[new] = np.arange(first, self.count)
+        self.seen[first : self.count] = columns[new]
+        log.overwrite(self.places, columns[new], places[new])
+        return np.append(places, _INTERCEPT)
+
+
+def _ranked(columns: Array, width: int) -> tuple[Array, Array]:
+    """Return what ``np.unique(columns, return_inverse=True)`` does, but faster."""
+    if width <= 4 * len(columns):  # A table of all the columns costs no more than the chunk.
+        is_stored = np.zeros(width, bool)
+        is_stored[columns] = True
+        return np.flatnonzero(is_stored), (is_stored.cumsum(dtype=columns.dtype) - 1).take(columns)
+    # Each column carries its position in its low bits, since a sort is faster than an argsort.
+    bits = len(columns).bit_length()
+    keys = columns.astype(np.int64) << bits | np.arange(len(columns))
+    keys.sort()
+    ordered, ranks = keys >> bits, np.empty_like(columns)
+    is_first = np.append(True, ordered[1:] != ordered[:-1])
+    ranks[keys & ((1 << bits) - 1)] = is_first.cumsum(dtype=columns.dtype) - 1
+    return ordered.compress(is_first), ranks

@@ -1,0 +1,64 @@
+"""The pickled form of an estimator, which is plain arrays and numbers, and that of older ones."""
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from skevalopt.linear_model._problem import Location, Moments
+from skevalopt.linear_model._solvers import ColumnStore, RuleMemory, StreamState
+
+Plain = dict[str, Any]
+
+
+def to_plain(state: StreamState) -> Plain:
+    """Return a state as dicts. They share no array that a stream changes in place."""
+    parts = {name: getattr(state, name)._asdict() for name in ("moments", "location", "rule")}
+    return vars(state) | parts | {"columns": state.columns and deepcopy(vars(state.columns))}
+
+
+def from_plain(plain: Plain) -> StreamState:
+    store = None
+    if plain["columns"]:
+        store = ColumnStore(0)
+        vars(store).update(deepcopy(plain["columns"]))  # A loaded array may be read-only.
+    parts: Plain = {
+        "moments": Moments(**plain["moments"]),
+        "location": Location(**plain["location"]),
+        "rule": RuleMemory(**plain["rule"]),
+        "columns": store,
+    }
+    return StreamState(**plain | parts)
+
+
+def upgraded(stored: Plain) -> Plain:
+    """Return the attributes that release 0.1.0 or 0.2.0 stored, as they are today."""
+    stored = dict(stored)
+    if "_memory" not in stored:
+        return stored
+    if "update_rule_" not in stored:  # 0.1.0
+        ratio = {"l1": 1.0, "elasticnet": stored["l1_ratio"]}.get(stored["penalty"], 0.0)
+        rule, alpha = stored["update_rule"], stored["alpha"]
+        stored |= {"update_rule_": rule, "alpha_": alpha, "l1_ratio_": ratio}
+    if stored["alpha"] == "auto":  # It had another meaning, so the model keeps its own penalty.
+        stored["alpha"] = stored["alpha_"]
+        if stored["penalty"] == "elasticnet":
+            stored["l1_ratio"] = stored["l1_ratio_"]
+    memory = stored.pop("_memory")
+    summary, columns = memory["summary"], memory.get("ledger")
+    names = "mean", "variance", "reach", "origin"
+    moments = {name: summary.get(name, np.zeros(0)) for name in names}
+    counts = {"n_rows": summary["n_rows"], "n_weighted": summary["n_rows"]}
+    if columns:  # A record had no place for the ties.
+        columns = columns | {"records": np.insert(columns["records"], len(names), 0, axis=1)}
+    stream = {
+        "moments": moments | counts | {"weight": summary["weight"], "ties": 0 * moments["mean"]},
+        "location": {"centre": summary["target_centre"], "spread": summary["target_spread"]},
+        "counts": memory["counts"],
+        "rule": {name: memory.get(name) for name in RuleMemory._fields},
+        "head_start": memory.get("head_start", 0),
+        "row_sizes": memory["geometry"],
+        "reference": memory["reference"],
+        "columns": columns,
+    }
+    return stored | {"_stream": stream, "column_units_": None, "validation_losses_": None}
