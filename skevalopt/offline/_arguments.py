@@ -8,9 +8,11 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from skevalopt.offline._gates import Gate
-from skevalopt.offline._names import printable
-from skevalopt.offline._options import DEFAULT_THRESHOLD
+from skevalopt.offline._names import printable, without_secrets
 from skevalopt.offline._request import describe_metrics
+
+FORMATS = "table", "markdown", "json", "csv"
+OUTPUTS = "output", "html", "json", "markdown"
 
 _BAD_USAGE = 2
 _STATUSES = (
@@ -19,46 +21,45 @@ _STATUSES = (
 
 
 def parse_arguments(arguments: Sequence[str] | None) -> dict[str, Any]:
-    """Return `evaluate`'s arguments, with "format", "output", "html" and "scheduler"."""
+    """Return the options that were given, under the names of `evaluate`'s arguments."""
     options = vars(_build_parser().parse_args(arguments))
-    for key in "given", "command":
-        options.pop(key, None)
-    if options.pop("no_intervals"):
+    del options["command"]
+    if options.pop("no_intervals", False):
         options["confidence_level"] = None
-    thresholds = options["threshold"]
-    shared = thresholds.pop(None, DEFAULT_THRESHOLD)
-    options["threshold"] = dict.fromkeys(options["scores"] or (), shared) | thresholds
     return options
+
+
+def refuse_usage(message: str, program: str = "skevalopt evaluate") -> NoReturn:
+    """End the command over its options."""
+    print(
+        f"{program}: {printable(without_secrets(message))} (see {program} --help)", file=sys.stderr
+    )
+    sys.exit(_BAD_USAGE)
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(_BAD_USAGE, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")
-
-
-def _warn_if_repeated(namespace: Any, key: Any, option: str) -> None:
-    if key in (given := vars(namespace).setdefault("given", set())):
-        problem = f"{printable(option)} is given more than once; the last one counts."
-        print(f"skevalopt: warning: {problem}", file=sys.stderr)
-    given.add(key)
+        refuse_usage(message, self.prog)
 
 
 class _Once(argparse.Action):
-    """Stores an option's last value, and says so if there was an earlier one."""
+    """Stores the value of an option that takes only one."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
-        _warn_if_repeated(namespace, self.dest, option)
-        setattr(namespace, self.dest, values)
+        if self.dest in namespace:
+            parser.error(f"{option} is given more than once, but takes one value")
+        if values != []:
+            setattr(namespace, self.dest, values)
 
 
-class _ByModel(argparse.Action):
-    """Gathers pairs of a model and a value in a dict."""
+class _ByName(argparse.Action):
+    """Gathers pairs of a name and a value in a dict."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
-        model, value = values
-        named = option if model is None else f"{option} for {model!r}"
-        _warn_if_repeated(namespace, (self.dest, model), named)
-        setattr(namespace, self.dest, (getattr(namespace, self.dest) or {}) | {model: value})
+        (name, value), known = values, vars(namespace).setdefault(self.dest, {})
+        if name in known:
+            parser.error(f"{option} is given more than once{f' for {name!r}' * bool(name)}")
+        known[name] = value
 
 
 class _AddGate(argparse.Action):
@@ -71,7 +72,7 @@ class _AddGate(argparse.Action):
             gate = Gate(metric, **limits, segments=segments)
         except ValueError as error:
             parser.error(f"{option} takes a metric and then a number: {error}")
-        namespace.gates = [*namespace.gates, gate]
+        vars(namespace).setdefault(self.dest, []).append(gate)
 
 
 def _threshold(text: str) -> tuple[str | None, float]:
@@ -87,11 +88,19 @@ def _probabilities(text: str) -> tuple[str, str]:
     return model, columns if sign else model
 
 
+def _join(text: str) -> tuple[str, list[str]]:
+    name, _, path = text.partition("=")
+    if not path or "/" in name:
+        raise argparse.ArgumentTypeError("it takes a name and a path, as in truth=labels.parquet")
+    return name, [path]
+
+
 def _names(text: str) -> list[str]:
     return next(csv.reader([text], skipinitialspace=True), [])
 
 
-def _character(text: str) -> str | None:
+def as_character(text: str) -> str | None:
+    """Return the character that an option of delimited text names."""
     return {"none": None, "tab": "\t", "\\t": "\t"}.get(text.lower(), text)
 
 
@@ -102,21 +111,27 @@ def _build_parser() -> argparse.ArgumentParser:
         "evaluate",
         help="report metrics by model and segment, with intervals",
         usage="%(prog)s LOG... --label COL (--score COL | --prediction COL | --probabilities "
-        "MODEL=START)... [options]",
+        "MODEL=START)... [options]\n       %(prog)s --config FILE [LOG...] [options]",
         description="Report metrics by model and segment, with intervals and paired differences."
         "\n\n  skevalopt evaluate log.parquet --label y --score a --score b --baseline a"
         " \\\n    --slice country --slice ts:week --no-worse roc_auc 0.005",
         epilog=f"{describe_metrics()}\n\n{_STATUSES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
+        argument_default=argparse.SUPPRESS,
     )
 
     command.register("action", None, _Once)
     add = command.add_argument_group("input").add_argument
     add(
-        "data", nargs="+", metavar="LOG", help="Parquet, CSV, TSV or JSON Lines: file, glob, folder"
+        "data",
+        nargs="*",
+        metavar="LOG",
+        help="Parquet, CSV, TSV or JSON Lines: a file, glob, folder or Delta table, here or at "
+        "s3:// or gs://; - for standard input",
     )
-    add("--label", required=True, metavar="COL", help="the true classes or values")
+    add("--config", metavar="FILE", help="options and [[gates]] in TOML; flags win")
+    add("--label", metavar="COL", help="the true classes or values")
     columns: dict[str, Any] = {"action": "append", "metavar": "COL"}
     add("--score", dest="scores", **columns, help="a model's binary scores; repeatable")
     add(
@@ -127,7 +142,7 @@ def _build_parser() -> argparse.ArgumentParser:
     )
     add(
         "--probabilities",
-        action=_ByModel,
+        action=_ByName,
         type=_probabilities,
         metavar="MODEL=START",
         help="a model's columns START<class>, or its one column of lists; repeatable",
@@ -142,24 +157,46 @@ def _build_parser() -> argparse.ArgumentParser:
         help="report these segments too: a column, a crossing a,b or periods as in ts:week (hour, "
         "day, week, month, quarter, year); repeatable",
     )
-    add("--min-rows", type=int, default=1, metavar="N", help="hide smaller segments")
+    add("--min-rows", type=int, metavar="N", help="hide smaller segments")
     add("--groups", metavar="COL", help="clusters of dependent rows, such as users or days")
     add("--query", metavar="COL", help="each row's ranked list; the label may then be graded")
     add("--pos-label", metavar="V", help="the positive class, unless it is 1, true or yes")
+
+    add = command.add_argument_group("rows").add_argument
+    add(
+        "--join",
+        action=_ByName,
+        type=_join,
+        metavar="NAME=PATH",
+        help="a further table, whose columns are NAME.COL; repeatable",
+    )
+    add(
+        "--on",
+        **columns,
+        help="the key, which no two rows of a table share; repeat for several columns",
+    )
+    add(
+        "--unmatched", choices=["error", "drop"], help="for rows without a partner (default: error)"
+    )
+    add("--model-column", metavar="COL", help="names the model, where each has its own rows")
+    add("--where", metavar="SQL", help="keep the rows that meet it, as in \"country = 'DE'\"")
+
+    add = command.add_argument_group("times and text").add_argument
+    add("--timezone", metavar="ZONE", help="of periods and --where, such as Europe/Berlin (UTC)")
+    add("--time-format", metavar="F", help="such as '%%d/%%m/%%Y %%H:%%M', epoch_s or epoch_ms")
     add(
         "--delimiter",
-        type=_character,
+        type=as_character,
         metavar="C",
         help="between cells (default: as the header shows)",
     )
     add(
         "--quote",
-        type=_character,
-        default='"',
+        type=as_character,
         metavar="C",
         help='around cells, or none (default: ")',
     )
-    add("--escape", type=_character, metavar="C", help="before a quote within a cell, such as \\")
+    add("--escape", type=as_character, metavar="C", help="before a quote within a cell, such as \\")
     add("--encoding", metavar="NAME", help="of text files, such as cp1252 (default: UTF-8)")
 
     add = command.add_argument_group("numbers").add_argument
@@ -167,17 +204,16 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--baseline", metavar="COL", help="report each other model minus this one")
     add(
         "--threshold",
-        action=_ByModel,
+        action=_ByName,
         type=_threshold,
-        default={},
         metavar="[MODEL=]X",
         help="least positive score (0.5), of all models or of one; repeatable",
     )
-    add("--confidence-level", type=float, default=0.95, metavar="P", help="of intervals (0.95)")
+    add("--confidence-level", type=float, metavar="P", help="of intervals (0.95)")
     add("--no-intervals", action="store_true", help="give estimates only")
 
     add = command.add_argument_group("gates, each repeatable").add_argument
-    gates: dict[str, Any] = {"action": _AddGate, "dest": "gates", "nargs": 2, "default": []}
+    gates: dict[str, Any] = {"action": _AddGate, "dest": "gates", "nargs": 2}
     for prefix, where in ("", "on all rows"), ("segments-", "in any segment"):
         for flag, limit, words in [
             ("at-least", "at_least", "below X"),
@@ -198,9 +234,10 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
 
     add = command.add_argument_group("output").add_argument
-    forms = ["table", "markdown", "json", "csv"]
-    add("--format", choices=forms, default="table", help="(default: table)")
+    add("--format", choices=FORMATS, help="(default: table)")
     add("--title", metavar="TEXT", help="the heading of the report")
     add("--output", metavar="FILE", help="write here instead of to standard output")
     add("--html", metavar="FILE", help="also write a page with tables and plots")
+    add("--json", metavar="FILE", help="also write the report as JSON")
+    add("--markdown", metavar="FILE", help="also write the summary, for a pull request")
     return parser

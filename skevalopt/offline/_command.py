@@ -5,22 +5,23 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from typing import Any
 
 from skevalopt._base.extras import require
 from skevalopt._base.warn import silenced
-from skevalopt.offline._arguments import parse_arguments
+from skevalopt.offline._arguments import OUTPUTS, parse_arguments, refuse_usage
+from skevalopt.offline._config import merged, read_config
 from skevalopt.offline._evaluate import evaluate
 from skevalopt.offline._gates import FAIL, INCONCLUSIVE, PASS, Verdict
 from skevalopt.offline._json import json_pieces
-from skevalopt.offline._names import printable
-from skevalopt.offline._read import find_files
+from skevalopt.offline._names import printable, without_secrets
+from skevalopt.offline._read import STANDARD_INPUT, find_files
 from skevalopt.offline._render import csv_pieces, render_markdown, render_tables
 from skevalopt.offline._report import Report
 from skevalopt.offline._storage import connect
-from skevalopt.offline._temporary import write_atomically
+from skevalopt.offline._temporary import fingerprints, is_stream, refuse_input, write_atomically
 
 _BAD_INPUT, _SIGNALLED = 1, 128
 _STATUS_OF_VERDICT = {PASS: 0, FAIL: 3, INCONCLUSIVE: 4}
@@ -40,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BAD_INPUT
     except (ValueError, OSError, ImportError, MemoryError) as error:
-        print(f"skevalopt: {printable(_explain(error))}", file=sys.stderr)
+        print(f"skevalopt: {printable(without_secrets(_explain(error)))}", file=sys.stderr)
         return _BAD_INPUT
     return 0 if verdict is None else _STATUS_OF_VERDICT[verdict.status]
 
@@ -49,17 +50,25 @@ def _run(options: dict[str, Any]) -> Verdict | None:
     for library in ("pyarrow", "duckdb", "rich", "jinja2"):  # Fail before the work, not after.
         if find_spec(library) is None:
             require(library, extra="offline")
-    form, output, html, scheduler = map(options.pop, ["format", "output", "html", "scheduler"])
-    for path in filter(None, [output, html]):
-        _check_destination(path, options["data"])
-    if output and html and os.path.realpath(output) == os.path.realpath(html):
-        raise ValueError(f"--output and --html both name {html}; give each its own file.")
+    config = options.pop("config", None)
+    options = merged({} if config is None else read_config(config), options)
+    for key, flag in ("data", "LOG"), ("label", "--label"):
+        if key not in options:
+            refuse_usage(f"{flag} is required" + f", or {key} in {config}" * bool(config))
+    form, scheduler = options.pop("format", "table"), options.pop("scheduler", None)
+    outputs = {key: path for key in OUTPUTS if (path := options.pop(key, None))}
+    logs = [
+        path for paths in (options["data"], *options.get("join", {}).values()) for path in paths
+    ]
+    _check_destinations(outputs, logs, config)
+    output = outputs.get("output")
     # Every form of the output has the caveats, so no warning repeats them.
     with connect(scheduler) if scheduler else nullcontext() as client, silenced():
         report = evaluate(**options, client=client, verbose=sys.stderr.isatty())
     verdict = report.check(options["gates"]) if options["gates"] else None
-    if html:
-        report.to_html(html, verdict=verdict)
+    for own, path in outputs.items():
+        if own != "output":
+            write_atomically(path, _render(report, verdict, own, for_terminal=False))
     for note in report.notes if form == "csv" else ():  # CSV has no place for them.
         print(f"skevalopt: note: {printable(note)}", file=sys.stderr)
     if verdict is not None and (output or form in ("json", "csv")):  # For whoever reads CI's log.
@@ -75,11 +84,25 @@ def _run(options: dict[str, Any]) -> Verdict | None:
     return verdict
 
 
-def _check_destination(path: str, logs: Sequence[str]) -> None:
-    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
-        raise ValueError(f"{path} cannot be written; name a file in a folder that exists.")
-    if os.path.realpath(path) in find_files(logs):
-        raise ValueError(f"{path} is part of the log; write the report to another file.")
+def _check_destinations(outputs: dict[str, str], logs: Sequence[str], config: str | None) -> None:
+    """Refuse before the work, so that no output is written unless all can be."""
+    if not outputs:
+        return
+    files, tables, _ = find_files(
+        [path for path in logs if "://" not in path.removeprefix("file://")]
+    )
+    inputs, taken = fingerprints([*files, *tables]), dict[str, str]()
+    for key, path in outputs.items():
+        if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
+            raise ValueError(f"{path} cannot be written; name a file in a folder that exists.")
+        refuse_input(path, inputs)
+        with suppress(OSError):  # The file may be new, and standard input closed.
+            if STANDARD_INPUT in logs and os.path.samestat(os.fstat(0), os.stat(path)):
+                refuse_input(path, fingerprints([path]))
+            if config and os.path.samefile(config, path):
+                raise ValueError(f"{path} is the --config file; write the report to another file.")
+        if (other := taken.setdefault(os.path.realpath(path), key)) != key and not is_stream(path):
+            raise ValueError(f"--{other} and --{key} both name {path}; give each its own file.")
 
 
 def _render(
@@ -87,6 +110,8 @@ def _render(
 ) -> Iterable[str]:
     if form == "table":
         return [render_tables(report, verdict, for_terminal=for_terminal)]
+    if form == "html":
+        return [report.to_html(verdict=verdict)]
     if form == "markdown":
         return [render_markdown(report, verdict)]
     if form == "json":

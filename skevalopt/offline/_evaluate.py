@@ -1,11 +1,12 @@
 """From a prediction log to its report."""
 
 import datetime
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from skevalopt._base.checks import (
     InvalidOptionError,
@@ -13,36 +14,47 @@ from skevalopt._base.checks import (
     check_integer,
 )
 from skevalopt._base.warn import warn
+from skevalopt.offline._findings import Numbers
 from skevalopt.offline._gates import Gate, as_gates, find_cells
 from skevalopt.offline._measure import measure_log
+from skevalopt.offline._names import natural_order
 from skevalopt.offline._notes import make_notes
 from skevalopt.offline._options import (
     DEFAULT_THRESHOLD,
+    Clock,
     Dialect,
+    as_join,
     as_metrics,
     as_names,
     as_probabilities,
     as_slices,
-    as_thresholds,
 )
 from skevalopt.offline._plan import make_plan
-from skevalopt.offline._read import NotAClassError, Table, are_grades, find_pieces, resolve
+from skevalopt.offline._read import (
+    MOST_NUMBERED_CLASSES,
+    NotAClassError,
+    are_grades,
+    column_names,
+    open_source,
+    refuse_whole_numbers,
+    resolve,
+)
 from skevalopt.offline._report import Report
 from skevalopt.offline._request import Kind, Request
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage import (
     Log,
-    column_names,
-    is_dask_frame,
     load,
     load_on_cluster,
-    local_pieces,
     parse_limit,
     working_client,
 )
 from skevalopt.stats import UnreliableResultWarning
 
 Names = str | Sequence[str] | None
+
+_FEWEST_ERRORS = 5
+_FEWEST_ORDERED = 4  # Of three classes, most pairs are neighbours anyway.
 
 
 def evaluate(
@@ -53,6 +65,11 @@ def evaluate(
     predictions: Names = None,
     probabilities: Mapping[str, Any] | Names = None,
     classes: Iterable[Any] | None = None,
+    join: Mapping[str, Any] | None = None,
+    on: Names = None,
+    unmatched: str = "error",
+    model_column: str | None = None,
+    where: str | None = None,
     weight: str | None = None,
     by: Names = None,
     slices: Sequence[str | Sequence[str]] | None = None,
@@ -67,6 +84,8 @@ def evaluate(
     confidence_level: float | None = 0.95,
     title: str | None = None,
     memory_limit: int | str | None = None,
+    timezone: str | None = None,
+    time_format: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     quote: str | None = '"',
@@ -78,9 +97,11 @@ def evaluate(
 
     Parameters
     ----------
-    data : path, list of paths, glob, table or Dask DataFrame
-        Parquet, CSV, TSV or JSON Lines files or folders; or a pandas, Polars or Arrow table, or a
-        dict of columns.
+    data : path, list of paths, glob, table or stream
+        Parquet, CSV, TSV or JSON Lines files or folders, here or at ``s3://`` or ``gs://``; a Delta
+        table or its folder; ``"-"`` for standard input; a pandas, Polars, Arrow or Dask table or a
+        dict of columns; a Polars ``LazyFrame``, a DuckDB relation, an Iceberg scan, or any Arrow
+        stream.
     label : str
         The column of true classes or values.
     scores : str or list of str, optional
@@ -93,6 +114,21 @@ def evaluate(
         column of lists.
     classes : list, optional
         The classes that a column of lists holds, in order.
+    join : dict, optional
+        Further tables by name, each given like `data`. ``"truth.clicked"`` is then the column
+        ``clicked`` of the table ``truth``. A plain name is the log's column, or else that of the
+        one table that has it.
+    on : str or list of str, optional
+        The key: columns that every table has, and that tell its rows apart. A key that repeats is
+        an error, also without `join`.
+    unmatched : {"error", "drop"}
+        What becomes of a row that has no partner in some table, or for some model. The report
+        counts those that were dropped.
+    model_column : str, optional
+        In a table with a row for each model and example, the column that names the model.
+    where : str, optional
+        An SQL expression over the columns, such as ``"country = 'DE'"``. Only rows for which it is
+        true are evaluated.
     weight : str, optional
         The column of importance weights.
     by : str or list of str, optional
@@ -128,6 +164,12 @@ def evaluate(
     memory_limit : int or str, optional
         Working memory, such as ``"1GB"``; by default half of what is free. A larger log goes
         through temporary files, with the same results. On a cluster, the limit of one task.
+    timezone : str, optional
+        The zone, such as ``"Europe/Berlin"``, in which times with a zone are cut into periods and
+        compared in `where`; by default UTC. Times without a zone stay as they are written.
+    time_format : str, optional
+        How times are written, where that could mean two things: a pattern such as
+        ``"%d/%m/%Y %H:%M"``, or ``"epoch_s"``, ``"epoch_ms"``, ``"epoch_us"`` or ``"epoch_ns"``.
     encoding : str, optional
         The encoding of text files, if not UTF-8.
     delimiter : str, optional
@@ -155,6 +197,7 @@ def evaluate(
     if not isinstance(title, str | None):
         raise InvalidOptionError(f"title must be text, got {title!r:.60}.")
     gates, scores, metrics = as_gates(gates), as_names(scores, "scores"), as_metrics(metrics)
+    tables: dict[str | None, Any] = {None: data} | as_join(join)
     request = Request(
         label=label,
         scores=scores,
@@ -170,27 +213,37 @@ def evaluate(
         wants_defaults=not metrics,
         baseline=baseline,
         pos_label=None if pos_label is None else str(pos_label),
-        thresholds=as_thresholds(threshold, scores),
+        threshold=threshold,
         confidence_level=None
         if confidence_level is None
         else check_confidence_level(confidence_level),
         memory_limit=parse_limit(memory_limit),
         encoding=encoding,
         dialect=Dialect(delimiter, quote, escape).checked(),
+        clock=Clock(timezone, time_format).checked(),
+        joined=tuple(filter(None, tables)),
+        on=as_names(on, "on"),
+        unmatched=unmatched,
+        model_column=model_column,
+        where=where,
+        count=None,
+        out_of=None,
     )
-    _check_gates(gates, request)
-    request = resolve(request, partial(_column_names, data, request))
+    if model_column is None:  # Else only the rows can tell the models.
+        _check_gates(gates, request)
     with closing(Status(verbose)) as status, ExitStack() as cleanup:
-        if (client := cleanup.enter_context(working_client(client, data))) is not None:
-            read = partial(load_on_cluster, data, request, status, client)
+        sources = [open_source(table, _origin(name), cleanup) for name, table in tables.items()]
+        request = resolve(request, [partial(column_names, x.pieces, request) for x in sources])
+        if (client := cleanup.enter_context(working_client(client, tables.values()))) is not None:
+            read = partial(load_on_cluster, sources, request, status, client)
         else:
-            pieces = local_pieces(data, request) if is_dask_frame(data) else find_pieces(data)
-            read = partial(load, pieces, request, status, cleanup)
+            read = partial(load, sources, request, status, cleanup)
         log = _read_as_it_fits(read, request)
-        log.survey.check_lacking()
+        _check_gates(gates, request := log.account.request)
         plan = make_plan(request, log.kind, log.survey)
         numbers, counts = measure_log(request, plan, log, status)
-    notes = make_notes(request, log.survey, plan, numbers, counts)
+    _check_guess(request, log, numbers)
+    notes = make_notes(log.account, log.survey, plan, numbers, counts)
     if count := numbers.count_caveats():
         warn(
             f"{count:,} of the report's intervals may not hold their level; see the caveats in its "
@@ -198,7 +251,7 @@ def evaluate(
             UnreliableResultWarning,
         )
     settings = label, request.by, weight, groups, baseline, request.confidence_level
-    return Report(*settings, (*notes,), numbers, title, _source(data), str(datetime.date.today()))
+    return Report(*settings, (*notes,), numbers, title, sources[0].name, str(datetime.date.today()))
 
 
 def _check_gates(gates: list[Gate], request: Request) -> None:
@@ -215,18 +268,25 @@ def _check_gates(gates: list[Gate], request: Request) -> None:
         )
 
 
-def _column_names(data: Any, request: Request) -> list[str]:
-    return column_names([Table(data)] if is_dask_frame(data) else find_pieces(data), request)
+def _origin(name: str | None) -> str:
+    return "data" if name is None else f"join[{name!r}]"
 
 
-def _source(data: Any) -> str | None:
-    """Name the files. A page is sent on, so it leaves out the folders above an absolute path."""
-    paths = [data] if isinstance(data, (str, os.PathLike)) else data
-    if not isinstance(paths, (list, tuple)):
-        return None
-    first = os.path.normpath(paths[0])
-    first = os.path.basename(first) if os.path.isabs(first) else first
-    return first + (f" and {len(paths) - 1:,} more" if paths[1:] else "")
+def _check_guess(request: Request, log: Log, numbers: Numbers) -> None:
+    """Refuse whole numbers whose wrong predictions lie next to the truth, as those of counts do."""
+    keys = sorted(log.survey.classes, key=natural_order)
+    if request.kind is not None or len(keys) < _FEWEST_ORDERED or not are_grades(keys):
+        return
+    distances = abs(np.subtract.outer(*[np.arange(len(keys))] * 2))
+    near, wrong = (
+        sum(table[cells].sum() for _, table in numbers.confusions)
+        for cells in (distances == 1, distances > 0)
+    )
+    # Among unordered classes, a share of 2 / k would lie next to it by chance.
+    if len(keys) > MOST_NUMBERED_CLASSES or near > max(
+        _FEWEST_ERRORS, (2 / len(keys) + 0.25) * wrong
+    ):
+        refuse_whole_numbers(len(keys))
 
 
 def _read_as_it_fits(read: Callable[[Kind | None], Log], request: Request) -> Log:

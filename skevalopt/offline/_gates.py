@@ -219,7 +219,11 @@ class _Case:
     """One gate on one model. Numbers are signed so that the limit is a floor."""
 
     def __init__(self, report: Findings, gate: Gate, model: str, title: str) -> None:
-        numbers, self.report, self.is_paired = report._numbers, report, gate.at_least is gate.at_most
+        numbers, self.report, self.is_paired = (
+            report._numbers,
+            report,
+            gate.at_least is gate.at_most,
+        )
         self.heading = {"gate": str(gate), "model": model, "metric": title}
         self.place = (numbers.pairs if self.is_paired else numbers.cells).index((model, title))
         self.values = (numbers.differences if self.is_paired else numbers.estimates)[:, self.place]
@@ -268,7 +272,9 @@ class _Case:
         numbers, level = self.report._numbers, float(self.report.confidence_level or 0)
         df = numbers.degrees_of_freedom(paired=self.is_paired)[:, self.place]
         pvalues = pvalue_beyond(self.floor, self.estimate, self.high, df, level, *self.bounds)
-        if self.is_paired and self.floor <= 0:  # A loss beyond a margin is never surer than a loss at all.
+        if (
+            self.is_paired and self.floor <= 0
+        ):  # A loss beyond a margin is never surer than a loss at all.
             pvalues = np.fmax(pvalues, self.values[:, 3])
         return np.r_[np.nan, holm(np.where(self.is_judged, pvalues, np.nan)[1:])]
 

@@ -6,8 +6,15 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+# A secret may hold a slash, and an object's name an @, but no bucket's name holds a colon.
+ADDRESS = re.compile(
+    r"(?P<scheme>[A-Za-z][A-Za-z0-9+]+)://(?:(?P<keys>[^/@\s]*:[^@\s]*|[^/@\s]*)@)?"
+    r"(?P<place>[^?\s'\"]*)(?:\?[^\s'\"]*)?"
+)
+
 _NAMES_SHOWN = 12
 _DIRECTION_OVERRIDES = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+_ALIKE = {"Cf": "", "Pd": "-", "Pi": "'", "Pf": "'"}  # Unseen marks, dashes and curly quotes.
 _PLAIN_NUMBER = re.compile(r"-?\d*\.?\d+", re.ASCII)
 
 
@@ -17,9 +24,12 @@ def fold_name(name: str) -> str:
 
 
 def likeness(name: str) -> Any:
-    """Return what names share that differ only in case, spaces, end marks or trailing zeros."""
-    folded = fold_name(name).strip(".,;:!'\" ")
-    return Decimal(name) if _PLAIN_NUMBER.fullmatch(name) else folded or name
+    """Return what names share that differ only in case, width, spaces, marks or zeros."""
+    if not (plain := name).isascii():
+        letters = unicodedata.normalize("NFKC", name).replace("\N{MINUS SIGN}", "-")
+        plain = "".join(_ALIKE.get(unicodedata.category(letter), letter) for letter in letters)
+    folded = fold_name(plain).strip(".,;:!'\" ")
+    return Decimal(plain) if _PLAIN_NUMBER.fullmatch(plain) else folded or name
 
 
 def natural_order(name: str | None) -> tuple[int, float, str]:
@@ -67,6 +77,11 @@ def model_key(position: int, part: int | str | None = None) -> str:
 def segment_key(position: int) -> str:
     """Return the key of the column that holds each row's segment in one slicing."""
     return f"segment{position}"
+
+
+def without_secrets(text: str) -> str:
+    """Return text without the keys and the signatures in its addresses."""
+    return ADDRESS.sub(r"\g<scheme>://\g<place>", text)
 
 
 def first_line(error: BaseException) -> str:

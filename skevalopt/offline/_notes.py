@@ -8,15 +8,16 @@ from skevalopt._base.arrays import Array
 from skevalopt.offline._findings import Numbers
 from skevalopt.offline._names import likeness, list_names
 from skevalopt.offline._plan import Plan
-from skevalopt.offline._read import MAX_TABLE_CLASSES, Survey, are_grades
+from skevalopt.offline._read import MAX_TABLE_CLASSES, Account, Survey, are_grades
 from skevalopt.offline._request import Request
 
 
 def make_notes(
-    request: Request, survey: Survey, plan: Plan, numbers: Numbers, counts: Array
+    account: Account, survey: Survey, plan: Plan, numbers: Numbers, counts: Array
 ) -> list[str]:
     """Return the notes. `counts` holds the driver's counts of groups, by scope and cell."""
-    notes = list(survey.notes.values())
+    request = account.request
+    notes = _row_notes(account) + sorted((account.passage.notes | survey.notes).values())
     if request.pos_label is not None:
         notes.append(f"The positive class is {request.pos_label!r}.")
     notes += _threshold_notes(survey, plan)
@@ -57,6 +58,19 @@ def make_notes(
         ):
             notes.append(f"These {what} look alike but count apart: {list_names(alike)}.")
     return notes + _list_notes(request, plan, numbers, counts)
+
+
+def _row_notes(account: Account) -> list[str]:
+    request, passage, notes = account.request, account.passage, []
+    if request.where is not None:
+        where = " ".join(map(str.strip, request.where.strip().splitlines()))
+        notes.append(f"Of {passage.n_read:,} rows, {passage.n_kept:,} were kept where {where}.")
+    if account.dropped:
+        counts = (f"{count:,} of {total:,} in {table}" for table, count, total in account.dropped)
+        notes.append(f"Rows without a partner were dropped: {'; '.join(counts)}.")
+    for name, other in request.shadowed:
+        notes.append(f"{name!r} is the log's own column; for the joined one, write {other!r}.")
+    return notes
 
 
 def _threshold_notes(survey: Survey, plan: Plan) -> list[str]:

@@ -1,13 +1,18 @@
 """The arguments of `evaluate` as users give them, turned into one form each."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from typing import Any, NamedTuple
+from zoneinfo import available_timezones
 
 from skevalopt._base.checks import InvalidOptionError, check_number
 from skevalopt.metrics import Metric, find_metric
-from skevalopt.offline._names import list_names
+from skevalopt.offline._names import fold_name, list_names, without_secrets
 
 DEFAULT_THRESHOLD = 0.5
+# The formats of times that count from 1970, and the microseconds in each one's unit.
+EPOCH_UNITS = {"%s": 1e6, "epoch_s": 1e6, "epoch_ms": 1e3, "epoch_us": 1, "epoch_ns": 1e-3}
 
 
 class Dialect(NamedTuple):
@@ -32,6 +37,60 @@ class Dialect(NamedTuple):
         return dialect
 
 
+class Clock(NamedTuple):
+    """The zone in which times count, and how they are written."""
+
+    zone: str | None
+    format: str | None
+
+    def checked(self) -> "Clock":
+        """Refuse an unknown zone, and a format that would read the wrong time."""
+        for name, value in zip(("timezone", "time_format"), self, strict=True):
+            if not isinstance(value, str | None):
+                raise InvalidOptionError(f"{name} must be text, got {value!r:.60}.")
+        if self.zone not in (None, "UTC") and self.zone not in (known := available_timezones()):
+            raise InvalidOptionError(
+                f"timezone={self.zone!r:.60} is not known{did_you_mean(str(self.zone), known)} "
+                "Name it as in 'Europe/Berlin' or 'UTC'."
+            )
+        if self.format is None or self.format in EPOCH_UNITS:
+            return self
+        fields = set(re.findall("%-?(.)", self.format))
+        if fields.isdisjoint("YyGcx"):
+            raise InvalidOptionError(
+                f"time_format={self.format!r:.60} has no year; write it as in '%d/%m/%Y %H:%M', or "
+                f"name one of {list_names(list(EPOCH_UNITS)[1:])}."
+            )
+        if ("I" in fields) != ("p" in fields):
+            raise InvalidOptionError(
+                f"time_format={self.format!r:.60} would misread the afternoon; use %I and %p "
+                "together, or %H alone."
+            )
+        return self
+
+
+class Operand(NamedTuple):
+    """A column in a condition, and what its text stands for there.
+
+    That is "text", "number" or "time"; "any" if only the values can tell; or "" if likely text.
+    """
+
+    column: str
+    role: str
+
+
+class Condition(NamedTuple):
+    """Checked SQL that tests a row. Its columns have aliases, which are the operands' keys."""
+
+    sql: str
+    operands: dict[str, Operand]
+    bounds: str  # SQL that tests the extremes of a row group; empty if they say nothing.
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(operand.column for operand in self.operands.values()))
+
+
 class ClassColumns(NamedTuple):
     """Where a model's probabilities are: in a column for each class, or in one column of lists.
 
@@ -40,6 +99,12 @@ class ClassColumns(NamedTuple):
 
     columns: tuple[str, ...]
     classes: tuple[str, ...]
+
+
+def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """Return the end of a sentence, with the nearest known word if there is one."""
+    nearest = get_close_matches(word, list(known), 1, cutoff)
+    return f"; did you mean {nearest[0]!r}?" if nearest else "."
 
 
 def _listed(given: Any) -> list[Any]:
@@ -55,6 +120,24 @@ def as_names(names: Any, argument: str) -> tuple[str, ...]:
             f"{argument} must be a name or a list of names, got {names!r:.60}."
         )
     return tuple(dict.fromkeys(map(str, listed)))
+
+
+def as_join(join: Any) -> dict[str, Any]:
+    """Return the joined tables by name. No message shows one, as an address may hold keys."""
+    if not isinstance(join, Mapping | None):
+        raise InvalidOptionError(
+            "join must be a dict from a name to a table, as in {'truth': 'labels.parquet'}, got "
+            f"{type(join).__name__}."
+        )
+    for name in join or ():
+        if not (isinstance(name, str) and re.fullmatch(r"[\w-]+", name)):
+            raise InvalidOptionError(
+                f"join has the name {without_secrets(str(name))!r:.60}; use letters, digits, _ "
+                "and -, as in --join truth=labels.parquet."
+            )
+    if len(set(map(fold_name, join or ()))) < len(join or ()):
+        raise InvalidOptionError("join has names that differ only in case; rename one.")
+    return dict(join or {})
 
 
 def as_slices(slices: Any) -> tuple[tuple[str, ...], ...]:
@@ -76,18 +159,16 @@ def as_metrics(*given: Any) -> tuple[Metric, ...]:
 
 
 def as_thresholds(threshold: Any, scores: tuple[str, ...]) -> dict[str, float]:
-    """Return the threshold of each column of scores."""
+    """Return the threshold of each column of scores. The key None stands for all the others."""
     if not isinstance(threshold, Mapping):
         return dict.fromkeys(scores, check_number(threshold, "threshold"))
-    if unknown := [name for name in threshold if name not in scores]:
+    if unknown := [name for name in threshold if name not in (*scores, None)]:
         raise ValueError(
             f"threshold names {list_names(unknown)}, but only columns of scores have one"
             + (f"; those are {list_names(scores)}." if scores else ", and there are none.")
         )
-    return {
-        name: check_number(threshold.get(name, DEFAULT_THRESHOLD), f"threshold[{name!r}]")
-        for name in scores
-    }
+    shared = threshold.get(None, DEFAULT_THRESHOLD)
+    return {x: check_number(threshold.get(x, shared), f"threshold[{x!r}]") for x in scores}
 
 
 def as_probabilities(probabilities: Any, classes: Any) -> dict[str, ClassColumns]:

@@ -78,7 +78,7 @@ def make_plan(request: Request, kind: Kind, survey: Survey) -> Plan:
         title: (metric.greater_is_better, float(cell.statistic.low), float(cell.statistic.high))
         for ((_, title), metric), cell in zip(chosen.items(), cells, strict=True)
     }
-    positive = list(classes).index(positive_key(request)) if has_positive else None
+    positive = list(classes).index(positive_key(request, survey.classes)) if has_positive else None
     calibrated = {
         name: _calibration_source(request, name, positive)
         for name in (*request.scores, *request.probabilities)
@@ -120,7 +120,7 @@ def _has_positive(request: Request, kind: Kind, survey: Survey) -> bool:
                 )
             )
         return False
-    if len(classes | {positive_key(request)}) > 2:
+    if len(classes | {positive_key(request, classes)}) > 2:
         raise ValueError(
             f"pos_label={request.pos_label!r} must be one of two classes, but the log has "
             f"{survey.list_classes()}."
@@ -132,11 +132,11 @@ def _class_values(
     request: Request, kind: Kind, survey: Survey, has_positive: bool
 ) -> dict[str, Any]:
     """Return each class as a user would write it in Python, by its key and in the codes' order."""
-    keys = list(survey.classes)
+    keys, positive = list(survey.classes), positive_key(request, survey.classes)
     if has_positive:  # The log may lack one of the two.
-        keys = list(dict.fromkeys([*keys, positive_key(request), "0", "1"]))[:2]
+        keys = list(dict.fromkeys([*keys, positive, "0", "1"]))[:2]
     if kind == "binary":
-        keys.sort(key=lambda key: key == positive_key(request))
+        keys.sort(key=lambda key: key == positive)
     spelt = {key: text.strip() for key, text in survey.spellings[request.label].items()}
     words = {text.casefold() for text in spelt.values()}
     if words <= {"true", "false"} and {*keys} <= {"0", "1"}:
@@ -179,7 +179,7 @@ def _cell(
         return classes.get(class_key(str(label)), label)
 
     key = partial(model_key, request.models.index(name))
-    positive = classes.get(positive_key(request)) if len(classes) <= 2 else None
+    positive = classes.get(positive_key(request, survey.classes)) if len(classes) <= 2 else None
     metric = metric.with_classes(as_class, positive)
     truth = np.array(list(classes.values()) or [1.0, 2.0], object)
     predicted, predicted_key = truth, key()

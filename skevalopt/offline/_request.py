@@ -2,17 +2,28 @@
 
 import io
 import textwrap
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
-from skevalopt._base.checks import InvalidOptionError
+from skevalopt._base.checks import InvalidOptionError, check_option
 from skevalopt.metrics import CATALOG, Metric
 from skevalopt.offline._names import list_names
-from skevalopt.offline._options import ClassColumns, Dialect
+from skevalopt.offline._options import ClassColumns, Clock, Condition, Dialect, as_thresholds
 
 Kind = Literal["binary", "grades", "classes", "values"]
 
 _MOST_DEFAULT_METRICS = 5
+_SINGLE = "weight", "groups", "query", "baseline", "encoding", "model_column", "count", "out_of"
+
+
+class Input(NamedTuple):
+    """The log, whose name is None, or a table that is joined to it."""
+
+    name: str | None
+    columns: dict[Any, str]  # By the name in the request: the name in the table.
+    condition: Condition | None
 
 
 @dataclass(frozen=True)
@@ -33,16 +44,28 @@ class Request:
     wants_defaults: bool  # None were listed.
     baseline: str | None
     pos_label: str | None
-    thresholds: dict[str, float]
+    threshold: Any
     confidence_level: float | None
     memory_limit: int | None
     encoding: str | None
     dialect: Dialect
-    # The column and the unit of each name such as "ts:day", once the log's columns are known.
+    clock: Clock
+    joined: tuple[str, ...]  # The names of the tables in `join`.
+    on: tuple[str, ...]
+    unmatched: str
+    model_column: str | None
+    where: str | None
+    count: str | None
+    out_of: str | None
+    # The rest is filled in once the log's columns are known.
+    # The column and the unit of each name such as "ts:day".
     periods: dict[str, tuple[str, str]] = field(default_factory=dict)
+    condition: Condition | None = None  # What no one table can apply of `where`.
+    inputs: tuple[Input, ...] = ()  # With `on`.
+    shadowed: tuple[tuple[str, str], ...] = ()  # Names that a joined table has too, and its own.
 
     def __post_init__(self) -> None:
-        for argument in ("label", "weight", "groups", "query", "baseline", "encoding"):
+        for argument in ("label", *_SINGLE):
             value = getattr(self, argument)
             if not isinstance(value, str) and (value is not None or argument == "label"):
                 raise InvalidOptionError(f"{argument} must be one name, got {value!r:.60}.")
@@ -59,11 +82,10 @@ class Request:
             raise ValueError(
                 "scores and probabilities do not go together; give every model in the same way."
             )
-        if self.baseline is not None and (self.baseline not in self.models or not self.models[1:]):
-            raise ValueError(
-                f"baseline={self.baseline!r} must be one of two or more models; the models are "
-                f"{list_names(self.models)}."
-            )
+        self._check_tables()
+        self._check_counts()
+        if self.model_column is None:  # Else only the rows can tell the models.
+            self._check_models()
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
         except LookupError as error:
@@ -73,6 +95,44 @@ class Request:
             raise ValueError(
                 "query (--query) ranks by scores; name the models in scores (--score)."
             )
+
+    def _check_models(self) -> None:
+        if self.baseline is not None and (self.baseline not in self.models or not self.models[1:]):
+            raise ValueError(
+                f"baseline={self.baseline!r} must be one of two or more models; the models are "
+                f"{list_names(self.models)}."
+            )
+        as_thresholds(self.threshold, self.scores)
+
+    def _check_tables(self) -> None:
+        check_option(self.unmatched, "unmatched", ("error", "drop"))
+        if not isinstance(self.where, str | None):
+            raise InvalidOptionError(
+                f"where must be SQL, as in \"country = 'DE'\", got {type(self.where).__name__}."
+            )
+        if (self.joined or self.model_column is not None) and not self.on:
+            raise ValueError(
+                f"{'join (--join)' if self.joined else 'model_column (--model-column)'} needs on "
+                "(--on): the columns that tell which rows belong together, such as a request's id."
+            )
+        if self.model_column is not None and self.models[1:]:
+            raise ValueError(
+                "With model_column, one column holds all the models' outputs; name only that in "
+                f"scores, predictions or probabilities, not {list_names(self.models)}."
+            )
+        if self.model_column in self.on:
+            raise ValueError(
+                f"on has {self.model_column!r}, which is model_column; name only the columns that "
+                "tell the example."
+            )
+
+    def _check_counts(self) -> None:
+        if self.count is not None and self.out_of is not None:
+            raise ValueError("count and out_of both say how many rows a row stands for; pass one.")
+        if self.out_of is not None and self.pos_label is not None:
+            raise ValueError("With out_of, the label counts the positives; leave out pos_label.")
+        if self.out_of == self.label:
+            raise ValueError("out_of names the label; pass the column of trials, such as views.")
 
     def _check_metrics(self) -> None:
         readable: tuple[str, ...] = {
@@ -106,6 +166,37 @@ class Request:
     def models(self) -> tuple[str, ...]:
         return *self.scores, *self.predictions, *self.probabilities
 
+    @cached_property
+    def thresholds(self) -> dict[str, float]:
+        return as_thresholds(self.threshold, self.scores)
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether a row may stand for many."""
+        return self.count is not None or self.out_of is not None
+
+    def columns_of_model(self, model: str) -> dict[str, str]:
+        """Return the names that a long table's columns get as one model's."""
+        shares = (name for own in self.probabilities.values() for name in own.columns)
+        return {name: f"{model}.{name}" for name in shares} or {self.models[0]: model}
+
+    def of_joined_rows(self, models: Sequence[str]) -> "Request":
+        """Return the request for the one wide table that the inputs make, with these models."""
+        changes: dict[str, Any] = {"joined": (), "on": (), "inputs": (), "model_column": None}
+        if not models:
+            return replace(self, **changes)
+        others = set(self.values).difference(self.columns_of_model(""))
+        for model in models:
+            if not others.isdisjoint([model, *self.columns_of_model(model).values()]):
+                raise ValueError(f"The model {model!r} has the name of a column; rename either.")
+        for own in self.probabilities.values():
+            changes["probabilities"] = {
+                x: own._replace(columns=tuple(self.columns_of_model(x).values())) for x in models
+            }
+        if not self.probabilities:
+            changes["scores" if self.scores else "predictions"] = tuple(models)
+        return replace(self, **changes)
+
     def reads(self, model: str, metric: Metric) -> bool:
         """Say whether a model gives what a metric needs."""
         return model not in self.predictions or not metric.reads_scores
@@ -128,12 +219,19 @@ class Request:
         return self.periods.get(name, (name,))[0]
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        """The columns to read."""
+    def values(self) -> tuple[str, ...]:
+        """The names that each row needs a value for: columns, and periods such as "ts:day"."""
         shares = (name for own in self.probabilities.values() for name in own.columns)
         named = self.label, *self.scores, *self.predictions, *shares, self.weight
-        named += self.groups, self.query, *self.dimensions
-        return tuple(dict.fromkeys(self.column_of(name) for name in named if name is not None))
+        named += self.count, self.out_of, self.groups, self.query, *self.dimensions
+        named += self.condition.columns if self.condition else ()
+        return tuple(dict.fromkeys(name for name in named if name is not None))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns to read, besides the keys."""
+        named = *map(self.column_of, self.values), self.model_column
+        return tuple(dict.fromkeys(name for name in named if name is not None))
 
     @property
     def lists(self) -> str | None:
@@ -143,7 +241,7 @@ class Request:
     @property
     def allows_grades(self) -> bool:
         """Whether every metric can read a label that is a relevance instead of a class."""
-        if self.pos_label is not None or self.predictions or self.probabilities:
+        if self.pos_label is not None or self.predictions or self.probabilities or self.out_of:
             return False
         if self.wants_defaults and self.query is None:
             return False
@@ -163,6 +261,7 @@ class Request:
     def rows_within(self, memory_limit: int) -> int:
         """Return how many rows can be evaluated at once."""
         n_extras = sum(name is not None for name in (self.weight, self.groups, self.query))
+        n_extras += self.is_counted
         n_shares = sum(len(own.classes) + 1 for own in self.probabilities.values())
         stored = 4 + 8 * (len(self.models) + n_shares + n_extras + len(self.slicings))
         n_metrics = len(self.metrics) + self.wants_defaults * _MOST_DEFAULT_METRICS

@@ -4,6 +4,7 @@ import dask.dataframe as dd
 import joblib
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from distributed import SchedulerPlugin, get_client
 from sklearn.datasets import load_iris
@@ -131,3 +132,19 @@ def test_a_late_fraction_makes_values(client, assert_same):
     log = pd.DataFrame({"y": np.r_[np.zeros(70_000), 0.5], "p": 1})
     report = evaluate(dd.from_pandas(log, npartitions=3), label="y", predictions="p")
     assert_same(report, evaluate(log, label="y", predictions="p"))
+
+
+def test_joins_long_tables_and_streams(client, log, tmp_path, assert_same):
+    log = log.assign(id=np.arange(len(log)) * 7)
+    long = log.melt(["id", "day"], ["a", "b"], "model", "s")
+    long.to_parquet(tmp_path / "long.parquet", row_group_size=1000)
+    options = {"label": "y", "baseline": "a", "metrics": "calibration_error", "where": "day < 30"}
+    joined = options | {"scores": "s", "model_column": "model", "on": "id", "client": client}
+    joined |= {"data": tmp_path / "long.parquet", "memory_limit": "1MB"}
+    labels = log[["id", "y"]].sample(frac=1, random_state=0)
+    report = evaluate(**joined, join={"truth": pa.Table.from_pandas(labels).to_reader()})
+    assert_same(report, evaluate(log, **options, scores=["a", "b"]))
+    assert f"Of 8,000 rows, {2 * (log.day < 30).sum():,} were kept" in report.notes[0]
+    twice = dd.from_pandas(pd.concat([labels, labels[:5]], ignore_index=True), npartitions=3)
+    with pytest.raises(ValueError, match="5 keys repeat among the 4,005 rows of the table 'truth'"):
+        evaluate(**joined, join={"truth": twice})

@@ -21,7 +21,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skevalopt import evaluate
-from skevalopt.offline._command import main
 
 MOMENTS = [datetime(2026, 3, 1) + timedelta(seconds=x) for x in (0, 0.25, 86_400, 90_000)]
 VALUES = {
@@ -187,9 +186,9 @@ def test_bare_quotes(tmp_path):
     cells = ['"so', "b", 'end"', "d", "e"]
     text = "y\ts\tt\n" + "".join(f"{i % 2}\t0.5\t{cell}\n" for i, cell in enumerate(cells))
     assert n_rows(read(tmp_path, text, quote=None)) == 5
-    assert "quote=None" in read(tmp_path, text).notes[0]
-    with pytest.raises(ValueError, match="line 2: a quoted value does not end.*--quote none"):
-        read(tmp_path, text.replace('end"', "end"))
+    for each in text, text.replace('end"', "end"):
+        with pytest.raises(ValueError, match="line 2: a quoted value does not end.*--quote none"):
+            read(tmp_path, each)
 
 
 @pytest.mark.parametrize("cell", ['say \\"hi\\" ok', 'a \\"b,c\\"'])
@@ -255,13 +254,6 @@ def test_damaged_and_unsuitable_parquet(tmp_path):
 def test_notes(log, options, note):
     report = evaluate({"y": [0, 1, 1], "s": [0.1, 0.2, 0.3]} | log, label="y", **options)
     assert note in " ".join(report.notes)
-
-
-def test_a_repeated_option_warns(tmp_path, capsys):
-    (tmp_path / "log.csv").write_text("y:s:g\n0:0.1:a\n1:0.7:b\n")
-    arguments = f"evaluate {tmp_path} --label y --score s --delimiter : --groups user --groups g"
-    assert main(arguments.split()) == 0
-    assert "--groups is given more than once" in capsys.readouterr().err
 
 
 def test_appending_and_escapes_on_a_terminal(tmp_path):

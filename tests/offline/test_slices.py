@@ -141,9 +141,9 @@ def test_every_way_to_store_a_time_gives_the_same_days(tmp_path):
 @pytest.mark.parametrize(
     ("value", "cause"),
     [
-        ("01/03/2026", "row 1: '01/03/2026' is not an ISO date: the day or the month may come"),
-        ("1 March 2026", "write it as 2026-03-01"),
-        ("2026-02-30", "no such day"),
+        ("01/03/2026", "row 1: '01/03/2026' may begin with the day or the month.*time_format"),
+        ("March the first", "write it as 2026-03-01"),
+        ("2026-02-30", "is no day"),
         ("1701011200123", "a number may count seconds"),
     ],
 )

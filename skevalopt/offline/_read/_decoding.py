@@ -1,11 +1,11 @@
 """From batches of raw columns to checked blocks, and what is learnt of the log on the way."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,9 +14,15 @@ from skevalopt._summaries import Block, count_parts
 from skevalopt.offline._libraries import pa
 from skevalopt.offline._names import first_line, list_names, model_key, natural_order, segment_key
 from skevalopt.offline._read._batch import Batch
+from skevalopt.offline._read._counts import COUNT
 from skevalopt.offline._read._identity import class_key, name_key
 from skevalopt.offline._read._periods import read_periods
-from skevalopt.offline._read._probabilities import find_top, read_probabilities
+from skevalopt.offline._read._probabilities import (
+    find_top,
+    is_vector,
+    pick_from_vectors,
+    read_probabilities,
+)
 from skevalopt.offline._read._values import (
     MISSING_WORDS,
     read_clusters,
@@ -30,7 +36,8 @@ MAX_SEGMENTS = 250_000
 MAX_CLASSES = 100_000
 
 _ROWS_TO_JUDGE_BY = 65_536
-_CLASSES_BEYOND_DOUBT = 100
+MOST_NUMBERED_CLASSES = 10  # More different whole numbers may well be counts.
+_TRUTH_LETTERS = {"t": "f", "T": "F"}  # As PostgreSQL and R write them.
 _FRACTION = re.compile(r"[+-]?(\d*[.,]\d+([eE][+-]?\d+)?|\d+[eE]-\d+)")
 
 Segment = tuple[str | None, ...]
@@ -50,7 +57,6 @@ class Survey:
     extremes: dict[str, list[tuple[float, str]]] = field(default_factory=dict)
     names: dict[str, dict[str, str]] = field(default_factory=dict)  # By column: each text's key.
     notes: dict[str, str] = field(default_factory=dict)
-    lacking: dict[str, str] | None = None  # As in `Batch`, for the columns that all so far lack.
 
     def __add__(self, other: "Survey") -> "Survey":
         merged = Survey(
@@ -66,26 +72,13 @@ class Survey:
             dict(self.extremes),
             {x: self.names.get(x, {}) | other.names.get(x, {}) for x in self.names | other.names},
             other.notes | self.notes,
-            self.lacking,
         )
-        if other.lacking is not None:
-            merged.note_lacking(other.lacking)
         for column, ends in other.extremes.items():
             merged.note_extremes(column, ends)
         merged.code_classes(list(other.classes))
         for slicing, codes in other.segments.items():
             merged.code_segments(slicing, list(codes))
         return merged
-
-    def note_lacking(self, found: dict[str, str]) -> None:
-        """Keep the columns that these rows lack too."""
-        known = found if self.lacking is None else self.lacking
-        self.lacking = {column: error for column, error in known.items() if column in found}
-
-    def check_lacking(self) -> None:
-        """Refuse a column that no part of the log has."""
-        for error in (self.lacking or {}).values():
-            raise ValueError(error)
 
     def shown_names(self, column: str) -> dict[str | None, str | None]:
         """Return each key's name: the log's spelling of it or, if there are several, the key."""
@@ -127,19 +120,30 @@ class Survey:
         return list_names(sorted(spelt.values()))
 
 
-def positive_key(request: Request) -> str:
+def positive_key(request: Request, classes: Collection[str]) -> str:
     """Return the key of the positive class."""
-    return "1" if request.pos_label is None else class_key(request.pos_label)
+    if request.pos_label is not None:
+        return class_key(request.pos_label)
+    return next((x for x, y in _TRUTH_LETTERS.items() if {*classes} <= {x, y}), "1")
 
 
-def are_usual(keys: Iterable[str]) -> bool:
-    """Say whether classes are 0 and 1, or -1 and 1, however they are written."""
-    return {*keys} <= {"0", "1"} or {*keys} <= {"-1", "1"}
+def are_usual(keys: Collection[str]) -> bool:
+    """Say whether classes are 0 and 1, or -1 and 1, however they are written, or t and f."""
+    return any({*keys} <= {*pair} for pair in [("0", "1"), ("-1", "1"), *_TRUTH_LETTERS.items()])
 
 
 def are_grades(keys: Collection[str]) -> bool:
     """Say whether classes are other whole numbers than the usual two."""
     return not are_usual(keys) and all(key.lstrip("-").isdecimal() for key in keys)
+
+
+def refuse_whole_numbers(n_distinct: int) -> NoReturn:
+    """Ask what the models predict, since the metrics of classes would mislead on counts."""
+    raise ValueError(
+        f"The labels and predictions are {n_distinct:,} different whole numbers, which may be "
+        "classes or values. Say which by naming metrics, such as --metric accuracy or --metric "
+        "mean_absolute_error."
+    )
 
 
 class NotAClassError(ValueError):
@@ -158,7 +162,7 @@ class Guess:
     def is_settled_by(self, batch: Batch) -> bool:
         """Look at more rows, and say whether that was enough."""
         head = replace(batch, columns={k: v[: self.rows_left] for k, v in batch.columns.items()})
-        self.rows_left -= min(self.rows_left, len(batch.row_numbers))
+        self.rows_left -= min(self.rows_left, len(batch))
         for name in (*self.request.predictions, self.request.label):
             with _naming_damage(batch):
                 texts = read_names(head, name)[1]
@@ -174,25 +178,21 @@ class Guess:
         if self.request.scores:
             return "grades" if self.has_fraction or are_grades(self.keys) else "binary"
         keys = () if self.has_fraction else self.keys
-        if len(keys) > _CLASSES_BEYOND_DOUBT and all(key.lstrip("-").isdecimal() for key in keys):
-            raise ValueError(
-                f"The labels and predictions are {len(keys):,} different whole numbers, which may "
-                "be classes or values. Name a metric to say which, such as --metric accuracy or "
-                "--metric mean_squared_error."
-            )
+        if len(keys) > MOST_NUMBERED_CLASSES and are_grades(keys):
+            refuse_whole_numbers(len(keys))
         return "values" if self.has_fraction else "classes"
 
 
 def decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block:
     """Check a batch's values, note them in the survey, and return them as a block.
 
-    Its keys are "label", a `model_key` for each model, and perhaps "weight", "cluster", "query"
-    and a `segment_key` for each slicing.
+    Its keys are "label", a `model_key` for each model, and perhaps "weight", "count",
+    "cluster", "query" and a `segment_key` for each slicing.
     """
-    survey.notes = batch.notes | survey.notes
-    survey.note_lacking(batch.lacking)
     with _naming_damage(batch):
-        return _decode(batch, request, kind, survey)
+        block = _decode(batch, request, kind, survey)
+    survey.notes = batch.notes | survey.notes
+    return block
 
 
 @contextmanager
@@ -212,13 +212,18 @@ def _decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block
             return _read_values(batch, name, survey)
         return _read_classes(batch, name, request, kind, survey)
 
-    periods = {name: read_periods(batch, *own) for name, own in request.periods.items()}
+    uncut = (name for name in request.periods if name not in batch.columns)  # A join cuts them.
+    periods = {name: read_periods(batch, *request.periods[name], request.clock) for name in uncut}
     batch = replace(batch, columns=batch.columns | periods)
     for own in request.probabilities.values():  # Their classes get the same codes in every piece.
         survey.code_classes(sorted(map(class_key, own.classes), key=natural_order))
     block = {"label": read_outcomes(request.label)}
     for position, name in enumerate(request.models):
         if name in request.scores:
+            if is_vector(batch.columns[name].type):  # Its places are those of the numbered labels.
+                spelt = survey.spellings.get(request.label, {})
+                is_numbered = all(x in "01" and not y.isalpha() for x, y in spelt.items())
+                batch = pick_from_vectors(batch, name, positive_key(request, "01") * is_numbered)
             block[model_key(position)] = _read_scores(
                 batch, name, survey, request.query is not None
             )
@@ -233,6 +238,8 @@ def _decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block
             position = int((block["weight"] < 0).argmax())
             batch.refuse(request.weight, position, "the weight is negative; use 0 or more.")
         survey.has_weight |= highest > 0
+    if request.is_counted:
+        block["count"] = batch.columns[COUNT].to_numpy()
     if request.groups is not None:
         block["cluster"] = read_clusters(batch, request.groups)
     if request.query not in (None, request.groups):
@@ -241,7 +248,7 @@ def _decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block
     for slicing, names in enumerate(request.slicings):
         codes, segments = _cross([keys[name] for name in names])
         block[segment_key(slicing)] = survey.code_segments(slicing, segments).take(codes)
-    survey.n_rows += len(batch.row_numbers)
+    survey.n_rows += len(batch)
     return block
 
 
@@ -283,7 +290,7 @@ def _read_classes(batch: Batch, name: str, request: Request, kind: Kind, survey:
     def first_row(faulty: list[bool]) -> int:
         return int(np.array(faulty).take(codes).argmax())
 
-    words = MISSING_WORDS if batch.respell_numbers else ()
+    words = MISSING_WORDS if batch.is_delimited else ()
     if any(missing := [not key or key.casefold() in words for key in keys]):
         refuse_missing(batch, name, first_row(missing))
     if any(fractions := [bool(_FRACTION.fullmatch(key)) for key in keys]):
@@ -300,7 +307,7 @@ def _read_classes(batch: Batch, name: str, request: Request, kind: Kind, survey:
         return table.take(codes)
     if len(survey.classes) > 2:
         _refuse_third_class(batch, name, codes, table, survey)
-    is_positive = np.array([key == positive_key(request) for key in keys], np.uint8)
+    is_positive = np.array([key == positive_key(request, [key]) for key in keys], np.uint8)
     if codes.dtype == np.uint8 and is_positive.tolist() == [0, 1]:
         return codes
     return is_positive.take(codes)

@@ -3,19 +3,20 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from skevalopt.offline._names import fold_name
 from skevalopt.offline._options import Dialect
 from skevalopt.offline._read._batch import Reading
+from skevalopt.offline._read._files import File
 from skevalopt.offline._read._streams import NAME_THE_ENCODING, open_text
+from skevalopt.offline._read._values import NUMBER
 
 ROW_BYTES = 2 << 20
-_HEADER_LINES = 100
-# Spaces also part the words of a title, so they are tried last.
-_DELIMITERS = ",;\t|", " "
-_UNDECODED = re.compile("[\0\udc80-\udcff]")
+_TOP_LINES = 100
 
 
 @dataclass(frozen=True)
@@ -24,64 +25,75 @@ class Header:
 
     dialect: Dialect
     names: list[str]
-    n_lines: int  # Down to the header's end.
-    n_cells: int  # In a row, with any empty ones at its end; 0 if there are no rows.
+    n_lines: int = 0  # Down to the header's end.
+    rows: Sequence[list[str]] = ()  # The first few.
+    n_cells: int = 0  # In a row, with any empty ones at its end.
+
+    @cached_property
+    def _numeric(self) -> list[int]:
+        columns = enumerate(zip(*self.rows, strict=False))
+        return [i for i, own in columns if 2 * sum(map(_is_number, own)) > len(own)]
+
+    def is_like_a_row(self, cells: Sequence[str]) -> bool:
+        """Say whether cells have numbers where the rows do or, failing those, a value of theirs."""
+        if len(cells) < len(self.names):
+            return False
+        if self._numeric:
+            return 2 * sum(_is_number(cells[i]) for i in self._numeric) >= len(self._numeric)
+        return any(x and x == y for row in self.rows for x, y in zip(cells, row, strict=False))
 
 
-def split_cells(lines: Sequence[str], dialect: Dialect) -> Iterator[tuple[list[str], int]]:
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(NUMBER, cell.strip(' "')))
+
+
+def _rows(lines: Sequence[str], dialect: Dialect) -> Iterator[tuple[list[str], int]]:
     """Yield the cells of each row, and the number of lines read so far."""
+    mark, quote, escape = dialect
     rows = csv.reader(
-        lines,
-        delimiter=dialect.delimiter or ",",
-        quotechar=dialect.quote,
-        quoting=csv.QUOTE_MINIMAL if dialect.quote else csv.QUOTE_NONE,
-        escapechar=dialect.escape,
-        skipinitialspace=dialect.delimiter != " ",
+        lines, delimiter=str(mark), quotechar=quote, escapechar=escape, skipinitialspace=mark != " "
     )
-    try:
+    with suppress(csv.Error):  # A cell beyond the module's limit, which no header has.
         yield from ((cells, rows.line_num) for cells in rows)
-    except csv.Error:  # A cell beyond the module's limit, which no header has.
-        return
 
 
-def find_header(path: str, reading: Reading) -> Header | None:
-    """Return the first line that has the wanted names, else the most likely one; None if empty.
-
-    Knowing the names tells a header from a title above it, and settles the delimiter.
-    """
-    with open_text(path, reading.encoding) as file:
-        lines = list(islice(iter(lambda: file.readline(ROW_BYTES), ""), _HEADER_LINES + 1))
+def find_header(file: File, reading: Reading) -> Header | None:
+    """Return the first line that has the wanted names, else the most likely one; None if empty."""
+    with open_text(file, reading.encoding) as text:
+        lines = list(islice(iter(lambda: text.readline(ROW_BYTES), ""), _TOP_LINES + 20))
     lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
     wanted = {fold_name(name) for name in reading.columns if name not in reading.optional}
-    candidates = []
-    for delimiters in [reading.dialect.delimiter] if reading.dialect.delimiter else _DELIMITERS:
-        for number, line in enumerate(lines[:_HEADER_LINES]):
-            for delimiter in delimiters if line.strip() else ():
-                if delimiter in (reading.dialect.quote, reading.dialect.escape):
-                    continue
-                dialect = reading.dialect._replace(delimiter=delimiter)
-                # A quoted name may hold line breaks.
-                names, n_lines = next(split_cells(lines[number:], dialect), ([], 0))
-                n_found = len(wanted.intersection(map(fold_name, names)))
-                if names and n_found == len(wanted):
-                    return _with_first_row(dialect, names, lines, number + n_lines)
-                rank = n_found, delimiters != " ", sum(map(bool, names)), -number
-                candidates.append((rank, Header(dialect, names, 0, 0)))
-    if any(map(_UNDECODED.search, lines)):
-        raise ValueError(f"{path} is not UTF-8 text; {NAME_THE_ENCODING}.")
-    return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
+    given, ranked = reading.dialect, []
+    for marks in given.delimiter or (",;\t|", " "):  # Spaces also part the words of a title.
+        dialects = [given._replace(delimiter=mark) for mark in marks if mark not in given[1:]]
+        for top, dialect in ((i, x) for i in range(_TOP_LINES) for x in dialects):
+            names, n_lines = next(_rows(lines[top:], dialect), ([], 0))
+            if names:
+                if (n_found := len(wanted.intersection(map(fold_name, names)))) == len(wanted):
+                    return _header(file, dialect, names, lines, top, top + n_lines)
+                ranked.append(((n_found, marks != " ", sum(map(bool, names)), -top), names))
+    if any(re.search("[\0\udc80-\udcff]", line) for line in lines):
+        raise ValueError(f"{file} is not UTF-8 text; {NAME_THE_ENCODING}.")
+    return Header(given, max(ranked)[1]) if "".join(lines).strip() and ranked else None
 
 
-def _with_first_row(dialect: Dialect, names: list[str], lines: list[str], n_lines: int) -> Header:
-    below = lines[n_lines:]
-    rows = [cells for cells, _ in islice(split_cells(below, dialect), 10) if any(cells)]
-    if not rows or len(rows[0]) <= len(names):
-        return Header(dialect, names, n_lines, len(names) if below else 0)
-    if not any(cell.strip() for row in rows for cell in row[len(names) :]):
-        return Header(dialect, names, n_lines, len(rows[0]))
-    # R writes row names without a heading. In a file of commas, a decimal comma looks the same
-    # unless they are quoted.
-    is_marked = dialect.delimiter != "," or below[0].startswith(dialect.quote or '"')
-    are_names = len({row[0] for row in rows}) == len(rows) and len(rows[0]) == len(names) + 1
-    names = ["", *names] if is_marked and are_names else names
-    return Header(dialect, names, n_lines, len(names))
+def _header(
+    file: File, dialect: Dialect, names: list[str], lines: list[str], top: int, end: int
+) -> Header:
+    rows = [cells for cells, _ in _rows(lines[end:], dialect) if "".join(cells).strip()]
+    n_cells = len(names)
+    if rows and not any(cell.strip() for row in rows for cell in row[n_cells:]):
+        n_cells = max(n_cells, len(rows[0]))
+    elif rows and (dialect.delimiter != "," or lines[end].startswith('"')):
+        # R writes row names without a heading. Unless quoted, a decimal comma looks the same.
+        n_cells += len(rows[0]) == n_cells + 1 and len({row[0] for row in rows}) == len(rows)
+        names = [""] * (n_cells - len(names)) + names
+    rows = [row for row in rows if len(row) >= len(names)]
+    header = Header(dialect, names, end, rows, n_cells if lines[end:] else 0)
+    for cells, line in _rows(lines[:top], dialect):
+        if header.is_like_a_row(cells):
+            raise ValueError(
+                f"{file}, line {line}: this looks like a row, but the header is on line {top + 1}; "
+                "move the header to the top or, if this is a title, remove it."
+            )
+    return header

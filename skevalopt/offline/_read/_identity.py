@@ -18,7 +18,8 @@ from skevalopt.offline._libraries import pa, pc
 from skevalopt.offline._read._texts import buffer_of, bytes_of, offsets_of
 
 _WHOLE = r"(-?(?:0|[1-9]\d*))\.0*"
-_SCIENTIFIC = r"-?\d(?:\.\d+)?[eE][+-]?\d{1,3}"
+# Ids such as 0e12 and 1E5 are no numbers. With no point or sign, floats are written from 1e16 on.
+_SCIENTIFIC = r"-?\d(?:\.\d+[eE][+-]?|[eE][+-])\d{1,3}|-?[1-9]e(?:1[6-9]|[2-9]\d|[1-9]\d\d)"
 _TIME = r"(\d{4}-\d\d-\d\d[T ])?(\d\d:\d\d:\d\d)(\.\d+)? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?"
 _TRUTH = r"True|TRUE|False|FALSE"
 _RESPELLED = f"^(?:{_WHOLE}|-0|{_SCIENTIFIC}|{_TIME}|{_TRUTH})$"
@@ -104,8 +105,6 @@ def spelled(column: Any) -> Any:
         moments = moments.cast(pa.timestamp(kind.unit)) if is_zoned else moments
         texts = _each_distinct(moments.cast(pa.string()), lambda x: _moment(x, is_zoned))
         return texts.take(distinct.indices)
-    if str(kind) in ("string_view", "binary_view"):  # Arrow 17 cannot cast these.
-        column = pa.array(column.to_numpy(zero_copy_only=False), pa.large_binary())
     text = column.cast(pa.large_string())
     if bytes_of(text).max(initial=0) < 128:
         return text

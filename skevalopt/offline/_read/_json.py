@@ -13,6 +13,8 @@ from skevalopt._base.config import thread_count
 from skevalopt.offline._libraries import duckdb, pa, pc
 from skevalopt.offline._names import first_line, fold_name
 from skevalopt.offline._read._batch import Batch, Reading, find_columns
+from skevalopt.offline._read._files import File
+from skevalopt.offline._read._sql import arrow_reader, connect, interruptible
 from skevalopt.offline._read._streams import NAME_THE_ENCODING, decompressor, open_text
 from skevalopt.offline._temporary import temporary_folder
 
@@ -25,7 +27,7 @@ _OPTIONS = "compression='uncompressed', hive_partitioning=false"
 class JsonFile:
     """A file of JSON objects, one a line. Rows are numbered from 1."""
 
-    path: str
+    file: File
 
     def column_names(self, reading: Reading) -> list[str]:
         with self._opened(reading) as (database, _, path):
@@ -35,8 +37,8 @@ class JsonFile:
     def _opened(self, reading: Reading) -> Iterator[tuple[Any, str, str]]:
         """Provide a connection, the path of the plain text, and that path as DuckDB needs it."""
         with (
-            _as_plain_utf8(self.path, reading.encoding) as plain,
-            _connect(self.path, reading) as database,
+            _as_plain_utf8(self.file, reading.encoding) as plain,
+            _connect(self.file.name, reading) as database,
             ExitStack() as links,
         ):
             yield database, plain, _literal_path(plain, links)
@@ -48,26 +50,18 @@ class JsonFile:
                 return
             # DuckDB takes an array that ends after a comma for whole.
             if _outer_characters(plain) == b"[,":
-                raise ValueError(f"{self.path} is cut off inside an array; export it again.")
+                raise ValueError(f"{self.file.name} is cut off inside an array; export it again.")
             stored, lacking = self._find_keys(reading, keys)
             distinct = list(dict.fromkeys(stored.values()))
-            parameters = {"path": path, "columns": dict.fromkeys(distinct, "JSON")}
-            # Columns go by position, so that no name of the user's enters the query.
-            names = [f"c{position}" for position in range(len(distinct))]
-            texts = (f"CASE WHEN {x}::VARCHAR <> 'NaN' THEN {x}->>'$' END" for x in names)
-            query = (
-                f"SELECT {', '.join(texts)} FROM read_json($path, format='auto', records=true, "
-                f"columns=$columns, {_OPTIONS}) AS log({', '.join(names)})"
-            )
             row = 1
-            for rows in _stream(database, query, parameters, reading):
+            for rows in _stream(database, path, distinct, reading.batch_rows):
                 columns = {
                     name: pc.utf8_trim_whitespace(rows[distinct.index(key)])
                     for name, key in stored.items()
                 }
                 absent = {x: lacking[x] for x in lacking if columns[x].null_count == len(rows)}
-                yield Batch(self.path, range(row, row + len(rows)), columns, lacking=absent)
-                row += len(rows)
+                numbers, untyped = range(row, row := row + len(rows)), frozenset(columns)
+                yield Batch(self.file.name, numbers, columns, untyped=untyped, lacking=absent)
 
     def _find_keys(
         self, reading: Reading, keys: list[str]
@@ -77,7 +71,7 @@ class JsonFile:
         lacking = {}
         for name in reading.columns:
             try:
-                found = find_columns([name], keys, self.path, reading.optional)
+                found = find_columns([name], keys, self.file.name, reading.optional)
                 stored |= {own: keys[position] for own, position in found.items()}
             except ValueError as error:
                 if name not in reading.nullable or fold_name(name) in map(fold_name, keys):
@@ -112,24 +106,36 @@ def _literal_path(path: str, links: ExitStack) -> str:
     return glob.escape(str(link))
 
 
-def _stream(database: Any, query: str, parameters: dict[str, Any], reading: Reading) -> Any:
-    rows = database.sql(query, params=parameters)
-    open_reader = getattr(rows, "to_arrow_reader", None) or rows.fetch_arrow_reader
-    return open_reader(min(reading.batch_rows, _MAX_TEXT_ROWS))
+def _stream(database: Any, path: str, keys: list[str], batch_rows: int) -> Iterator[Any]:
+    """Yield the keys' values as text. They go by position, so no name enters the query."""
+    names = [f"c{position}" for position in range(len(keys))]
+    if len({key.lower() for key in keys}) == len(keys):
+        rows = f"read_json($path, format='auto', records=true, columns=$keys, {_OPTIONS})"
+        wanted: Any = dict.fromkeys(keys, "JSON")
+    else:  # DuckDB's names of columns ignore case, and its slower paths do not.
+        values = ", ".join(f"found[{position + 1}]" for position in range(len(keys)))
+        objects = f"read_json_objects($path, format='auto', {_OPTIONS})"
+        rows = f"(SELECT {values} FROM (SELECT json_extract(json, $keys) AS found FROM {objects}))"
+        wanted = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
+    texts = (f"CASE WHEN {x}::VARCHAR <> 'NaN' THEN {x}->>'$' END" for x in names)
+    query = f"SELECT {', '.join(texts)} FROM {rows} AS log({', '.join(names)})"
+    found = database.sql(query, params={"path": path, "keys": wanted})
+    with arrow_reader(found, min(batch_rows, _MAX_TEXT_ROWS)) as reader:
+        yield from reader
 
 
 @contextmanager
-def _as_plain_utf8(path: str, encoding: str | None) -> Iterator[str]:
-    """Provide the path of the file's text, uncompressed and in UTF-8.
+def _as_plain_utf8(file: File, encoding: str | None) -> Iterator[str]:
+    """Provide the path of the file's text, on this machine, uncompressed and in UTF-8.
 
     DuckDB reads no other encoding of JSON, and takes a cut-off Zstandard file for whole.
     """
-    if not (encoding or decompressor(path)):
-        yield path
+    if not (encoding or decompressor(file.path) or file.store is not None):
+        yield file.path
         return
     with temporary_folder() as folder:
         with (
-            open_text(path, encoding) as text,
+            open_text(file, encoding) as text,
             open(folder / "text", "w", encoding="utf-8", errors="surrogateescape") as copy,
         ):
             shutil.copyfileobj(text, copy, 1 << 20)
@@ -139,22 +145,14 @@ def _as_plain_utf8(path: str, encoding: str | None) -> Iterator[str]:
 @contextmanager
 def _connect(path: str, reading: Reading) -> Iterator[Any]:
     """Yield a DuckDB connection, and put its errors in the user's terms."""
-    settings = {
-        "threads": thread_count(),
-        "autoinstall_known_extensions": False,
-        "temp_directory": "",
-    }
     if not reading.connections:  # Starting a database takes far longer than reading a small file.
-        reading.connections.append(duckdb.connect(config=settings))
-        reading.connections[0].execute("SET enable_progress_bar = false")
+        with interruptible():
+            reading.connections.append(connect(thread_count(), reads_files=True))
     try:
-        yield reading.connections[0]
+        with interruptible():
+            yield reading.connections[0]
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         raise ValueError(_explain(path, str(error))) from error
-    except RuntimeError as error:
-        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
-            raise KeyboardInterrupt from None
-        raise
 
 
 def _explain(path: str, message: str) -> str:

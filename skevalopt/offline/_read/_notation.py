@@ -6,19 +6,20 @@ from functools import cache
 
 from skevalopt.offline._names import fold_name, list_names
 from skevalopt.offline._options import ClassColumns
+from skevalopt.offline._read._columns import Tables
 from skevalopt.offline._read._identity import class_key
+from skevalopt.offline._read._probabilities import MAX_TABLE_CLASSES
 from skevalopt.offline._request import Request
 
-# Of probabilities, and of a confusion matrix.
-MAX_TABLE_CLASSES = 1000
-
 _UNITS = "hour", "day", "week", "month", "quarter", "year"
+# Beside the probabilities, other tools write the predicted class under these names.
+_PREDICTED = "predict", "prediction", "predicted", "pred", "pred_class", ".pred_class"
 
 
-def resolve(request: Request, look: Callable[[], Sequence[str]]) -> Request:
-    """Return the request in terms of real columns. `look` lists them, if some name is in doubt."""
-    present = cache(look)
-    folded = cache(lambda: set(map(fold_name, present())))
+def resolve(request: Request, looks: Sequence[Callable[[], Sequence[str]]]) -> Request:
+    """Return the request in terms of real columns, which `looks` list for each table."""
+    tables = Tables(request, looks)
+    folded = cache(lambda: set(map(fold_name, tables.present)))
 
     def is_column(name: str) -> bool:
         return fold_name(name) in folded()
@@ -38,11 +39,11 @@ def resolve(request: Request, look: Callable[[], Sequence[str]]) -> Request:
             raise ValueError(f"{name!r} names no period; after the colon put {list_names(_UNITS)}.")
     request = replace(request, slices=slices, periods=periods)
     probabilities = {
-        model: own if own.columns[1:] else _find_classes(request, model, present(), is_column)
+        model: own if own.columns[1:] else _find_classes(request, model, tables.present, is_column)
         for model, own in request.probabilities.items()
     }
     _check_classes(probabilities)
-    return replace(request, probabilities=probabilities)
+    return tables.assign(replace(request, probabilities=probabilities))
 
 
 def _split(name: str, is_column: Callable[[str], bool]) -> list[str]:
@@ -74,8 +75,18 @@ def _find_classes(
         # The columns p_old_cat and p_cat belong to two models, if those start p_old_ and p_.
         starts = (own.columns[0] for own in request.probabilities.values())
         longer = tuple(other for other in starts if len(other) > len(start))
-        own = (x.strip() for x in present if x not in request.columns and not x.startswith(longer))
+        used = {*request.columns, *request.on}
+        own = [x.strip() for x in present if x not in used and not x.startswith(longer)]
+        own = [x for x in own if not f".{x}".endswith(tuple(f".{name}" for name in _PREDICTED))]
         classes = tuple(x.removeprefix(start) for x in own if x.startswith(start))
+        # Among p0 and p1, a column such as price only happens to start alike.
+        if start[-1:].isalpha() and len(numbered := [x for x in classes if not x[0].isalpha()]) > 1:
+            classes = tuple(numbered)
+    if len(classes) == 1:
+        raise ValueError(
+            f"probabilities[{model!r}] finds only the column {start + classes[0]!r}. If that is "
+            "the probability of the positive class, pass it in scores (--score)."
+        )
     if len(classes) < 2:
         raise ValueError(
             f"probabilities[{model!r}] is {start!r}, which is neither a column nor the start of "

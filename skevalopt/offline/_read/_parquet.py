@@ -1,9 +1,8 @@
 """Parquet files, checked against the counts in their footers."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,28 +10,40 @@ from skevalopt._base.extras import require
 from skevalopt.offline._libraries import pa, pq
 from skevalopt.offline._names import first_line
 from skevalopt.offline._read._batch import Batch, Reading, find_columns
+from skevalopt.offline._read._files import File
+from skevalopt.offline._read._filter import may_hold
+from skevalopt.offline._read._scans import as_scan
 from skevalopt.offline._read._table import to_arrow
+
+_ORDERED = "int", "uint", "float", "double", "bool", "date", "timestamp", "string", "large_string"
+
+
+class _WideIntegersError(ValueError):
+    """Polars wrote integers of 128 bits, and Arrow then opens none of the file."""
 
 
 @dataclass(frozen=True)
 class ParquetFile:
     """A Parquet file, or some consecutive row groups of one."""
 
-    path: str
+    file: File
     row_groups: range | None = None
     first_row: int = 1
 
     def column_names(self, reading: Reading) -> list[str]:
-        metadata = self._metadata()
-        with self._naming_damage("has a damaged footer"):
-            return metadata.schema.to_arrow_schema().names
+        try:
+            return self._footer()[1].names
+        except _WideIntegersError:
+            return self._through_polars().column_names(reading)
 
     def batches(self, reading: Reading) -> Iterator[Batch]:
-        metadata = self._metadata()
-        with self._naming_damage("has a damaged footer"):
-            schema = metadata.schema.to_arrow_schema()
-            present = schema.names
-        positions = find_columns(reading.columns, present, self.path, reading.optional)
+        try:
+            metadata, schema = self._footer()
+        except _WideIntegersError:
+            yield from self._through_polars().batches(reading)
+            return
+        origin, present = self.file.name, schema.names
+        positions = find_columns(reading.columns, present, origin, reading.optional)
         stored = {name: present[position] for name, position in positions.items()}
         marks = (schema.field(i).metadata or {} for i in positions.values())
         if any(b"pandas." in x.get(b"ARROW:extension:name", b"") for x in marks):
@@ -41,34 +52,58 @@ class ParquetFile:
         row, wanted = self.first_row, sorted({*stored.values()})
         texts = (x for x in reading.repetitive if x in stored and _is_text(schema, positions[x]))
         coded = [stored[name] for name in texts]
-        for group in self.row_groups or range(metadata.num_row_groups):
+        groups = self.row_groups or range(metadata.num_row_groups)
+        with self._naming_damage("has a damaged footer"):
+            are_wanted = _may_meet(reading, metadata, schema, stored, groups)
+            instants = _instants(metadata)
+        for group, is_wanted in zip(groups, are_wanted, strict=True):
             first, declared = row, metadata.row_group(group).num_rows
+            if not is_wanted:
+                yield Batch(origin, (), {}, n_skipped=declared)
+                row += declared
+                continue
             read = partial(self._read, metadata, group, wanted, reading.batch_rows)
             with self._naming_damage(f"cannot be read from row {row} on"):
                 for rows in _as_dictionaries_if_possible(read, coded):
-                    columns = {x: to_arrow(rows[own], x, self.path) for x, own in stored.items()}
-                    yield Batch(self.path, range(row, row := row + len(rows)), columns)
+                    columns = {x: to_arrow(rows[own], x, origin) for x, own in stored.items()}
+                    for name in (x for x, own in stored.items() if own in instants):
+                        columns[name] = columns[name].cast(pa.timestamp("us", "UTC"))
+                    yield Batch(origin, range(row, row := row + len(rows)), columns)
             self._check_count(row - first, declared)
 
     def _read(
         self, metadata: Any, group: int, wanted: list[str], batch_rows: int, coded: list[str]
     ) -> Iterator[Any]:
-        with pq.ParquetFile(
-            pa.OSFile(os.fsencode(self.path)),
-            metadata=metadata,
-            read_dictionary=coded,
-            pre_buffer=False,
-            buffer_size=1 << 20,  # Else a whole column of a row group is read at once.
-            page_checksum_verification=True,
-        ) as file:
+        with (
+            self.file.open() as source,
+            pq.ParquetFile(
+                source,
+                metadata=metadata,
+                read_dictionary=coded,
+                pre_buffer=False,
+                # Else a whole column of a row group is read at once.
+                buffer_size=1 << 20 if self.file.store is None else 8 << 20,
+                coerce_int96_timestamp_unit="us",  # Nanoseconds would wrap beyond 1677 to 2262.
+                page_checksum_verification=True,
+            ) as file,
+        ):
             for rows in file.iter_batches(batch_rows, [group], wanted):
                 rows.validate(full=True)
                 yield rows
 
+    def _through_polars(self) -> Any:
+        try:
+            polars = require("polars", extra=None)
+        except ImportError as error:
+            raise ImportError(f"{self.file} has Polars' 128-bit integers. {error}") from None
+        source = self.file.path if self.file.store is None else self.file.open()
+        frame = polars.scan_parquet(source, glob=False, hive_partitioning=False)
+        return replace(as_scan(frame, self.file.name), first_row=1)  # type: ignore[type-var]
+
     def _check_count(self, found: int, declared: int) -> None:
         if found != declared:
             raise ValueError(
-                f"{self.path} is damaged: its counts of rows disagree ({found:,} and "
+                f"{self.file} is damaged: its counts of rows disagree ({found:,} and "
                 f"{declared:,}); copy or export it again."
             )
 
@@ -78,30 +113,69 @@ class ParquetFile:
             yield
         except (pa.ArrowException, OSError, LookupError, UnicodeError, OverflowError) as error:
             raise ValueError(
-                f"{self.path} {problem} ({first_line(error)}); copy or export it again."
+                f"{self.file} {problem} ({first_line(error)}); copy or export it again."
             ) from error
 
     def split(self, max_rows: int) -> list["ParquetFile"]:
         """Return runs of row groups, each of at most `max_rows` rows or else a single group."""
-        metadata = self._metadata()
+        try:
+            metadata = self._footer()[0]
+        except _WideIntegersError:
+            return [self]
         runs, start, first_row, rows = [], 0, 1, 0
         for group in range(metadata.num_row_groups):
             size = metadata.row_group(group).num_rows
             if rows and rows + size > max_rows:
-                runs.append(ParquetFile(self.path, range(start, group), first_row))
+                runs.append(ParquetFile(self.file, range(start, group), first_row))
                 start, first_row, rows = group, first_row + rows, 0
             rows += size
-        return [*runs, ParquetFile(self.path, range(start, metadata.num_row_groups), first_row)]
+        return [*runs, ParquetFile(self.file, range(start, metadata.num_row_groups), first_row)]
 
-    def _metadata(self) -> Any:
-        with (
-            pa.OSFile(os.fsencode(self.path)) as file,
-            self._naming_damage("is cut off or is not Parquet"),
-        ):
-            metadata = pq.read_metadata(file)
+    def _footer(self) -> tuple[Any, Any]:
+        """Return the metadata, and Arrow's schema."""
+        with self.file.open() as file, self._naming_damage("is cut off or is not Parquet"):
+            try:
+                metadata = pq.read_metadata(file)
+            except NotImplementedError as error:
+                raise _WideIntegersError if "more than 64 bits" in str(error) else error from None
             sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
         self._check_count(sum(sizes), metadata.num_rows)
-        return metadata
+        with self._naming_damage("has a damaged footer"):
+            schema = metadata.schema.to_arrow_schema()
+            _ = schema.names  # Decoding them may fail.
+        return metadata, schema
+
+
+def _instants(metadata: Any) -> set[str]:
+    """Return the columns of INT96 in Spark's files, which are in UTC without saying so."""
+    if b"org.apache.spark.version" not in (metadata.metadata or {}):
+        return set()
+    return {column.path for column in metadata.schema if column.physical_type == "INT96"}
+
+
+def _may_meet(
+    reading: Reading, metadata: Any, schema: Any, stored: dict[str, str], groups: range
+) -> Sequence[bool]:
+    """Say which row groups may meet the condition, by the extremes in the footer."""
+    if not (reading.condition and reading.condition.bounds and groups):
+        return [True] * len(groups)
+    leaves = {column.path: position for position, column in enumerate(metadata.schema)}
+    lows, highs = {}, {}
+    for name in reading.condition.columns:
+        lows[name] = highs[name] = pa.nulls(len(groups))
+        if name not in stored:
+            lows[name] = highs[name] = reading.optional[name].take([0] * len(groups))
+            continue
+        kind = schema.field(stored[name]).type
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        kind = pa.string() if str(kind) == "string_view" else kind
+        if stored[name] in leaves and str(kind).startswith(_ORDERED):
+            found = [metadata.row_group(x).column(leaves[stored[name]]).statistics for x in groups]
+            with suppress(ValueError, OverflowError, TypeError):  # Such as a cut-off character.
+                ends = [(x.min, x.max) if x and x.has_min_max else (None, None) for x in found]
+                lows[name], highs[name] = [pa.array(x, kind) for x in zip(*ends, strict=True)]
+    extremes = (Batch("", groups, columns) for columns in (lows, highs))
+    return may_hold(*extremes, reading.condition, reading.clock).tolist()  # type: ignore
 
 
 def _is_text(schema: Any, position: int) -> bool:

@@ -1,147 +1,216 @@
-"""From the ``data`` argument to the pieces of a log."""
+"""From the ``data`` argument, or an entry of ``join``, to the pieces of a table."""
 
-import glob
 import os
+import shutil
+import stat
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import numpy as np
-
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt.offline._libraries import pa
-from skevalopt.offline._names import fold_name
-from skevalopt.offline._read._batch import Batch, Piece, Reading
+from skevalopt.offline._names import first_line, without_secrets
+from skevalopt.offline._read._batch import Piece
 from skevalopt.offline._read._delimited import DelimitedFile
+from skevalopt.offline._read._files import File, find_matches, is_bookkeeping
 from skevalopt.offline._read._json import JsonFile
+from skevalopt.offline._read._lakes import (
+    DELTA_LOG,
+    delta_pieces,
+    open_delta,
+    refuse_table,
+    refuse_tables,
+)
 from skevalopt.offline._read._parquet import ParquetFile
-from skevalopt.offline._read._streams import COMPRESSIONS
-from skevalopt.offline._read._table import Table
+from skevalopt.offline._read._partitions import Partition, in_folders
+from skevalopt.offline._read._scans import Stream, as_scan, is_from
+from skevalopt.offline._read._streams import COMPRESSIONS, open_bytes
+from skevalopt.offline._read._table import DaskFrame, Table
+from skevalopt.offline._temporary import temporary_folder
+
+STANDARD_INPUT = "-"
 
 _PARQUET = (".parquet", ".parq", ".pq")
 _JSON = (".jsonl", ".ndjson", ".json")
 _DELIMITED = (".csv", ".tsv", ".tab")
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".zip", ".tar", ".feather", ".arrow", ".orc", ".pkl")
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_IN_MEMORY = ("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table")
+_PARQUET_START, _ARROW_START = b"PAR1\x15", b"\xff\xff\xff\xff"
+_STARTS = {b"\x1f\x8b": ".gz", b"\x28\xb5\x2f\xfd": ".zst", b"\xfd7zXZ": ".xz", b"BZh9": ".bz2"}
 
 
 @dataclass(frozen=True)
-class Partition:
-    """A file in folders named ``column=value``, which stand for columns that it lacks."""
+class Source:
+    """One table, as pieces."""
 
-    file: Piece
-    values: dict[str, str | None]
+    pieces: Sequence[Piece]
+    name: str | None = None  # For the report.
+    paths: Sequence[str] = ()  # The real paths of its files, and of the folders of Delta tables.
+    is_shared: bool = False  # Whether other machines can read the pieces themselves.
 
-    def column_names(self, reading: Reading) -> list[str]:
-        own = self.file.column_names(reading)
-        return own and [*own, *self.values]
-
-    def batches(self, reading: Reading) -> Iterator[Batch]:
-        named = tuple(name for name in reading.columns if fold_name(name) in self.values)
-        for batch in self.file.batches(replace(reading, optional=named)):
-            zeros = np.zeros(len(batch.row_numbers), np.int32)
-            for name in set(named).difference(batch.columns):
-                value = pa.array([self.values[fold_name(name)]], pa.string())
-                batch.columns[name] = pa.DictionaryArray.from_arrays(zeros, value)
-            yield batch
+    def split(self, max_rows: int) -> Iterator[Piece]:
+        """Yield the pieces, with Parquet files cut into runs of row groups."""
+        for piece in self.pieces:
+            file = piece.piece if isinstance(piece, Partition) else piece
+            for run in file.split(max_rows) if isinstance(file, ParquetFile) else [file]:
+                yield replace(piece, piece=run) if isinstance(piece, Partition) else run
 
 
-def find_pieces(data: Any, *, max_rows: int | None = None) -> list[Piece]:
-    """Return the pieces of a table or of files.
-
-    With `max_rows` they are for other processes: Parquet files are split and paths are absolute.
-    """
+def open_source(data: Any, origin: str, cleanup: ExitStack) -> Source:
+    """Return what `data` stands for. Copies of pipes and streams last until `cleanup` closes."""
     if isinstance(data, (str, os.PathLike)):
         data = [data]
-    if isinstance(data, (list, tuple)) and all(isinstance(p, (str, os.PathLike)) for p in data):
+    if isinstance(data, (list, tuple)) and all(isinstance(x, (str, os.PathLike)) for x in data):
         if not data:
-            raise ValueError("data is an empty list; pass at least one path.")
-        paths = find_files(data).values()
-        return [piece for path in paths for piece in _file_pieces(path, max_rows, len(paths) > 1)]
-    if hasattr(data, "collect_schema") and hasattr(data, "collect"):
-        raise InvalidOptionError("data is a lazy frame; pass data.collect(), or its files.")
+            raise ValueError(f"{origin} is an empty list; pass at least one path.")
+        return _open_paths(data, cleanup)
+    if is_from(data, "deltalake", "DeltaTable"):
+        name = without_secrets(unquote(data.table_uri)).removeprefix("file://").rstrip("/")
+        folder = File(name, "" if "://" in name else name)
+        return _of_delta(data, folder)
+    if is_from(data, "dask.dataframe", "DataFrame"):
+        return Source([DaskFrame(data, origin)])
+    if scan := as_scan(data, origin):
+        files = _files_of(data) if is_from(data, "pyarrow.dataset", "FileSystemDataset") else []
+        refuse_tables(files)
+        return Source([scan], paths=[file.identity() for file in files])
+    if is_from(data, "pyarrow.dataset", "Scanner"):
+        data = data.to_reader()
+    if hasattr(data, "__arrow_c_stream__") and not any(is_from(data, *x) for x in _IN_MEMORY):
+        return Source([Stream(_as_reader(data, origin), origin, cleanup)])
     if isinstance(data, dict) or hasattr(data, "columns"):
-        return [Table(data)]
+        return Source([Table(data, origin)])
     raise InvalidOptionError(
-        "data must be a path, a list of paths, a glob, a pandas, Polars or Arrow table, or a Dask "
-        f"DataFrame, got {type(data).__name__}."
+        f"{origin} must be a path or a list of them, a table or lazy frame of pandas, Polars, "
+        f"Arrow, DuckDB or Dask, or an Arrow stream, got {type(data).__name__}."
     )
 
 
-def find_files(patterns: Sequence[Any]) -> dict[str, str]:
-    """Return the files' paths, by their real paths: a file that two patterns match is one file."""
-    return {os.path.realpath(path): path for pattern in patterns for path in _expand(pattern)}
+def _files_of(dataset: Any) -> list[File]:
+    """A table's own reader gives its datasets a file system of its own, and only current files."""
+    if (kind := dataset.filesystem.type_name) not in ("local", "s3", "gcs"):
+        return []
+    return [File(x, x, None if kind == "local" else dataset.filesystem) for x in dataset.files]
 
 
-def _expand(pattern: Any) -> list[str]:
-    pattern = os.path.expanduser(pattern)
-    matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
-    if not matches:
-        raise FileNotFoundError(f"{pattern}: no file or folder matches; check the path.")
-    paths: list[str] = []
-    typed = Path(pattern).parts
-    for match in matches:
-        if not any(_is_bookkeeping(part) and part not in typed for part in Path(match).parts):
-            paths += _files_under(match) if os.path.isdir(match) else [match]
-    if not paths:
-        raise FileNotFoundError(f"{pattern} holds no Parquet, CSV, TSV or JSON Lines file.")
-    return paths
+def _as_reader(data: Any, origin: str) -> Any:
+    if isinstance(data, pa.RecordBatchReader):  # As it is, it lets the errors of Python through.
+        return data
+    try:
+        return pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowException as error:
+        raise InvalidOptionError(f"{origin} is no stream of rows ({first_line(error)}).") from None
 
 
-def _is_bookkeeping(name: str) -> bool:
-    return name.startswith(("_", ".")) and "=" not in name
+def _of_delta(table: Any, folder: File) -> Source:
+    pieces = delta_pieces(table, folder)
+    paths = [folder.identity()] if folder.path else []
+    return Source(pieces, _short(folder.name), paths, isinstance(pieces[0], Partition))
 
 
-def _files_under(folder: str) -> list[str]:
-    paths = []
-    for entry in sorted(os.listdir(folder)):
-        path = os.path.join(folder, entry)
-        if entry == "_delta_log":
-            raise ValueError(
-                f"{folder} is a Delta table, whose files may hold deleted rows; "
-                "load it with a Delta reader and pass the table."
-            )
-        if _is_bookkeeping(entry):
+def _open_paths(patterns: Sequence[Any], cleanup: ExitStack) -> Source:
+    files, tables, pipes = find_files(patterns)
+    deltas = [_of_delta(open_delta(folder), folder) for folder in tables.values()]
+    pieces = [piece for source in deltas for piece in source.pieces]
+    pieces += [in_folders(_as_piece(x, len(files) > 1), x.name) for x in files.values()]
+    pieces += [_from_pipe(pipe, cleanup) for pipe in pipes.values()]
+    first = os.fsdecode(patterns[0])
+    name = "standard input" if first == STANDARD_INPUT else _short(first)
+    return Source(
+        pieces,
+        name + (f" and {len(patterns) - 1:,} more" if patterns[1:] else ""),
+        [*files, *tables],
+        not pipes and all(source.is_shared for source in deltas),
+    )
+
+
+def _short(path: str) -> str:
+    """A page is sent on, so it leaves out keys, and the folders above an absolute path."""
+    if "://" in (path := path.removeprefix("file://")):
+        return without_secrets(path.partition("?")[0])
+    return (
+        os.path.basename(os.path.normpath(path)) if os.path.isabs(path) else os.path.normpath(path)
+    )
+
+
+def find_files(patterns: Sequence[Any]) -> tuple[dict[str, File], ...]:
+    """Return the files, Delta tables and pipes, by identity, so that none counts twice."""
+    files, tables, pipes = (dict[str, File]() for _ in range(3))
+    for pattern in patterns:
+        if pattern == STANDARD_INPUT:
+            pipes[pattern] = File("standard input", "")
             continue
-        if os.path.isdir(path):
-            paths += _files_under(path)
-        elif _format_suffix(path) in _PARQUET + _JSON + _DELIMITED or _starts_as_parquet(path):
-            paths.append(path)
-        elif not entry.lower().startswith("readme") and os.path.getsize(path):
-            raise ValueError(
-                f"{path} is not named as Parquet, CSV, TSV or JSON Lines; "
-                f"pick the files with a glob, such as {os.path.join(folder, '*.parquet')!r}."
+        found = [each for match in find_matches(pattern) for each in _under(match)]
+        if not found:
+            raise FileNotFoundError(
+                f"{without_secrets(os.fsdecode(pattern))} holds no Parquet, CSV, TSV or JSON Lines "
+                "file."
             )
-    return paths
+        for file, is_table in found:
+            is_pipe = file.store is None and not stat.S_ISREG(os.stat(file.path).st_mode)
+            (tables if is_table else pipes if is_pipe else files)[file.identity()] = file
+    refuse_tables(files.values())
+    return files, tables, pipes
 
 
-def _format_suffix(path: str) -> str:
+def _under(match: File, tree: Any = None) -> Iterator[tuple[File, bool]]:
+    """Yield each file, or folder of a Delta table, and whether it is the latter."""
+    if not (tree or match.is_folder()):
+        yield match, False
+        return
+    if (entries := (tree or match.tree)()).get(DELTA_LOG):
+        yield match, True
+        return
+    if any(entries.values()):
+        refuse_table(match)
+    for entry, inner in sorted(entries.items()):
+        if is_bookkeeping(entry):
+            continue
+        if inner:
+            yield from _under(match / entry, inner)
+        elif _suffix(entry) in _PARQUET + _JSON + _DELIMITED or _is_parquet(match / entry):
+            yield match / entry, False
+        elif not entry.lower().startswith("readme") and (match / entry).size():
+            raise ValueError(
+                f"{match / entry} is not named as Parquet, CSV, TSV or JSON Lines; "
+                f"pick the files with a glob, such as {(match / '*.parquet').name!r}."
+            )
+
+
+def _suffix(path: str) -> str:
     name = Path(path.lower())
     return (name.with_suffix("") if name.suffix in COMPRESSIONS else name).suffix
 
 
-def _starts_as_parquet(path: str) -> bool:
-    with open(path, "rb") as file:
-        return file.read(5) == b"PAR1\x15"
+def _is_parquet(file: File) -> bool:
+    with file.open() as stream:
+        return stream.read(len(_PARQUET_START)) == _PARQUET_START
 
 
-def _file_pieces(path: str, max_rows: int | None, is_part: bool) -> list[Piece]:
-    if not os.path.isfile(path):
-        raise ValueError(f"{path} is not a regular file; save the log to a file first.")
-    suffix = _format_suffix(path)
-    if suffix in _OTHER_FORMATS:
-        raise ValueError(f"{path}: {suffix} files are not read; save it as Parquet or CSV.")
-    folders = [folder.split("=", 1) for folder in Path(path).parent.parts if "=" in folder]
-    path = os.path.abspath(path) if max_rows else path
-    pieces: list[Piece]
-    if _starts_as_parquet(path) or suffix in _PARQUET:
-        pieces = [*ParquetFile(path).split(max_rows)] if max_rows else [ParquetFile(path)]
-    else:
-        pieces = [JsonFile(path) if suffix in _JSON else DelimitedFile(path, is_part)]
-    values = {
-        fold_name(unquote(name)): None if value == _NULL_PARTITION else unquote(value)
-        for name, value in folders
-    }
-    return [Partition(piece, values) for piece in pieces] if values else pieces
+def _as_piece(file: File, is_part: bool) -> Piece:
+    if (suffix := _suffix(file.path)) in _OTHER_FORMATS:
+        raise ValueError(f"{file}: {suffix} files are not read; save it as Parquet or CSV.")
+    if suffix in _PARQUET or _is_parquet(file):
+        return ParquetFile(file)
+    return JsonFile(file) if suffix in _JSON else DelimitedFile(file, is_part)
+
+
+def _from_pipe(pipe: File, cleanup: ExitStack) -> Piece:
+    """A pipe has no name to tell its format, and cannot go back, so it is copied to a file."""
+    stream = cleanup.enter_context(open(pipe.path, "rb")) if pipe.path else sys.stdin.buffer  # noqa: SIM115
+    start = stream.read(len(_PARQUET_START))
+    suffix = next((name for magic, name in _STARTS.items() if start.startswith(magic)), "")
+    copy = File(pipe.name, str(cleanup.enter_context(temporary_folder()) / f"pipe{suffix}"))
+    with open(copy.path, "wb") as file:
+        file.write(start)
+        shutil.copyfileobj(stream, file, 1 << 20)
+    if start.startswith(_ARROW_START):
+        return Stream(pa.ipc.open_stream(cleanup.enter_context(copy.open())), pipe.name, cleanup)
+    with open_bytes(copy, None) as data:
+        head = bytes(data.read(1024)).translate(None, b" \t\r\n\0\xef\xbb\xbf\xff\xfe")
+    is_json = head.startswith((b'{"', b'[{"'))
+    return JsonFile(copy) if is_json else _as_piece(copy, False)

@@ -13,6 +13,7 @@ from skevalopt.offline._read._identity import name_keys, spelled
 from skevalopt.offline._read._texts import buffer_of, offsets_of
 
 MISSING_WORDS = frozenset(["na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
+NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
 _BYTES = "binary", "large_binary", "fixed_size_binary"
 
 
@@ -23,16 +24,20 @@ def refuse_missing(batch: Batch, name: str, position: int) -> NoReturn:
 
 def is_text(column: Any) -> bool:
     """Say whether a column holds plain strings."""
-    return str(column.type) in ("string", "large_string", "string_view")
+    return str(column.type) in ("string", "large_string")
 
 
-def _as_text(batch: Batch, name: str, column: Any) -> Any:
+def is_bytes(kind: Any) -> bool:
+    """Say whether a type, or its dictionary, holds bytes."""
+    return str(getattr(kind, "value_type", kind)).startswith(_BYTES)
+
+
+def as_text(batch: Batch, name: str, column: Any) -> Any:
+    """Return a column, or some of its values, spelled out."""
     try:
         return spelled(column)
-    except (pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-        raise ValueError(
-            f"{batch.origin}, column {name!r} has type {column.type}; it needs text or numbers."
-        ) from error
+    except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        batch.refuse_type(name, "; it needs text or numbers.")
 
 
 def read_numbers(batch: Batch, name: str, *, may_lack: bool = False) -> tuple[Floats, float, float]:
@@ -43,19 +48,16 @@ def read_numbers(batch: Batch, name: str, *, may_lack: bool = False) -> tuple[Fl
     column = batch.columns[name]
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode() if not is_text(column.dictionary) else spelled(column)
-    elif batch.respell_numbers:
-        column = batch.respell_numbers(batch, name)
     if pa.types.is_decimal(column.type):  # Arrow's own cast may miss the nearest float.
         column = column.cast(pa.string())
     if is_text(column):
         column = column if column.type == pa.string() else spelled(column)
-        column = _parse_numbers(batch, name, without_missing_words(column) if may_lack else column)
+        column = parse_numbers(batch, name, without_missing_words(column) if may_lack else column)
     try:
         values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except pa.ArrowException as error:
-        raise ValueError(
-            f"{batch.origin}, column {name!r} has type {column.type}; it needs one number a row."
-        ) from error
+    except pa.ArrowException:
+        advice = " For a number a class, use probabilities." * pa.types.is_nested(column.type)
+        batch.refuse_type(name, f"; it needs one number a row.{advice}")
     values = as_doubles(values)  # Arrow shares the caller's buffer, aligned or not.
     if may_lack:
         values = np.fmax(values, -np.inf)
@@ -68,14 +70,15 @@ def read_numbers(batch: Batch, name: str, *, may_lack: bool = False) -> tuple[Fl
     return values, lowest, highest
 
 
-def without_missing_words(texts: Any) -> Any:
+def without_missing_words(texts: Any, *more: str) -> Any:
     """Return text with null for each empty value, and for words such as NA."""
     words = pc.ascii_lower(pc.ascii_trim_whitespace(texts))
-    is_missing = pc.is_in(words, pa.array(["", *MISSING_WORDS], texts.type))
+    is_missing = pc.is_in(words, pa.array(["", *MISSING_WORDS, *more], texts.type))
     return pc.if_else(is_missing, pa.scalar(None, texts.type), texts)
 
 
-def _parse_numbers(batch: Batch, name: str, column: Any) -> Any:
+def parse_numbers(batch: Batch, name: str, column: Any) -> Any:
+    """Return text as floats, or refuse the first value that is none."""
     if (numbers := _try_numbers(column)) is not None:
         return numbers
     column = pc.replace_substring(pc.utf8_trim_whitespace(column), "\N{MINUS SIGN}", "-")
@@ -110,16 +113,16 @@ def read_names(batch: Batch, name: str) -> tuple[Array, list[str | None]]:
             return coded
     if not pa.types.is_dictionary(column.type):
         if not (
-            pa.types.is_integer(column.type) or column.type == pa.float64() or batch.respell_numbers
+            pa.types.is_integer(column.type) or column.type == pa.float64() or batch.is_delimited
         ):
-            column = _as_text(batch, name, column)
+            column = as_text(batch, name, column)
         column = column.dictionary_encode()
     n_codes = len(column.dictionary) + 1
     codes = column.indices.cast(pa.int32()).fill_null(n_codes - 1).to_numpy()
     codes = np.require(codes, requirements="A")
     used = count_parts(codes, n_codes) > 0
     values = column.dictionary.filter(used[:-1])
-    texts = [text or None for text in _as_text(batch, name, values).to_pylist()]
+    texts = [text or None for text in as_text(batch, name, values).to_pylist()]
     if not used[:-1].all():
         codes = (used.cumsum(dtype=np.int32) - 1).take(codes)
     return codes, texts + [None] * int(used[-1])
@@ -138,17 +141,22 @@ def _code_two_values(column: Any) -> tuple[Array, list[str | None]] | None:
 def read_clusters(batch: Batch, name: str) -> Array:
     """Return a 64-bit hash of each row's cluster, so that no table of clusters is needed."""
     column = batch.columns[name]
-    if str(getattr(column.type, "value_type", column.type)).startswith(_BYTES):
+    if is_bytes(column.type):
         column = column.cast(pa.large_binary())
     elif pa.types.is_dictionary(column.type):
-        column = name_keys(_as_text(batch, name, column.dictionary)).take(column.indices)
+        column = name_keys(as_text(batch, name, column.dictionary)).take(column.indices)
     else:
-        text = _as_text(batch, name, column)
+        text = as_text(batch, name, column)
         column = text if pa.types.is_integer(column.type) else name_keys(text)
     offsets = offsets_of(column)
     missing = column.is_null().to_numpy(zero_copy_only=False) | (offsets[1:] == offsets[:-1])
     if missing.any():
         refuse_missing(batch, name, int(missing.argmax()))
+    return hash_texts(column)
+
+
+def hash_texts(column: Any) -> Array:
+    """Return 64 bits for each of a column's large strings."""
     hashes = np.empty(len(column), np.uint64)
-    partitioning.hash_texts(buffer_of(column), offsets, hashes)
+    partitioning.hash_texts(buffer_of(column), offsets_of(column), hashes)
     return hashes

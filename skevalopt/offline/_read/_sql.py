@@ -1,0 +1,70 @@
+"""Connections to DuckDB."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from skevalopt.offline._libraries import duckdb
+
+
+def connect(
+    n_threads: int, *, reads_files: bool = False, keeps_order: bool = True, zone: str = "UTC"
+) -> Any:
+    """Return a database in memory that loads no extension, and whose settings cannot change."""
+    database = duckdb.connect(
+        config={
+            "threads": n_threads,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": "",
+            "preserve_insertion_order": keeps_order,
+        }
+    )
+    database.execute("SET enable_progress_bar = false")
+    database.execute("SET GLOBAL TimeZone = '{}'".format(zone.replace("'", "''")))
+    if not reads_files:
+        database.execute("SET enable_external_access = false")
+    database.execute("SET lock_configuration = true")
+    return database
+
+
+@cache
+def _shared(zone: str) -> Any:
+    """Starting a database takes longer than a small query. With one thread, it starts none."""
+    return connect(1, zone=zone)
+
+
+@contextmanager
+def sandbox(zone: str | None = None) -> Iterator[Any]:
+    """Yield a connection that can reach no file and no network."""
+    with interruptible(), _shared(zone or "UTC").cursor() as connection:
+        yield connection
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """DuckDB reports Ctrl-C, and an exit from a signal's handler, as errors of its own."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while isinstance(cause, Exception):
+            cause = cause.__cause__ or cause.__context__
+        if isinstance(cause, (KeyboardInterrupt, SystemExit)):
+            raise cause from None
+        if str(error).startswith(("Query interrupted", "INTERRUPT Error")):
+            raise KeyboardInterrupt from None
+        raise
+
+
+def arrow_reader(relation: Any, batch_rows: int = 1 << 20) -> Any:
+    """Return a query's rows as an Arrow stream."""
+    is_recent = hasattr(type(relation), "to_arrow_reader")
+    return (relation.to_arrow_reader if is_recent else relation.fetch_arrow_reader)(batch_rows)
+
+
+def quoted(name: str) -> str:
+    """Return a column's name as SQL."""
+    return '"{}"'.format(name.replace('"', '""'))
