@@ -72,7 +72,7 @@ def bench_join(folder: Path) -> None:
 def bench_limit(folder: Path) -> None:
     write_tables(folder, n_rows := 5 * N_ROWS)
     arguments = [folder / "predictions.parquet", f"--join=truth={folder / 'labels.parquet'}"]
-    arguments += ["--on", "id", "--label", "y", "--score", "a", "--score", "b", "--baseline", "a", "--by", "region"]
+    arguments += "--on=id", "--label=y", "--score=a", "--score=b", "--baseline=a", "--by=region"
     arguments += "--format=json", f"--memory-limit={100 * N_ROWS}"
     start = time.perf_counter()
     output = subprocess.check_output(
