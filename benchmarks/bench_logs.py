@@ -56,16 +56,22 @@ def join_with_duckdb(folder: Path) -> int:
 def bench_join(folder: Path) -> None:
     write_tables(folder, N_ROWS)
     joined = {"join": {"truth": folder / "labels.parquet"}, "on": "id"}
-    seconds, found = best_time(partial(report, folder / "predictions.parquet", **joined))
-    wide_seconds, expected = best_time(partial(report, folder / "joined.parquet"))
-    join_seconds, n_rows = best_time(partial(join_with_duckdb, folder))
+    jobs = [
+        partial(report, folder / "predictions.parquet", **joined),
+        partial(report, folder / "joined.parquet"),
+        partial(join_with_duckdb, folder),
+    ]
+    # In turns, so that neither a spell of noise nor the first touch of memory falls on one alone.
+    turns = [[best_time(job, rounds=1) for job in jobs] for _ in range(3)]
+    seconds, wide_seconds, join_seconds = np.min([[x for x, _ in turn] for turn in turns], axis=0)
+    found, expected, n_rows = (result for _, result in turns[0])
     assert n_rows == N_ROWS
     assert_close(found, expected)
     most = join_seconds + 1.3 * wide_seconds
     print(
         f"\nJoin and report, {N_ROWS:,} rows: {format_time(seconds)}, at most {format_time(most)} "
         f"(DuckDB's join {format_time(join_seconds)}, and 1.3× the report on the joined file, "
-        f"{format_time(wide_seconds)}){' MISSED' * (seconds > most)}"
+        f"{format_time(wide_seconds)}){' MISSED' * bool(seconds > most)}"
     )
 
 

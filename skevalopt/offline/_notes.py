@@ -11,6 +11,8 @@ from skevalopt.offline._plan import Plan
 from skevalopt.offline._read import MAX_TABLE_CLASSES, Account, Survey, are_grades
 from skevalopt.offline._request import Request
 
+_WHERE_SHOWN = 1000
+
 
 def make_notes(
     account: Account, survey: Survey, plan: Plan, numbers: Numbers, counts: Array
@@ -63,7 +65,8 @@ def make_notes(
 def _row_notes(account: Account) -> list[str]:
     request, passage, notes = account.request, account.passage, []
     if request.where is not None:
-        where = " ".join(map(str.strip, request.where.strip().splitlines()))
+        where = " ".join(map(str.strip, request.where.strip().splitlines())).rstrip(";")
+        where = where[:_WHERE_SHOWN] + " …" * (len(where) > _WHERE_SHOWN)
         notes.append(f"Of {passage.n_read:,} rows, {passage.n_kept:,} were kept where {where}.")
     if account.dropped:
         counts = (f"{count:,} of {total:,} in {table}" for table, count, total in account.dropped)

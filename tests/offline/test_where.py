@@ -1,6 +1,7 @@
 """`where` keeps the rows that pandas keeps, skips row groups, and can do nothing else."""
 
 import socket
+from contextlib import suppress
 
 import duckdb
 import numpy as np
@@ -119,9 +120,7 @@ def test_skipping_loses_no_row(tmp_path_factory, where):
         {"x": x, "n": range(10), "t": ["", *"aabbcdzéé"], "y": [0] * 10, "a": [0] * 10}
     )
     pq.write_table(table, path := tmp_path_factory.getbasetemp() / "skipped.parquet", 2)
-    if count := len(
-        duckdb.from_arrow(table).project(f"{where} as kept").df().query("kept == True")
-    ):
+    if count := duckdb.from_arrow(table).project(where).fetchall().count((True,)):
         assert evaluate(path, **OPTIONS, where=where).to_dicts()[0]["n"] == count
     else:
         with pytest.raises(ValueError, match="has 10 rows, and where=.* keeps none"):
@@ -135,14 +134,26 @@ def test_rows_keep_their_numbers_and_only_kept_ones_are_checked(log, tmp_path):
     assert_keeps(path, "a is not null", log.drop(390), memory_limit="100kB")
 
 
+def test_damaged_statistics_do_not_end_the_process(log, tmp_path):
+    pq.write_table(pa.table(log[["y", "a", "day"]]), path := tmp_path / "log.parquet")
+    data = path.read_bytes()
+    # The last column's type, INT64, as the footer gives it before its encodings and its name.
+    at = data.rindex(b"\x1c\x15\x04\x19", 0, data.rindex(b"\x18\x03day"))
+    path.write_bytes(data[: at + 2] + b"\x7e" + data[at + 3 :])
+    with suppress(ValueError):  # Some releases of Arrow can still read the rows.
+        assert_keeps(path, "day > 30", log[log.day > 30])
+
+
 def test_nested_and_odd_columns():
     log = {"y": [0, 1, 1], "a": [0.5] * 3, "Y": [1, 0, 0], 'x "y".z': [1, 2, 3]}
     log |= {"user": [{"age": 3}, {"age": 30}, None], "tags": [["a"], [], ["a", "b"]]}
+    log["day"] = ["2026-03-01", "unknown", "2026-03-01"]
     for where, count in {
         "user.age > 18": 1,
         "list_contains(tags, 'a')": 2,
         "len(list_filter(tags, lambda tag: tag > 'a')) > 0": 1,
         "Y = 1": 1,
+        "day::text = '2026-03-01'": 2,
         '"x ""y"".z" > 1': 2,
         "current_date > '2020-01-01'": 3,
     }.items():

@@ -15,7 +15,12 @@ from skevalopt.offline._options import Clock, Condition, Operand
 from skevalopt.offline._read._batch import Batch
 from skevalopt.offline._read._sql import arrow_reader, sandbox
 from skevalopt.offline._read._times import note_zone, read_times
-from skevalopt.offline._read._values import is_text, parse_numbers, without_missing_words
+from skevalopt.offline._read._values import (
+    is_text,
+    null_where,
+    parse_numbers,
+    without_missing_words,
+)
 from skevalopt.offline._read._where import ALIAS
 
 _MOST_TRIALS = 64
@@ -41,7 +46,7 @@ def may_hold(lows: Batch, highs: Batch, condition: Condition, clock: Clock) -> A
     for alias, operand in condition.operands.items():
         ends = [each.columns[operand.column] for each in (lows, highs)]
         if is_text(ends[0]) and operand.role != "text":  # The order of texts is not their values'.
-            ends = [pc.if_else(pc.equal(*ends), ends[0], pa.scalar(None, ends[0].type))] * 2
+            ends = [null_where(pc.not_equal(*ends), ends[0])] * 2
         for key, end in zip((alias, f"{alias}_max"), ends, strict=True):
             operands[key] = replace(lows, columns={operand.column: end}, notes={}), operand
     with suppress(duckdb.Error, pa.ArrowException, OSError, ValueError):  # The rows will tell why.
@@ -88,7 +93,7 @@ def _readings(batch: Batch, operand: Operand, clock: Clock) -> Iterator[Any]:
         yield _as_numbers(batch, name, without_missing_words(column))
     else:
         if name in batch.untyped:
-            column = pc.if_else(pc.equal(column, ""), pa.scalar(None, column.type), column)
+            column = null_where(pc.equal(column, ""), column)
         if role != "any":
             yield column
         if role != "text":

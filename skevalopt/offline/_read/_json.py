@@ -9,12 +9,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from skevalopt._base.config import thread_count
 from skevalopt.offline._libraries import duckdb, pa, pc
 from skevalopt.offline._names import first_line, fold_name
 from skevalopt.offline._read._batch import Batch, Reading, find_columns
 from skevalopt.offline._read._files import File
-from skevalopt.offline._read._sql import arrow_reader, connect, interruptible
+from skevalopt.offline._read._sql import arrow_reader, file_reader, interruptible
 from skevalopt.offline._read._streams import NAME_THE_ENCODING, decompressor, open_text
 from skevalopt.offline._temporary import temporary_folder
 
@@ -145,12 +144,9 @@ def _as_plain_utf8(file: File, encoding: str | None) -> Iterator[str]:
 @contextmanager
 def _connect(path: str, reading: Reading) -> Iterator[Any]:
     """Yield a DuckDB connection, and put its errors in the user's terms."""
-    if not reading.connections:  # Starting a database takes far longer than reading a small file.
-        with interruptible():
-            reading.connections.append(connect(thread_count(), reads_files=True))
     try:
         with interruptible():
-            yield reading.connections[0]
+            yield file_reader(reading)
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         raise ValueError(_explain(path, str(error))) from error
 

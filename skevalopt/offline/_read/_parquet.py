@@ -1,7 +1,7 @@
 """Parquet files, checked against the counts in their footers."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,11 +11,9 @@ from skevalopt.offline._libraries import pa, pq
 from skevalopt.offline._names import first_line
 from skevalopt.offline._read._batch import Batch, Reading, find_columns
 from skevalopt.offline._read._files import File
-from skevalopt.offline._read._filter import may_hold
+from skevalopt.offline._read._row_groups import may_meet
 from skevalopt.offline._read._scans import as_scan
 from skevalopt.offline._read._table import to_arrow
-
-_ORDERED = "int", "uint", "float", "double", "bool", "date", "timestamp", "string", "large_string"
 
 
 class _WideIntegersError(ValueError):
@@ -54,7 +52,7 @@ class ParquetFile:
         coded = [stored[name] for name in texts]
         groups = self.row_groups or range(metadata.num_row_groups)
         with self._naming_damage("has a damaged footer"):
-            are_wanted = _may_meet(reading, metadata, schema, stored, groups)
+            are_wanted = may_meet(reading, metadata, schema, stored, groups)
             instants = _instants(metadata)
         for group, is_wanted in zip(groups, are_wanted, strict=True):
             first, declared = row, metadata.row_group(group).num_rows
@@ -151,31 +149,6 @@ def _instants(metadata: Any) -> set[str]:
     if b"org.apache.spark.version" not in (metadata.metadata or {}):
         return set()
     return {column.path for column in metadata.schema if column.physical_type == "INT96"}
-
-
-def _may_meet(
-    reading: Reading, metadata: Any, schema: Any, stored: dict[str, str], groups: range
-) -> Sequence[bool]:
-    """Say which row groups may meet the condition, by the extremes in the footer."""
-    if not (reading.condition and reading.condition.bounds and groups):
-        return [True] * len(groups)
-    leaves = {column.path: position for position, column in enumerate(metadata.schema)}
-    lows, highs = {}, {}
-    for name in reading.condition.columns:
-        lows[name] = highs[name] = pa.nulls(len(groups))
-        if name not in stored:
-            lows[name] = highs[name] = reading.optional[name].take([0] * len(groups))
-            continue
-        kind = schema.field(stored[name]).type
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        kind = pa.string() if str(kind) == "string_view" else kind
-        if stored[name] in leaves and str(kind).startswith(_ORDERED):
-            found = [metadata.row_group(x).column(leaves[stored[name]]).statistics for x in groups]
-            with suppress(ValueError, OverflowError, TypeError):  # Such as a cut-off character.
-                ends = [(x.min, x.max) if x and x.has_min_max else (None, None) for x in found]
-                lows[name], highs[name] = [pa.array(x, kind) for x in zip(*ends, strict=True)]
-    extremes = (Batch("", groups, columns) for columns in (lows, highs))
-    return may_hold(*extremes, reading.condition, reading.clock).tolist()  # type: ignore
 
 
 def _is_text(schema: Any, position: int) -> bool:

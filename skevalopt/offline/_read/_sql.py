@@ -5,7 +5,9 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from skevalopt._base.config import thread_count
 from skevalopt.offline._libraries import duckdb
+from skevalopt.offline._read._batch import Reading
 
 
 def connect(
@@ -28,6 +30,13 @@ def connect(
         database.execute("SET enable_external_access = false")
     database.execute("SET lock_configuration = true")
     return database
+
+
+def file_reader(reading: Reading) -> Any:
+    """Return the connection that reads files. Starting one takes longer than a small file does."""
+    if not reading.connections:
+        reading.connections.append(connect(thread_count(), reads_files=True))
+    return reading.connections[0]
 
 
 @cache

@@ -14,7 +14,13 @@ from skevalopt.offline._options import EPOCH_UNITS, Clock
 from skevalopt.offline._read._batch import Batch
 from skevalopt.offline._read._identity import spelled
 from skevalopt.offline._read._sql import arrow_reader, sandbox
-from skevalopt.offline._read._values import NUMBER, is_text, read_numbers, without_missing_words
+from skevalopt.offline._read._values import (
+    NUMBER,
+    is_text,
+    null_where,
+    read_numbers,
+    without_missing_words,
+)
 
 # What follows an offset, as in -0800 PST or +01:00[Europe/Paris], only names it.
 _PARTS = (
@@ -123,7 +129,7 @@ def _from_format(texts: Any, clock: Clock) -> Any:
     # DuckDB lets %Y take two digits, which would put 03/04/26 in the first century.
     is_short = pc.less(pc.year(times), 1000) if "%Y" in pattern else False
     is_short = pc.and_not(is_short, pc.match_substring_regex(texts, r"\d{4}"))
-    return pc.if_else(is_short, pa.scalar(None, times.type), times)
+    return null_where(is_short, times)
 
 
 def _from_parts(texts: Any, clock: Clock, refuse: Callable[..., NoReturn]) -> Any:

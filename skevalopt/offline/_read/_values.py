@@ -74,7 +74,12 @@ def without_missing_words(texts: Any, *more: str) -> Any:
     """Return text with null for each empty value, and for words such as NA."""
     words = pc.ascii_lower(pc.ascii_trim_whitespace(texts))
     is_missing = pc.is_in(words, pa.array(["", *MISSING_WORDS, *more], texts.type))
-    return pc.if_else(is_missing, pa.scalar(None, texts.type), texts)
+    return null_where(is_missing, texts)
+
+
+def null_where(is_null: Any, column: Any) -> Any:
+    """Return a column with more nulls. Given a null scalar, Arrow 17 corrupts sliced text."""
+    return pc.if_else(is_null, pa.nulls(len(column), column.type), column)
 
 
 def parse_numbers(batch: Batch, name: str, column: Any) -> Any:
@@ -112,9 +117,7 @@ def read_names(batch: Batch, name: str) -> tuple[Array, list[str | None]]:
         if coded:
             return coded
     if not pa.types.is_dictionary(column.type):
-        if not (
-            pa.types.is_integer(column.type) or column.type == pa.float64() or batch.is_delimited
-        ):
+        if not (pa.types.is_integer(column.type) or column.type == pa.float64() or is_text(column)):
             column = as_text(batch, name, column)
         column = column.dictionary_encode()
     n_codes = len(column.dictionary) + 1

@@ -33,7 +33,7 @@ _TEMPORAL = r"(?:date|timestamp|timestamptz|timestamp with time zone)"
 _OF_TIME = re.compile(rf" AS {_TEMPORAL}\)|\b(now\(|today\(|current_date|current_timestamp)", re.I)
 # A column, or a function of its times that never falls as they rise.
 _RISING = re.compile(
-    rf"X|CAST\(X AS {_TEMPORAL}\)|(\w+\.)?(\"?(year|date)\"?\(|date_trunc\('\w+', "
+    r"X|CAST\(X AS date\)|(\w+\.)?(\"?(year|date)\"?\(|date_trunc\('\w+', "
     r"|date_part\('year', )X\)".replace("X", ALIAS.pattern),
     re.I,
 )
@@ -118,8 +118,12 @@ class _Parser:
             raise _not_an_expression(text, f"it has {_REFUSED[kind]}")
         if kind == "FUNCTION" and (name := node["function_name"].lower()) in _volatile_functions():
             raise _not_an_expression(text, f"{name}() may differ each time")
-        if kind == "LAMBDA" and node.get("syntax_type") == "LAMBDA_KEYWORD":
-            bound += tuple(x["column_names"][0] for x in _walk(node["lhs"]) if "column_names" in x)
+        if kind == "LAMBDA":  # Or JSON's arrow, whose right side does not mention its left.
+            left, right = (
+                {x["column_names"][0] for x in _walk(node[side]) if "column_names" in x}
+                for side in ("lhs", "expr")
+            )
+            bound += tuple(left) * bool(left & right)
         if kind == "COLUMN_REF" and names[0].lower() not in _KEYWORDS and names[0] not in bound:
             column, n_parts = self._find_column(names)
             self._columns[alias := f"__column_{len(self._columns)}"] = column

@@ -1,0 +1,61 @@
+"""Which of a Parquet file's row groups may meet a condition, by the extremes in its footer."""
+
+import glob
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from skevalopt.offline._libraries import duckdb, pa
+from skevalopt.offline._read._batch import Batch, Reading
+from skevalopt.offline._read._filter import may_hold
+from skevalopt.offline._read._sql import file_reader, interruptible
+from skevalopt.offline._temporary import temporary_folder
+
+_ORDERED = "int", "uint", "float", "double", "bool", "date", "timestamp", "string", "large_string"
+
+
+def may_meet(
+    reading: Reading, metadata: Any, schema: Any, stored: dict[str, str], groups: range
+) -> Sequence[bool]:
+    """Answer for each of the groups. `stored` has the file's name for each column that it has."""
+    if not (reading.condition and reading.condition.bounds and groups):
+        return [True] * len(groups)
+    names = reading.condition.columns
+    leaves = {column.path: position for position, column in enumerate(metadata.schema)}
+    sound = _sound_chunks(reading, metadata) if stored.keys() & names else set()
+    lows, highs = {}, {}
+    for name in names:
+        lows[name] = highs[name] = pa.nulls(len(groups))
+        if name not in stored:
+            lows[name] = highs[name] = reading.optional[name].take([0] * len(groups))
+            continue
+        kind, leaf = schema.field(stored[name]).type, leaves.get(stored[name])
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        kind = pa.string() if str(kind) == "string_view" else kind
+        if leaf is not None and str(kind).startswith(_ORDERED):
+            physical = metadata.schema.column(leaf).physical_type
+            found = [
+                (x, leaf, physical) in sound and metadata.row_group(x).column(leaf).statistics
+                for x in groups
+            ]
+            with suppress(ValueError, OverflowError, TypeError):  # Such as a cut-off character.
+                ends = [(x.min, x.max) if x and x.has_min_max else (None, None) for x in found]
+                lows[name], highs[name] = [pa.array(x, kind) for x in zip(*ends, strict=True)]
+    ranges = Batch("", groups, lows), Batch("", groups, highs)
+    return may_hold(*ranges, reading.condition, reading.clock).tolist()
+
+
+def _sound_chunks(reading: Reading, metadata: Any) -> set[tuple[int, int, str]]:
+    """Return the group, column and type of each chunk whose extremes DuckDB can read.
+
+    Asking Arrow for damaged ones would abort the process.
+    """
+    with temporary_folder() as folder, suppress(duckdb.Error), interruptible():
+        metadata.write_metadata_file(footer := str(folder / "footer"))
+        query = (
+            "SELECT row_group_id, column_id, type FROM parquet_metadata(?) WHERE "
+            "coalesce(stats_min_value, stats_min) NOTNULL AND "
+            "coalesce(stats_max_value, stats_max) NOTNULL"
+        )
+        return set(file_reader(reading).execute(query, [glob.escape(footer)]).fetchall())
+    return set()
