@@ -52,7 +52,7 @@ class ParquetFile:
         coded = [stored[name] for name in texts]
         groups = self.row_groups or range(metadata.num_row_groups)
         with self._naming_damage("has a damaged footer"):
-            are_wanted = may_meet(reading, metadata, schema, stored, groups)
+            are_wanted = may_meet(self.file, reading, metadata, schema, stored, groups)
             instants = _instants(metadata)
         for group, is_wanted in zip(groups, are_wanted, strict=True):
             first, declared = row, metadata.row_group(group).num_rows

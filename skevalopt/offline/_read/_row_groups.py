@@ -7,6 +7,7 @@ from typing import Any
 
 from skevalopt.offline._libraries import duckdb, pa
 from skevalopt.offline._read._batch import Batch, Reading
+from skevalopt.offline._read._files import File
 from skevalopt.offline._read._filter import may_hold
 from skevalopt.offline._read._sql import file_reader, interruptible
 from skevalopt.offline._temporary import temporary_folder
@@ -15,14 +16,14 @@ _ORDERED = "int", "uint", "float", "double", "bool", "date", "timestamp", "strin
 
 
 def may_meet(
-    reading: Reading, metadata: Any, schema: Any, stored: dict[str, str], groups: range
+    file: File, reading: Reading, metadata: Any, schema: Any, stored: dict[str, str], groups: range
 ) -> Sequence[bool]:
     """Answer for each of the groups. `stored` has the file's name for each column that it has."""
     if not (reading.condition and reading.condition.bounds and groups):
         return [True] * len(groups)
     names = reading.condition.columns
     leaves = {column.path: position for position, column in enumerate(metadata.schema)}
-    sound = _sound_chunks(reading, metadata) if stored.keys() & names else set()
+    sound = _sound_chunks(file, reading, metadata) if stored.keys() & names else set()
     lows, highs = {}, {}
     for name in names:
         lows[name] = highs[name] = pa.nulls(len(groups))
@@ -45,17 +46,21 @@ def may_meet(
     return may_hold(*ranges, reading.condition, reading.clock).tolist()
 
 
-def _sound_chunks(reading: Reading, metadata: Any) -> set[tuple[int, int, str]]:
+def _sound_chunks(file: File, reading: Reading, metadata: Any) -> set[tuple[int, int, str]]:
     """Return the group, column and type of each chunk whose extremes DuckDB can read.
 
     Asking Arrow for damaged ones would abort the process.
     """
     with temporary_folder() as folder, suppress(duckdb.Error), interruptible():
-        metadata.write_metadata_file(footer := str(folder / "footer"))
+        with file.open() as source:  # DuckDB cannot reach an object store, and needs only the end.
+            size = metadata.serialized_size + 8
+            (footer := folder / "footer").write_bytes(
+                b"PAR1" + source.read_at(size, source.size() - size)
+            )
         query = (
             "SELECT row_group_id, column_id, type FROM parquet_metadata(?) WHERE "
             "coalesce(stats_min_value, stats_min) NOTNULL AND "
             "coalesce(stats_max_value, stats_max) NOTNULL"
         )
-        return set(file_reader(reading).execute(query, [glob.escape(footer)]).fetchall())
+        return set(file_reader(reading).execute(query, [glob.escape(str(footer))]).fetchall())
     return set()
