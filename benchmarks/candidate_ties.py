@@ -46,6 +46,7 @@ class Design(NamedTuple):
     data: Callable[[np.random.Generator], tuple[Any, Any, Any]]
     scoring: str
     cv: Any = 5
+    of_test_set: bool = False  # The standard error is that of a test set of as many rows.
 
 
 def classes(rng: Any, n_rows: int, width: int, strength: float, share: float = 0.5) -> Any:
@@ -93,11 +94,11 @@ DESIGNS = {
         "roc_auc",
     ),
     "30 ridge penalties": Design(Line(), {"alpha": PATH}, values, MSE),
-    "10 ridge penalties, the worse too weak": Design(
-        Line(), {"alpha": np.logspace(0, 1.5, 10)}, values, MSE
+    "30 ridge penalties, errors of a test set": Design(
+        Line(), {"alpha": PATH}, values, MSE, of_test_set=True
     ),
-    "30 ridge penalties, t3 errors": Design(
-        Line(), {"alpha": PATH}, partial(values, errors="t3"), MSE
+    "30 ridge penalties, t3, errors of a test set": Design(
+        Line(), {"alpha": PATH}, partial(values, errors="t3"), MSE, of_test_set=True
     ),
     "20 equal, lognormal errors": Design(Line(), COLUMNS, partial(values, errors="lognormal"), MSE),
     "20 equal, random fits": Design(Line(jitter=0.5), COLUMNS, values, MSE),
@@ -112,9 +113,6 @@ DESIGNS = {
     ),
     "20 equal, 8 clusters": Design(
         Line(), COLUMNS, partial(values, sizes=[100] * 8), MSE, GroupKFold(4)
-    ),
-    "30 ridge penalties, 8 clusters": Design(
-        Line(), {"alpha": PATH}, partial(values, sizes=[100] * 8), MSE, GroupKFold(4)
     ),
 }
 
@@ -134,13 +132,25 @@ def tied(search: Any, data: Any, lift: Any, keeps: bool) -> Any:
     return np.array([is_tied[repr(params)] for params in search.cv_results_["params"]])
 
 
+def test_set_errors(search: Any, data: Any, best: int) -> Any:
+    """Return the standard error of each candidate's gap in squared error, were its fits fixed."""
+    count = len(search.cv_results_["params"])
+    losses = np.array([(search.out_of_fold(at) - data[1]) ** 2 for at in range(count)])
+    return (losses - losses[best]).std(axis=1, ddof=1) / np.sqrt(losses.shape[1])
+
+
 def rates(design: Design, n_runs: int, keeping: tuple[bool, ...] = (True, False)) -> list[float]:
     """Return the shares of runs that keep the best and that drop the worse, for each `keeping`."""
     runs = []
     for seed in range(n_runs):
         X, y, groups = data = design.data(np.random.default_rng(seed))
         search = GridSearchCV(
-            design.model, design.grid, scoring=design.scoring, cv=design.cv, refit=False
+            design.model,
+            design.grid,
+            scoring=design.scoring,
+            cv=design.cv,
+            refit=False,
+            keep_predictions=True,
         )
         runs.append((search.fit(X, y, groups=groups), data))
     means = np.array([search.cv_results_["mean_test_score"] for search, _ in runs])
@@ -151,8 +161,11 @@ def rates(design: Design, n_runs: int, keeping: tuple[bool, ...] = (True, False)
     else:
         best = means.mean(axis=0).argmax(keepdims=True)
         gaps = (means[:, best] - means)[:, others := everyone[everyone != best]]
-        at = abs(gaps.mean(axis=0) / gaps.std(axis=0, ddof=1) - 5).argmin()
-        worse, gap, error = others[[at]], gaps[:, at].mean(), gaps[:, at].std(ddof=1)
+        errors = gaps.std(axis=0, ddof=1)
+        if design.of_test_set:
+            errors = np.mean([test_set_errors(*run, best[0])[others] for run in runs], axis=0)
+        at = abs(gaps.mean(axis=0) / errors - 5).argmin()
+        worse, gap, error = others[[at]], gaps[:, at].mean(), errors[at]
     lift = (everyone == best[0]) * (5 * error - gap)
     return [
         float(share)

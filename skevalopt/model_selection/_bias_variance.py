@@ -1,19 +1,27 @@
 """Splitting the expected loss into bias, variance and noise."""
 
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import is_classifier, is_regressor
 
 from skevalopt._base.arrays import Array, Floats, as_array, as_finite_floats, as_vector
 from skevalopt._base.checks import check_integer, check_number, check_option
+from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import RandomState, draw_seed
 from skevalopt._base.tables import Tabular, format_table
+from skevalopt._base.warn import warn
+from skevalopt.model_selection._fit_score import (
+    Candidate,
+    Fit,
+    Fitter,
+    Resampling,
+    describe,
+    run_fits,
+)
 from skevalopt.model_selection._noise import neighbor_noise
-from skevalopt.model_selection._refitting import Refit, Refitter
 from skevalopt.model_selection._rows import as_data, codes_of
 from skevalopt.model_selection._splitters import BootstrapSplit
 
@@ -143,7 +151,9 @@ def bias_variance_decomposition(
     True
     """
     data = X_train, y_train, X_test, y_test
-    return _decompose([estimator], data, loss, noise, n_rounds, n_jobs, random_state, verbose)[0]
+    return _decompose(estimator, [{}], data, loss, noise, n_rounds, n_jobs, random_state, verbose)[
+        0
+    ]
 
 
 def bias_variance_curve(
@@ -182,16 +192,16 @@ def bias_variance_curve(
     values = tuple(param_range)
     if not values:
         raise ValueError(f"param_range is empty; pass at least one value of {param_name}.")
-    models = [clone(estimator).set_params(**{param_name: value}) for value in values]
-    data = X_train, y_train, X_test, y_test
-    points = _decompose(models, data, loss, noise, n_rounds, n_jobs, random_state, verbose)
+    grid, data = [{param_name: value} for value in values], (X_train, y_train, X_test, y_test)
+    points = _decompose(estimator, grid, data, loss, noise, n_rounds, n_jobs, random_state, verbose)
     fields: dict[str, Any] = asdict(points[0])
     fields |= {term: np.array([getattr(point, term) for point in points]) for term in _TERMS}
     return BiasVarianceCurve(param_name=param_name, param_range=values, **fields)
 
 
 def _decompose(
-    estimators: list[Any],
+    estimator: Any,
+    grid: list[dict[str, Any]],
     data: tuple[Any, Any, Any, Any],
     loss: str,
     noise: float | str | None,
@@ -203,21 +213,22 @@ def _decompose(
     check_option(loss, "loss", ("squared_error", "zero_one"))
     X_train, y_train = as_data(*data[:2], "X_train", "y_train")
     X_test, y_test = as_data(*data[2:], "X_test", "y_test")
-    truth = _truth(y_test, loss, estimators[0])
+    truth = _truth(y_test, loss, estimator)
     noise_source, noise_variance = _noise(noise, loss, data)
     seed = draw_seed(random_state)
     splitter = BootstrapSplit(check_integer(n_rounds, "n_rounds", low=2), random_state=seed)
 
+    n_rows, splits = len(y_train), dict(enumerate(splitter._lazy_splits(X_train, None, None)))
+    drafts = [Candidate(number, estimator, params, {}) for number, params in enumerate(grid)]
+    fitter = Fitter(_predict, n_rows, (), False, raises=True, resampling=Resampling(seed, y_train))
+    candidates = describe(drafts, n_rows, is_resampled=True)
+    fits = run_fits(fitter, candidates, splits, (X_train, y_train, X_test), n_jobs)
+    tallies = [(_Moments if loss == "squared_error" else _Votes)(truth) for _ in grid]
+    for fit in with_progress(fits, total=len(grid) * n_rounds, label="Fitting", show=bool(verbose)):
+        tallies[fit.candidate].add(fit.value)
+
     results = []
-    for estimator in estimators:
-        refitter = Refitter(estimator, X_train, y_train, seed=seed)
-        refitter.warn_of_leaks()
-        jobs = enumerate(splitter._lazy_splits(X_train, None, None))
-        predictions = refitter.map_fits(
-            _predict, jobs, X_test, total=n_rounds, n_jobs=n_jobs, verbose=verbose
-        )
-        terms = _squared_terms if loss == "squared_error" else _zero_one_terms
-        main_loss, variance = terms(predictions, truth)
+    for main_loss, variance in (tally.terms() for tally in tallies):
         bias = main_loss - noise_variance
         results.append(
             BiasVariance(
@@ -230,10 +241,9 @@ def _decompose(
             )
         )
     if any(result.bias < 0 for result in results):
-        warnings.warn(
+        warn(
             f"The noise ({noise_variance:.4g}) exceeds the loss of the mean prediction, so the "
             "bias is negative: the true bias is near zero, or the noise is overstated.",
-            stacklevel=3,
         )
     return results
 
@@ -249,10 +259,9 @@ def _truth(y_test: Any, loss: str, estimator: Any) -> Array:
     except ValueError as error:
         raise ValueError(f"{error} For classes, pass loss='zero_one'.") from error
     if is_classifier(estimator):
-        warnings.warn(
+        warn(
             "The estimator is a classifier, and squared error treats its classes as quantities; "
             "pass loss='zero_one' unless they are.",
-            stacklevel=4,
         )
     return values.reshape(len(values), -1)
 
@@ -268,43 +277,52 @@ def _noise(noise: float | str | None, loss: str, data: tuple[Any, ...]) -> tuple
     return "given", check_number(noise, "noise", low=0, ends="[)")
 
 
-def _predict(fit: Refit) -> Array:
-    if isinstance(fit.model, Exception):
-        raise fit.model
-    return np.asarray(fit.model.predict(fit.reading))
+def _predict(fit: Fit) -> Array:
+    return np.asarray(fit.predictors[0].predict(None))
 
 
-def _squared_terms(predictions: Iterator[Array], truth: Array) -> tuple[float, float]:
-    """Return the loss of the mean prediction and the variance, by Welford's running sums."""
-    mean, squares, n_rounds = np.zeros(truth.shape), 0.0, 0
-    for n_rounds, prediction in enumerate(predictions, start=1):
+class _Moments:
+    """The loss of the mean prediction and the variance, by Welford's running sums."""
+
+    def __init__(self, truth: Array) -> None:
+        self.truth, self.mean, self.squares, self.count = truth, np.zeros(truth.shape), 0.0, 0
+
+    def add(self, prediction: Array) -> None:
         values = as_finite_floats(prediction, "The prediction").reshape(len(prediction), -1)
-        if values.shape != truth.shape:
+        if values.shape != self.truth.shape:
             raise ValueError(
                 f"The estimator predicts {values.shape[1]} outputs but y_test has "
-                f"{truth.shape[1]}; give y_train and y_test the same columns."
+                f"{self.truth.shape[1]}; give y_train and y_test the same columns."
             )
-        step = values - truth - mean
-        mean += step / n_rounds
-        squares += float(np.mean(step**2)) * (1 - 1 / n_rounds)
-    return float(np.mean(mean**2)), squares / n_rounds
+        step, self.count = values - self.truth - self.mean, self.count + 1
+        self.mean += step / self.count
+        self.squares += float(np.mean(step**2)) * (1 - 1 / self.count)
+
+    def terms(self) -> tuple[float, float]:
+        return float(np.mean(self.mean**2)), self.squares / self.count
 
 
-def _zero_one_terms(predictions: Iterator[Array], truth: Array) -> tuple[float, float]:
-    """Return the loss of the most frequent prediction and the net variance."""
-    votes: dict[Any, Array] = {}
-    for prediction in predictions:
+class _Votes:
+    """The loss of the most frequent prediction and the net variance."""
+
+    def __init__(self, truth: Array) -> None:
+        self.truth, self.votes = truth, dict[Any, Array]()
+
+    def add(self, prediction: Array) -> None:
         labels = as_vector(prediction, "The prediction")
         for label in np.unique(labels).tolist():
-            votes[label] = votes.get(label, 0) + (labels == label)
-    is_right = np.column_stack([truth == label for label in votes])
-    if not is_right.any() and isinstance(truth[0], str) != isinstance(next(iter(votes)), str):
-        raise ValueError("y_train and y_test mix text and number labels; write both alike.")
-    table = np.column_stack(list(votes.values()))
-    # A tied vote counts by the chance that a draw among the leaders is wrong.
-    leaders = table == table.max(axis=1, keepdims=True)
-    main_loss = 1 - float(np.mean((leaders & is_right).sum(axis=1) / leaders.sum(axis=1)))
-    return main_loss, 1 - float(table[is_right].sum() / table.sum()) - main_loss
+            self.votes[label] = self.votes.get(label, 0) + (labels == label)
+
+    def terms(self) -> tuple[float, float]:
+        truth, votes = self.truth, self.votes
+        is_right = np.column_stack([truth == label for label in votes])
+        if not is_right.any() and isinstance(truth[0], str) != isinstance(next(iter(votes)), str):
+            raise ValueError("y_train and y_test mix text and number labels; write both alike.")
+        table = np.column_stack(list(votes.values()))
+        # A tied vote counts by the chance that a draw among the leaders is wrong.
+        leaders = table == table.max(axis=1, keepdims=True)
+        main_loss = 1 - float(np.mean((leaders & is_right).sum(axis=1) / leaders.sum(axis=1)))
+        return main_loss, 1 - float(table[is_right].sum() / table.sum()) - main_loss
 
 
 def _describe(result: BiasVariance | BiasVarianceCurve, rows: list[dict[str, Any]]) -> str:

@@ -1,7 +1,6 @@
 """From estimators, or a fitted search, to a verdict."""
 
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import islice
 from numbers import Integral
@@ -22,8 +21,22 @@ from skevalopt._base.checks import (
 )
 from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import RandomState, draw_seed, stream
-from skevalopt.model_selection._jackknife import deal_blocks, pseudo_values
-from skevalopt.model_selection._one_standard_error import choose_metric
+from skevalopt._base.warn import warn
+from skevalopt.model_selection._cv_results import choose_metric, split_scores
+from skevalopt.model_selection._fit_score import (
+    LONE,
+    Candidate,
+    Fit,
+    Fitter,
+    Resampling,
+    Scoring,
+    call_scorer,
+    default_scoring,
+    describe,
+    run_fits,
+    scoring_for,
+    seeded,
+)
 from skevalopt.model_selection._ranking import (
     ModelComparison,
     is_forward,
@@ -31,13 +44,10 @@ from skevalopt.model_selection._ranking import (
     rank_models,
     repeat_caveats,
 )
-from skevalopt.model_selection._refitting import Refitter, seeded
-from skevalopt.model_selection._rows import Split, as_data, as_splits, count_rows, take
-from skevalopt.model_selection._scoreboard import split_scores
-from skevalopt.model_selection._scorers import as_scorer, default_scoring
+from skevalopt.model_selection._rows import Split, as_data, as_splits, count_rows, take, take_params
+from skevalopt.model_selection._search import deal_blocks, pseudo_values
 from skevalopt.model_selection._with_the_best import held_out_test
-from skevalopt.model_selection._workers import in_parallel
-from skevalopt.scoring import parts_of, range_of
+from skevalopt.scoring import parts_of
 from skevalopt.stats import ftest_5x2cv, ttest_5x2cv
 
 
@@ -50,6 +60,8 @@ def compare_estimators(
     test: str = "corrected_t",
     cv: Any = None,
     groups: Any = None,
+    sample_weight: Any = None,
+    params: Mapping[str, Any] | None = None,
     confidence_level: float = 0.95,
     n_jobs: int | None = None,
     random_state: RandomState = None,
@@ -74,9 +86,11 @@ def compare_estimators(
         leave-one-out splits are refused.
     groups : array-like of shape (n_samples,), optional
         Clusters of dependent rows, which stay on one side of each split.
+    sample_weight : array-like of shape (n_samples,), optional
+        Weighs the rows in each model's last step, and in the scores.
     confidence_level : float
         The level of the intervals; the tests use one minus it.
-    n_jobs, random_state, verbose
+    params, n_jobs, random_state, verbose
         As in :func:`bootstrap_validate`.
 
     Returns
@@ -108,26 +122,39 @@ def compare_estimators(
     splits = _shared_splits(test, cv, X, y, groups, any(map(is_classifier, models)), seed)
     usual_test = paired_test_on(splits, "cv", level)
 
-    contestants = [
-        (name, Refitter(model, X, y, seed=seed, groups=groups), as_scorer(model, scoring))
-        for name, model in zip(names, models, strict=True)
+    given = dict(params or {}) | ({} if sample_weight is None else {"sample_weight": sample_weight})
+    if isinstance(scoring, (list, tuple, set, Mapping)):
+        raise InvalidOptionError("scoring must be one scorer; pass the one to rank by.")
+    scorings, for_fit = zip(
+        *(scoring_for(x, [x], scoring, given, groups) for x in models), strict=True
+    )
+    drafts = [
+        Candidate(at, models[at], {}, for_fit[at], name=repr(x)) for at, x in enumerate(names)
     ]
-    jobs = [(*each, *numbered) for each in contestants for numbered in enumerate(splits)]
-    fits = in_parallel(_score, jobs, n_jobs)
-    scores = list(with_progress(fits, total=len(jobs), label="Fitting", show=bool(verbose)))
+    reads_model, resampling = any(x.reads_model for x in scorings), Resampling(seed, y, groups)
+    fitter = Fitter(partial(_score, scorings), len(y), (1,), reads_model, True, resampling)
+    candidates = describe(drafts, len(y), is_resampled=True)
+    fits = run_fits(fitter, candidates, dict(enumerate(splits)), (X, y, None), n_jobs)
+    table = np.empty((len(names), len(splits)))
+    for fit in with_progress(fits, total=table.size, label="Fitting", show=bool(verbose)):
+        if not np.isfinite(fit.value):
+            raise ValueError(
+                f"The score of {names[fit.candidate]!r} is {fit.value} on split {fit.split}. If a "
+                "test fold lacks a class, pass fewer folds as cv."
+            )
+        table[fit.candidate, fit.split] = fit.value
     tests: dict[str, Any] = {
         "corrected_t": usual_test,
         "5x2cv_t": partial(ttest_5x2cv, confidence_level=level),
         "5x2cv_f": partial(ftest_5x2cv, confidence_level=level),
     }
-    table = np.reshape(scores, (len(names), -1))
     return rank_models(
         names,
         table,
         lambda a, b: tests[test](table[a], table[b]),
         test_of_mean=usual_test,
         caveats=repeat_caveats(splits) if test == "corrected_t" else (),
-        bounds=range_of(contestants[0][2]),
+        scorer=scorings[0].scorers[LONE],
         confidence_level=level,
     )
 
@@ -191,7 +218,7 @@ def compare_candidates(
         message = f"{n_failed} of {len(scores)} candidates have a failed fit or undefined score"
         if n_failed == len(scores):
             raise ValueError(f"{message}; search again with error_score='raise' to see why.")
-        warnings.warn(f"{message}; they are listed last and not tested.", stacklevel=2)
+        warn(f"{message}; they are listed last and not tested.")
     by_block = None if is_forward(splits) else _by_block(fitted_search, metric)
     n_parts = len(np.unique(np.concatenate([rows for _, rows in splits]))) / len(splits[0][1])
 
@@ -205,7 +232,7 @@ def compare_candidates(
         caveats=repeat_caveats(splits) if by_block is None else (),
         # Without its first term, the mean, this is a rotation into independent draws.
         noise=dct(scores if by_block is None else by_block, norm="ortho")[:, 1:],
-        bounds=_range_in_search(fitted_search, metric),
+        scorer=_scorer_in_search(fitted_search, metric),
         confidence_level=level,
         params=results["params"],
         n_eliminated=int(np.count_nonzero(~was_run[:, -1] & ~has_failed)),
@@ -216,16 +243,20 @@ def _by_block(search: Any, metric: str) -> Floats | None:
     """Return the candidates' pseudo-values, if the search has kept what they need."""
     try:
         kept = search._predictions("compare_candidates")
-        blocks = deal_blocks(kept, stream(0))
+        blocks = deal_blocks(kept, [metric], stream(0))
         return pseudo_values(kept, metric, blocks) if blocks.max() > 0 else None
     except (AttributeError, ValueError):
         return None
 
 
-def _range_in_search(search: Any, metric: Any) -> tuple[float, float]:
-    scorer = as_scorer(search.estimator, None) if search.scoring is None else search.scorer_
-    scorers = scorer if isinstance(scorer, Mapping) else parts_of(scorer) or {}
-    return range_of(scorers.get(metric, scorer))
+def _scorer_in_search(search: Any, metric: Any) -> Any:
+    scorer = search.scorer_
+    if search.scoring is None:
+        models = (
+            Candidate(0, search.estimator, x, {}).build() for x in search.cv_results_["params"]
+        )
+        scorer = scoring_for(search.estimator, models, None, {}, None)[0].scorers[LONE]
+    return (scorer if isinstance(scorer, Mapping) else parts_of(scorer) or {}).get(metric, scorer)
 
 
 def _shared_splits(
@@ -251,21 +282,12 @@ def _shared_splits(
     ]
 
 
-def _score(name: str, refitter: Refitter, scorer: Any, index: int, split: Split) -> float:
-    train, test = split
-    try:
-        X_test = refitter.inputs(take(refitter.X, test), train)
-        score = scorer(refitter.fit(train, index), X_test, take(refitter.y, test))
-    except Exception as error:
-        error.add_note(f"This happened for {name!r} on split {index}.")
-        raise
-    if isinstance(score, Mapping):
+def _score(scorings: Sequence[Scoring], fit: Fit) -> float:
+    scoring, test = scorings[fit.candidate], fit.split[1]
+    metadata = take_params(scoring.metadata[LONE], test, len(fit.y))
+    score = call_scorer(scoring.scorers[LONE], fit.predictors[0], None, take(fit.y, test), metadata)
+    if isinstance(score, dict):
         raise InvalidOptionError("scoring gives several scores; pass the one to rank by.")
-    if not np.isfinite(score):
-        raise ValueError(
-            f"The score of {name!r} is {score} on split {index}. If a test fold lacks a class, "
-            "pass fewer folds as cv."
-        )
     return float(score)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.checks import InvalidOptionError, check_option
-from skevalopt.model_selection._scoreboard import score_names, split_scores
+from skevalopt.model_selection._cv_results import choose_metric, split_scores
 
 _UNSET = object()
 
@@ -86,17 +86,6 @@ class OneStandardError:
     def __repr__(self) -> str:
         metric = "" if self.metric is None else f", metric={self.metric!r}"
         return f"one_standard_error({self.simpler!r}{metric})"
-
-
-def choose_metric(results: Mapping[str, Any], metric: Any, refit: Any = None) -> str:
-    """Return a score's name in ``cv_results_``: the one given, the only one, or that of `refit`."""
-    names = score_names(results)
-    if metric is None:
-        metric = names[0] if len(names) == 1 else getattr(refit, "metric", refit)
-        if not isinstance(metric, str):
-            raise InvalidOptionError(f"The search has several scores; pass metric, one of {names}.")
-    check_option(metric, "metric", names)
-    return metric
 
 
 def _full_name(name: str, candidates: list[dict[str, Any]]) -> str:

@@ -15,6 +15,7 @@ from skevalopt._base.tables import Tabular, format_table
 from skevalopt._base.warn import silenced
 from skevalopt.model_selection._rows import Rows, Split
 from skevalopt.model_selection._with_the_best import effective_rivals
+from skevalopt.scoring import name_of, range_of
 from skevalopt.stats import (
     HypothesisTest,
     PairwiseTests,
@@ -26,6 +27,7 @@ from skevalopt.stats import (
 )
 
 PairedTest = Callable[[Floats, Floats], HypothesisTest]
+_ROWS_SHOWN = 20
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -49,6 +51,8 @@ class ModelComparison(Tabular):
         The parameters of each candidate of a search.
     caveats : tuple of str
         Why the result may not hold its level on these data; empty if there is no such sign.
+    metric : str
+        What the scores measure.
     """
 
     names: tuple[str, ...]
@@ -59,6 +63,7 @@ class ModelComparison(Tabular):
     confidence_level: float
     params: tuple[dict[str, Any], ...] | None = None
     caveats: tuple[str, ...] = ()
+    metric: str = "score"
 
     @property
     def best(self) -> str:
@@ -94,9 +99,12 @@ class ModelComparison(Tabular):
 
     def __repr__(self) -> str:
         rows = [{key: row[key] for key in row if key != "params"} for row in self.to_dicts()]
+        rest = [row["tied_with_best"] for row in rows[_ROWS_SHOWN:]]
+        more = f"\n{len(rest)} more, {sum(rest)} of them tied; see to_frame()" if rest else ""
         return (
-            f"{self.pairwise.method}, against the best; {self.scores.shape[1]} splits, "
-            f"{100 * self.confidence_level:g}% intervals\n{format_table(rows)}"
+            f"{self.metric} on {self.scores.shape[1]} splits, {100 * self.confidence_level:g}% "
+            f"intervals\n{self.pairwise.method}, against the best\n"
+            f"{format_table(rows[:_ROWS_SHOWN])}{more}"
         ) + describe_caveats(self.caveats)
 
 
@@ -107,7 +115,7 @@ def rank_models(
     *,
     test_of_mean: PairedTest,
     caveats: tuple[str, ...],
-    bounds: tuple[float, float],
+    scorer: Any,
     confidence_level: float,
     params: Sequence[dict[str, Any]] | None = None,
     noise: Floats | None = None,
@@ -122,6 +130,7 @@ def rank_models(
     order = np.argsort(-scores.mean(axis=1), kind="stable")
     names, scores = [names[index] for index in order], scores[order]
     n_scored = int(np.isfinite(scores).all(axis=1).sum())
+    bounds = range_of(scorer)
     # A metric's range may be wider on these data than where it was looked up.
     lowest = bounds[0] if np.nanmin(scores) >= bounds[0] else -math.inf
     highest = bounds[1] if np.nanmax(scores) <= bounds[1] else math.inf
@@ -153,6 +162,7 @@ def rank_models(
             interval = test_of_mean(values, np.zeros_like(values))
         low[row], high[row] = interval.low, interval.high
     return ModelComparison(
+        metric=name_of(scorer),
         names=tuple(names),
         scores=scores,
         low=low.clip(lowest),

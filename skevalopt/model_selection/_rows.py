@@ -1,16 +1,18 @@
 """Counting, grouping and taking rows, of any container that scikit-learn takes."""
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils import indexable
 
 from skevalopt._base.arrays import as_array, as_vector, check_length
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.factorize import as_column, as_groups, factorize, number_rows
+from skevalopt.scoring import take_rows
 
 Rows = NDArray[np.intp]
 Split = tuple[Rows, Rows]
@@ -38,7 +40,13 @@ def take(data: Any, rows: Rows, axis: int = 0) -> Any:
     """Return the given rows, in the container that they came in."""
     if type(data) is np.ndarray:  # This spares the checks, which take longer than a few rows.
         return data[:, rows] if axis else data.take(rows) if data.ndim == 1 else data[rows]
-    return _safe_indexing(data, rows, axis=axis)
+    return None if data is None else take_rows(data, rows, axis=axis)
+
+
+def copy_of(data: Any) -> Any:
+    """Return data that an estimator is free to change in place."""
+    is_text = type(data) is list and all(isinstance(item, str) for item in data)
+    return list(data) if is_text else deepcopy(data)
 
 
 def has_rows(value: Any, n_rows: int) -> bool:
@@ -66,21 +74,12 @@ def as_splits(pairs: Iterable[Any], n_rows: int) -> list[Split]:
         return everything[np.asarray(rows) if len(rows) else []]
 
     try:
-        return [(positions(train), positions(test)) for train, test in pairs]
+        splits = [(positions(train), positions(test)) for train, test in pairs]
     except IndexError as error:
         raise ValueError(f"cv must hold positions of the rows of X ({error}).") from error
-
-
-def groups_of_copies(groups: Rows, rows: Rows) -> Rows:
-    """Return the numbered groups of drawn rows. A group that was drawn whole twice becomes two."""
-    draws = np.bincount(rows, minlength=len(groups))
-    usual = np.zeros(groups.max() + 1, np.intp)
-    usual[groups] = draws
-    if (usual[groups] != draws).any():
-        return groups[rows]
-    order, copies = np.argsort(rows, kind="stable"), np.empty(len(rows), np.intp)
-    copies[order] = np.arange(len(rows)) - np.repeat(np.cumsum(draws) - draws, draws)
-    return groups[rows] + copies * len(usual)
+    if not splits:
+        raise ValueError("cv gave no splits; if it is a generator, it may have been used up.")
+    return splits
 
 
 def group_numbers(groups: Any, n_rows: int) -> Rows:

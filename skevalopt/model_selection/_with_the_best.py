@@ -19,7 +19,7 @@ from skevalopt.stats import HypothesisTest, wald_test
 _DIRECTIONS, _MOST_RIVALS = 4000, 100  # simulated; further rivals count as these do
 # A held-out row also trains the other splits' fits. That adds nothing to the variance of a stable
 # learner's score, and doubles that of one which learns only noise.
-OVERLAP = 1.5
+OVERLAP = 1.6
 
 
 def effective_rivals(noise: Floats, alpha: float) -> Floats:

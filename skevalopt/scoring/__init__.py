@@ -5,14 +5,20 @@ from skevalopt.scoring._scorers import get_scorer, get_scorer_names
 # isort: split
 # For the package's other parts. Only the names in __all__ are public.
 from skevalopt.scoring._inspect import (
-    accepts_weights,
-    has_callbacks,
     is_row_mean,
+    name_of,
     needs_groups,
-    parts_of,
+    positive_class_of,
     range_of,
     reads_only_predictions,
     takes_weights,
+)
+from skevalopt.scoring._private import (
+    accepts_weights,
+    has_callbacks,
+    overridden_search_hooks,
+    parts_of,
+    take_rows,
 )
 from skevalopt.scoring._registry import (
     patch_sklearn,
@@ -20,6 +26,7 @@ from skevalopt.scoring._registry import (
     stand_in,
     unpatch_sklearn,
 )
+from skevalopt.scoring._responses import quantile_of
 from skevalopt.scoring._scorers import find_scorer, influence_of, score_sharing
 
 __all__ = ["get_scorer", "get_scorer_names"]

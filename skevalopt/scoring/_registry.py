@@ -1,8 +1,5 @@
 """Puts our scorers into scikit-learn's private table of scoring strings."""
 
-import sys
-from collections.abc import Iterator
-from importlib import import_module
 from typing import Any
 
 from sklearn.metrics import get_scorer, get_scorer_names
@@ -10,37 +7,18 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skevalopt._base.warn import warn
 from skevalopt.scoring._inspect import takes_weights
+from skevalopt.scoring._private import frozen_name_sets, scorer_table
 from skevalopt.scoring._scorers import METRICS, PREFIX, Scorer, find_scorer
 
 _originals: dict[str, Any] = {}
-
-
-def _table() -> dict[str, Any]:
-    return import_module("sklearn.metrics._scorer")._SCORERS
-
-
-def _frozen_name_sets() -> Iterator[set[str]]:
-    """Yield the copies of the names that already imported modules validate ``scoring`` against."""
-    for module_name, module in list(sys.modules.items()):
-        if not module_name.startswith("sklearn."):
-            continue
-        for member in list(getattr(module, "__dict__", {}).values()):
-            if not callable(member):
-                continue
-            attributes = getattr(member, "__dict__", {})
-            for holder in ("_parameter_constraints", "_skl_parameter_constraints"):
-                constraints = attributes.get(holder)
-                for rule in constraints.get("scoring", ()) if isinstance(constraints, dict) else ():
-                    if "accuracy" in getattr(rule, "options", ()):
-                        yield rule.options
 
 
 def register_scorer_names() -> None:
     """Add the ``skevalopt_*`` strings, or warn if scikit-learn no longer allows it."""
     try:
         scorers = {PREFIX + name: Scorer(metric) for name, metric in METRICS.items()}
-        _table().update(scorers)
-        for names in _frozen_name_sets():
+        scorer_table().update(scorers)
+        for names in frozen_name_sets():
             names.update(scorers)
     except (AttributeError, ImportError, TypeError) as error:
         warn(
@@ -55,7 +33,7 @@ def patch_sklearn() -> None:
     Strings that the catalog lacks, and the functions of ``sklearn.metrics``, stay as they are. The
     patch holds for this process, and for scorers that it sends to workers.
     """
-    table = _table()
+    table = scorer_table()
     for name in METRICS.keys() & table.keys():
         table[name] = _in_place_of(name, _originals.setdefault(name, table[name]))
 
@@ -80,4 +58,4 @@ def unpatch_sklearn() -> None:
     """Undo :func:`patch_sklearn`. The ``skevalopt_*`` strings stay."""
     while _originals:
         name, scorer = _originals.popitem()
-        _table()[name] = scorer
+        scorer_table()[name] = scorer

@@ -1,5 +1,6 @@
 """An estimator's predictions, in the form that a metric reads."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from skevalopt._base.labels import Labels, class_indices, classes_of, describe_c
 from skevalopt._base.reuse import reusing_results
 from skevalopt._base.warn import warn
 from skevalopt.metrics import Metric, as_targets, positive_position
+from skevalopt.scoring._private import is_ridge_stand_in
 
 METHODS = {
     "label": "predict",
@@ -25,6 +27,8 @@ def respond(
 ) -> tuple[Any, Any, dict[str, Any]]:
     """Return the truth, the predictions and the arguments, as the estimator's classes need them."""
     arguments, classes = {**metric.options, **metadata}, _classes(estimator)
+    if "pinball" in metric.name and (quantile := quantile_of(estimator)) is not None:
+        arguments.setdefault("alpha", quantile)
     pos_label = arguments.get("pos_label", metric.default_of("pos_label"))
     if classes is not None and len(classes) == 1:
         _check_lone_class(metric, estimator, classes[0], pos_label, y_true)
@@ -41,6 +45,25 @@ def respond(
         return y_true, y_pred, arguments
     with reusing_results(cache):
         return _with_classes(metric, y_true, y_pred, classes, arguments)
+
+
+def quantile_of(model: Any) -> float | None:
+    """Return the quantile that a fitted model predicts, where its parameters name one."""
+    if steps := getattr(model, "steps", None):
+        return quantile_of(steps[-1][1]) if isinstance(steps, list) else None
+    for name in "best_estimator_", "regressor_":
+        if hasattr(model, name):
+            return quantile_of(getattr(model, name))
+    loss = getattr(model, "loss", None) or getattr(model, "objective", None)
+    if loss is None:
+        quantile = getattr(model, "quantile", None)
+    elif isinstance(loss, str) and "quantile" in loss:
+        params = getattr(model, "estimator", model).get_params(deep=False)  # It may be frozen.
+        names = filter(params.__contains__, ("quantile", "quantile_alpha", "alpha"))
+        quantile = params.get(next(names, None), 0.9)  # LightGBM's default
+    else:
+        return None
+    return float(quantile) if isinstance(quantile, Real) else None
 
 
 def _with_classes(
@@ -82,10 +105,10 @@ def _check_lone_class(
     metric: Metric, estimator: Any, known: Any, pos_label: Any, y_true: Any
 ) -> None:
     """Refuse a score that would be the same for any model."""
-    # For two classes, RidgeClassifierCV's stand-in hands over zeros in place of the labels.
-    is_stand_in = type(estimator).__name__ == "_IdentityClassifier"
     lacks_positive = metric.has_positive_class and pos_label not in (None, known)
-    if is_stand_in or (lacks_positive and not np.any(np.asarray(y_true) == pos_label)):
+    if is_ridge_stand_in(estimator) or (
+        lacks_positive and not np.any(np.asarray(y_true) == pos_label)
+    ):
         raise ValueError(
             f"{metric.scorer_name} cannot judge this estimator: it knows only the class {known}, "
             "and y has nothing to tell it from. Use stratified folds or, in RidgeClassifierCV, "

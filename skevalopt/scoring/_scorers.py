@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,30 +15,19 @@ from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.reuse import reusing_results
 from skevalopt._summaries import MemoryShard
 from skevalopt.metrics import CATALOG, Metric, find_metric, parse_spelling
+from skevalopt.scoring._private import SklearnScorer, cache_of
 from skevalopt.scoring._responses import METHODS, respond
 
 PREFIX = "skevalopt_"
 METRICS = {x.scorer_name: x.with_options(x.scorer_options) for x in CATALOG.values()}
 METRICS = dict(sorted(METRICS.items()))
 
-# scikit-learn's tools recognise scorers by this private class.
-_SklearnScorer: Any = type(make_scorer(max))
-
 
 def _usual_requests(needs_groups: bool) -> dict[str, Any]:
     return {"sample_weight": True} | ({"groups": True} if needs_groups else {})
 
 
-def _shared_cache(method_caller: Any) -> dict[Any, Any]:
-    """Return our corner of the cache that scikit-learn keeps for one multi-metric call.
-
-    Its own entries ignore ``pos_label``, so they are neither read nor written.
-    """
-    cache = next(iter(getattr(method_caller, "args", ())), None)
-    return cache.setdefault(PREFIX, {}) if isinstance(cache, dict) else {}
-
-
-class _PlainScorer(_SklearnScorer):
+class _PlainScorer(SklearnScorer):
     """Reads none of scikit-learn's private attributes, which change between its versions.
 
     Some of its tools take a scorer apart, so the attributes are there, as `make_scorer` sets them.
@@ -67,7 +57,9 @@ class _PlainScorer(_SklearnScorer):
         return self._evaluate({}, estimator, X, y_true, metadata)
 
     def _score(self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any) -> Any:
-        return self._evaluate(_shared_cache(method_caller), estimator, X, y_true, kwargs)
+        # The cache's own entries ignore `pos_label`, so ours keep to a corner of it.
+        cache = cache_of(method_caller).setdefault(PREFIX, {})
+        return self._evaluate(cache, estimator, X, y_true, kwargs)
 
     def _accept_sample_weight(self) -> bool:
         return self._takes_weights
@@ -178,12 +170,14 @@ class MultiScorer(_PlainScorer):
 
 
 def score_sharing(
-    scorer: Any, cache: dict[Any, Any], estimator: Any, X: Any, y: Any, metadata: dict[str, Any]
+    scorer: Any, cache: Any, estimator: Any, X: Any, y: Any, metadata: dict[str, Any]
 ) -> Any:
-    """Call any scorer. Ours share their predictions, sorts and counts through `cache`."""
+    """Call any scorer. Ours share their predictions, sorts and counts through a dict as `cache`."""
     if isinstance(scorer, _PlainScorer):
-        return scorer._evaluate(cache, estimator, X, y, metadata)
-    return scorer(estimator, X, **metadata) if y is None else scorer(estimator, X, y, **metadata)
+        return scorer._evaluate({} if cache is None else cache, estimator, X, y, metadata)
+    if y is None:
+        return scorer(estimator, X, **metadata)
+    return scorer(estimator, X, copy(y), **metadata)  # A user's metric may change it.
 
 
 def influence_of(scorer: Any, estimator: Any, X: Any, y: Any, metadata: dict[str, Any]) -> Any:

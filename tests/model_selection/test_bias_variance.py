@@ -124,7 +124,7 @@ def test_bad_input(y_test, options, message):
 
 def test_our_estimators_share_fits_and_give_the_same_terms():
     X, y = make_regression(200, 4, noise=10, random_state=0)
-    data, model = (X[:100], y[:100], X[100:], y[100:]), GradientDescentRegressor()
+    data, model = (X[:100], y[:100], X[100:], y[100:]), GradientDescentRegressor(alpha=1e-4)
     shared, apart = (
         bias_variance_decomposition(each, *data, n_rounds=20, random_state=0)
         for each in (model, make_pipeline(model))

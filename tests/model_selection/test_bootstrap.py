@@ -8,10 +8,11 @@ import polars as pl
 import pytest
 from scipy import sparse
 from sklearn import config_context, metrics
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification, make_regression
+from sklearn.ensemble import HistGradientBoostingRegressor, VotingClassifier
 from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
@@ -19,11 +20,12 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, PredefinedS
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, TargetEncoder
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 from sklearn.utils.metadata_routing import get_routing_for_object
 
+from skevalopt import model_selection
 from skevalopt.linear_model import GradientDescentClassifier
 from skevalopt.model_selection import (
     BootstrapSplit,
@@ -165,7 +167,9 @@ def test_fit_params_follow_their_rows():
     result = bootstrap_validate(Ridge(), X_REG, Y_REG, cv=CV, params={"sample_weight": weights})
     train, test = next(CV.split(X_REG))
     model = Ridge().fit(X_REG[train], Y_REG[train], weights[train])
-    assert result.oob_scores[0] == pytest.approx(model.score(X_REG[test], Y_REG[test]))
+    assert result.oob_scores[0] == pytest.approx(
+        model.score(X_REG[test], Y_REG[test], weights[test])
+    )
 
 
 @pytest.mark.filterwarnings("error")
@@ -197,11 +201,78 @@ def test_copies_stay_in_one_inner_fold(inner, groups):
     assert shared == [0] * 12
 
 
+class Stopping(ClassifierMixin, BaseEstimator):
+    """Records the rows and the weights that it is given."""
+
+    seen = []  # noqa: RUF012
+
+    def __init__(self, early_stopping=False, n_iter_no_change=5):
+        self.early_stopping, self.n_iter_no_change = early_stopping, n_iter_no_change
+
+    def fit(self, X, y, sample_weight=None):
+        self.classes_ = np.unique(y)
+        self.seen.append((X[:, 0].copy(), sample_weight))
+        return self
+
+    def predict(self, X):
+        return np.zeros(len(X), int)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("weights", [None, np.arange(80) % 3 + 1.0])
 @pytest.mark.parametrize(
-    "model", [RidgeCV(), GridSearchCV(CalibratedClassifierCV(GaussianNB(), cv=2), {}, cv=2)]
+    "model",
+    [
+        Stopping(True),
+        make_pipeline(FunctionTransformer(), Stopping(True)),
+        VotingClassifier([("only", Stopping(True))]),
+        model_selection.GridSearchCV(
+            make_pipeline(Stopping()), {"stopping__early_stopping": [True]}, cv=2
+        ),
+    ],
 )
-def test_warns_where_copies_cannot_be_kept_together(model):
-    with pytest.warns(UserWarning, match="both sides of the inner split"):
+def test_copies_become_weights_where_a_model_stops_early(model, weights):
+    train, test = next(CV.split(X))
+    params = None if weights is None else {"sample_weight": weights}
+    bootstrap_validate(model, np.arange(80.0)[:, None], Y, cv=[(train, test)], params=params)
+    rows, given = Stopping.seen[-1]
+    expected = np.bincount(train, None if weights is None else weights[train])
+    assert rows.tolist() == sorted(set(train))
+    np.testing.assert_allclose(given, expected[expected > 0])
+
+
+def test_boosting_on_many_rows_still_stops_early_on_noise():
+    rng, rounds = np.random.default_rng(0), []
+
+    def count_rounds(model, X, y):
+        rounds.append(model.n_iter_)
+        return 0.0
+
+    data = rng.normal(size=(10_100, 3)), rng.normal(size=10_100)
+    model = HistGradientBoostingRegressor(max_iter=60, max_leaf_nodes=100, learning_rate=0.3)
+    bootstrap_validate(model, *data, scoring=count_rounds, cv=1, random_state=0)
+    assert max(rounds) < 20  # With copies in its validation set, it runs all 60.
+
+
+def test_leave_one_out_and_target_encoding_see_no_copies():
+    train, test = split = next(CV.split(X_REG))
+    rows, counts = np.unique(train, return_counts=True)
+    model = RidgeCV(np.logspace(-3, 3, 13))
+    result = bootstrap_validate(model, X_REG, Y_REG, cv=[split])
+    expected = model.fit(X_REG[rows], Y_REG[rows], counts).score(X_REG[test], Y_REG[test])
+    assert result.oob_scores[0] == pytest.approx(expected)
+    # An id's encoding could tell a row's target only through its copy.
+    model = make_pipeline(TargetEncoder(target_type="continuous"), LinearRegression())
+    ids, spreads = np.arange(600)[:, None], []
+    noise = np.random.default_rng(0).normal(size=600)
+    keep = FunctionTransformer(lambda x: spreads.append(x.std()) or x)
+    bootstrap_validate(make_pipeline(model[0], keep, model[1]), ids, noise, cv=2, random_state=0)
+    assert max(spreads[::2]) < 0.1
+
+
+def test_a_model_without_weights_gets_each_row_once_and_says_so():
+    model = GridSearchCV(CalibratedClassifierCV(KNeighborsClassifier(1), cv=2), {}, cv=2)
+    with pytest.warns(UserWarning, match="each distinct row of a sample once"):
         bootstrap_validate(model, X, Y, cv=1, random_state=0)
 
 
@@ -278,8 +349,8 @@ def test_our_estimators_share_fits_and_give_the_same_estimates(scoring):
     model, cv = GradientDescentClassifier(alpha=0.01), BootstrapSplit(20, random_state=0)
     params = {"sample_weight": np.arange(80) % 3 + 1}
     shared = bootstrap_validate(model, X, Y, scoring=scoring, cv=cv, params=params)
-    params = {"gradientdescentclassifier__sample_weight": params["sample_weight"]}
-    apart = bootstrap_validate(make_pipeline(model), X, Y, scoring=scoring, cv=cv, params=params)
+    separate = type("Separate", (GradientDescentClassifier,), {})(alpha=0.01)
+    apart = bootstrap_validate(separate, X, Y, scoring=scoring, cv=cv, params=params)
     np.testing.assert_allclose(shared.oob_scores, apart.oob_scores, atol=5e-3)
     for name in ESTIMATES:
         assert getattr(shared, name) == pytest.approx(getattr(apart, name), abs=1e-3)
@@ -289,7 +360,9 @@ def test_our_estimators_share_fits_and_give_the_same_estimates(scoring):
 def test_scorers_get_the_weights_that_they_request(by_score_method):
     weights, loss = np.arange(60) % 4.0, np.zeros((8, 60))
     options = {"cv": CV, "params": {"sample_weight": weights}}
-    unweighted = bootstrap_validate(Ridge(), X_REG, Y_REG, **options)
+    with pytest.warns(UserWarning, match="weighs the fits but not the scores"):
+        params = {"ridge__sample_weight": weights}
+        unweighted = bootstrap_validate(make_pipeline(Ridge()), X_REG, Y_REG, cv=CV, params=params)
     with config_context(enable_metadata_routing=True):
         # From scikit-learn 1.10, an estimator's score asks for weights unless it is told not to.
         asks = get_routing_for_object(Ridge()).consumes("score", ["sample_weight"])

@@ -178,7 +178,7 @@ def test_influence_values_give_the_jackknifes_test():
     theirs = make_scorer(roc_auc_score, response_method="predict_proba")
     scoring, grid = {"ours": "roc_auc", "theirs": theirs}, {"n_neighbors": [3, 30]}
     search = model_selection.GridSearchCV(MODELS["knn"], grid, scoring=scoring, refit=False, cv=2)
-    search.fit(X, Y)
-    ours, other = (compare_candidates(search, X, Y, metric=x).pairwise.tests[0] for x in scoring)
+    search.fit(*(data := (X[:120], Y[:120])))  # Each row is then a block for both.
+    ours, other = (compare_candidates(search, *data, metric=x).pairwise.tests[0] for x in scoring)
     assert ours.method == other.method == "Paired t-test on held-out rows"
     assert ours.standard_error == pytest.approx(other.standard_error, rel=0.03)

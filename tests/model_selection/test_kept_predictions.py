@@ -18,10 +18,10 @@ from sklearn.tree import DecisionTreeClassifier
 
 from skevalopt.model_selection import (
     GridSearchCV,
-    _contest,
     compare_candidates,
     one_standard_error,
 )
+from skevalopt.model_selection._search import _run
 from skevalopt.scoring import get_scorer
 from skevalopt.stats import UnreliableResultWarning, threshold_for
 
@@ -103,7 +103,7 @@ def test_what_cannot_apply_says_why(options, call, message):
 
 @pytest.mark.parametrize("bound", [1000, 10_000])  # One is foreseen, and one is met on the way.
 def test_auto_keeps_to_its_bound(monkeypatch, bound):
-    monkeypatch.setattr(_contest, "MOST_BYTES", bound)
+    monkeypatch.setattr(_run, "MOST_BYTES", bound)
     with pytest.raises(ValueError, match="keep_predictions=True"):
         searched().out_of_fold()
     assert searched(keep_predictions=True).out_of_fold().shape == (120,)

@@ -38,7 +38,8 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skevalopt import metrics
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
-from skevalopt.model_selection import GridSearchCV, RandomizedSearchCV, _scheduling
+from skevalopt.model_selection import GridSearchCV, RandomizedSearchCV
+from skevalopt.model_selection._fit_score import _scheduling
 
 X, Y = make_classification(120, 6, flip_y=0.1, random_state=0)
 X_REG, Y_REG = make_regression(90, 5, noise=30, random_state=0)
@@ -339,7 +340,7 @@ def test_nesting_and_pickling():
     )
     assert_same_results(ours.fit(X, Y), other.fit(X, Y))
     assert_allclose(*(theirs.cross_val_score(each, X, Y, cv=2) for each in (ours, other)))
-    stored = pickle.dumps(ours)
+    stored = pickle.dumps(ours.set_params(keep_predictions=True))
     assert b"_predictions" not in stored.replace(b"keep_predictions", b"")
     assert_array_equal(pickle.loads(stored).rescore("roc_auc"), ours.rescore("roc_auc"))
 

@@ -1,6 +1,7 @@
 """Grid and random searches that share work between candidates, and keep their predictions."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from inspect import cleandoc
 from numbers import Integral, Real
 from time import perf_counter
@@ -9,6 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from sklearn import get_config, model_selection
 from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid, ParameterSampler, check_cv
 from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
@@ -22,16 +24,22 @@ from skevalopt._base.checks import (
     check_integer,
 )
 from skevalopt._base.randomness import RandomState, draw_seed
-from skevalopt.model_selection._contest import Contest
-from skevalopt.model_selection._corrected import corrected_interval
-from skevalopt.model_selection._judging import LONE, metadata_by_scorer, search_scorer
-from skevalopt.model_selection._one_standard_error import choose_metric
-from skevalopt.model_selection._predictions import KeptPredictions
+from skevalopt.model_selection._cv_results import ask_refit, choose_metric, score_names
+from skevalopt.model_selection._fit_score import (
+    LONE,
+    Candidate,
+    as_scorer,
+    default_scoring,
+    describe,
+    fit_on_all,
+    scorers_of,
+    scoring_for,
+)
 from skevalopt.model_selection._rows import Split, as_splits, count_rows
-from skevalopt.model_selection._scoreboard import ask_refit
-from skevalopt.model_selection._scorers import as_scorer, by_name
-from skevalopt.model_selection._trials import build
-from skevalopt.scoring import has_callbacks, parts_of
+from skevalopt.model_selection._search._corrected import corrected_interval
+from skevalopt.model_selection._search._predictions import KeptPredictions
+from skevalopt.model_selection._search._run import SearchRun
+from skevalopt.scoring import has_callbacks, overridden_search_hooks, parts_of
 from skevalopt.stats import ConfidenceInterval
 
 Search = TypeVar("Search", bound=type)
@@ -56,7 +64,8 @@ _SHARED = """scoring : str, callable, list or dict, optional
         After three splits, give no more of them to candidates that are clearly behind.
     keep_predictions : bool or "auto", default="auto"
         Keep each fit's predictions of its held-out rows, for :meth:`corrected_score`,
-        :meth:`rescore` and :meth:`out_of_fold`. "auto" does so up to 256 MiB.
+        :meth:`rescore` and :meth:`out_of_fold`. "auto" does so up to 256 MiB, and leaves them
+        out of a pickle.
 
     Attributes
     ----------
@@ -89,6 +98,10 @@ class _SharingSearch:
     keep_predictions: bool | str
     _kept: dict[str, Any] | str  # the state of a `KeptPredictions`, or why there is none
 
+    def _set_options(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments as they are, which is all that scikit-learn's do."""
+        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+
     def _settings(self) -> Iterable[dict[str, Any]]:
         """Return the parameters of each candidate."""
         raise NotImplementedError
@@ -104,47 +117,79 @@ class _SharingSearch:
             The targets.
         **params
             `groups` for the splitter, and arguments for the estimator's ``fit``, of which those
-            with one value a row are split with the rows. Under metadata routing, each goes to
-            the estimator, scorers or splitter that request it.
+            with one value a row are split with the rows. `sample_weight` weighs the last step and
+            the scores. Under metadata routing, each goes to the parts that request it.
         """
         self._check_options()
-        if has_callbacks(self) or get_config()["array_api_dispatch"]:
-            return self._fit_unshared(X, y, params)
-        scorer, parts = search_scorer(self.estimator, self.scoring)
+        causes = [f"its class overrides {name}" for name in overridden_search_hooks(type(self))]
+        causes += ["it has callbacks"] * has_callbacks(self)
+        if causes := causes + ["array API dispatch is on"] * get_config()["array_api_dispatch"]:
+            return self._fit_unshared(X, y, params, causes[0])
+        scorer, parts = self._scorers()
         if parts is not None:
             self._check_choice_among(list(parts))
         X, y = indexable(X, y)
-        for_fit, for_split, for_score = self._route(params)
-        metadata = metadata_by_scorer(scorer, parts, for_score)
-        splits = self._splits(X, y, for_split)
-        contest = Contest(self, list(self._settings()), X, y, splits, for_fit)
-        groups = for_split.get("groups", params.get("groups"))
-        board, kept = contest.run(parts or {LONE: scorer}, metadata, groups)
-        if board.gave_dict:
-            self._check_choice_among(board.names)
-        results = board.results(with_train=self.return_train_score, raced=self.race)
+        n_rows, (for_fit, for_split) = count_rows(X, "X"), self._route(params)
+        splits, groups = (
+            self._splits(X, y, for_split),
+            for_split.get("groups", params.get("groups")),
+        )
+        drafts = [
+            Candidate(number, self.estimator, settings, for_fit, name=f"candidate {number}")
+            for number, settings in enumerate(self._settings())
+        ]
+        if not (candidates := describe(drafts, n_rows, is_resampled=False)):
+            raise ValueError("The search has no candidates; give it at least one grid.")
+        models = map(Candidate.build, candidates)
+        scoring = scoring_for(self.estimator, models, self.scoring, params, groups)[0]
+        run = SearchRun(self, candidates, scoring, splits, (X, y, groups))
+        run.run()
+        if run.table.gave_dict:
+            self._check_choice_among(run.table.names)
+        results = run.table.results(with_train=self.return_train_score, raced=self.race)
 
         for name in _FITTED:
             vars(self).pop(name, None)
-        self.multimetric_ = parts is not None or board.gave_dict
+        self.multimetric_ = parts is not None or run.table.gave_dict
         if self.refit or not self.multimetric_:
-            self._pick(results, np.flatnonzero(~board.is_eliminated))
+            self._pick(results, np.flatnonzero(~run.table.is_eliminated))
         if self.refit:
-            self._fit_winner(X, y, for_fit)
+            start = perf_counter()
+            self.best_estimator_ = fit_on_all(candidates[self.best_index_], X, y, n_rows)
+            self.refit_time_ = perf_counter() - start
+            if hasattr(self.best_estimator_, "feature_names_in_"):
+                self.feature_names_in_ = self.best_estimator_.feature_names_in_
         self.cv_results_, self.scorer_ = results, parts or scorer
-        self.n_splits_, self.n_fits_ = len(splits), int(board.was_run.sum())
-        self._kept = kept if isinstance(kept, str) else vars(kept)
+        self.n_splits_, self.n_fits_ = len(splits), int(run.table.was_run.sum())
+        self._kept = run.kept if isinstance(run.kept, str) else vars(run.kept)
         return self
 
-    def _fit_unshared(self, X: Any, y: Any, params: dict[str, Any]) -> Self:
-        """Callbacks follow each separate fit, and other array libraries need their own metrics."""
-        cause = "callbacks or array API dispatch leave the search to scikit-learn's own code"
+    def __getstate__(self) -> dict[str, Any]:
+        """A model that is shipped must not carry the training labels unasked."""
+        state = dict[str, Any](super().__getstate__())  # type: ignore[call-overload]
+        if isinstance(state.get("_kept"), dict) and self.keep_predictions == "auto":
+            state["_kept"] = "a stored search holds them only with keep_predictions=True"
+        return state
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy stays in this process, and keeps the predictions."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(deepcopy(vars(self), memo))
+        return twin
+
+    def _fit_unshared(self, X: Any, y: Any, params: dict[str, Any], cause: str) -> Self:
+        cause = f"scikit-learn's own code runs the search, since {cause}"
         if self.race or self.keep_predictions is True:
-            raise ValueError(f"race and keep_predictions=True cannot apply, because {cause}.")
+            raise ValueError(f"race and keep_predictions=True cannot apply: {cause}.")
         super().fit(X, y, **params)  # type: ignore[misc]
-        self.n_fits_ = self.n_splits_ * len(self.cv_results_["params"])
-        self._kept = f"{cause}. Search without them"
+        self.n_fits_, self._kept = self.n_splits_ * len(self.cv_results_["params"]), cause
         return self
+
+    def _scorers(self) -> tuple[Any, dict[str, Any] | None]:
+        """Return one scorer for the whole of `scoring` and, if that lists several, those."""
+        if (parts := scorers_of(self.estimator, self.scoring)) is None:
+            return as_scorer(self.estimator, self.scoring), None
+        return check_scoring(self.estimator, parts), parts
 
     def _check_options(self) -> None:
         if not hasattr(self.estimator, "fit"):
@@ -176,23 +221,21 @@ class _SharingSearch:
             )
 
     def _route(self, params: dict[str, Any]) -> tuple[dict[str, Any], ...]:
-        """Return the arguments for the estimator, for the splitter and for the scorers."""
+        """Return the arguments for the estimator and for the splitter."""
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **params)
-            own = routed["estimator"]["fit"], routed["splitter"]["split"], routed["scorer"]["score"]
-            return tuple(map(dict, own))
+            return dict(routed["estimator"]["fit"]), dict(routed["splitter"]["split"])
         for_fit = dict(params)
-        return for_fit, {"groups": for_fit.pop("groups", None)}, params
+        return for_fit, {"groups": for_fit.pop("groups", None)}
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return what the estimator, the scorers and the splitter request, for scikit-learn."""
         if has_callbacks(self):  # scikit-learn then runs the search, and routes to them too.
             return super().get_metadata_routing()  # type: ignore[misc]
         router = MetadataRouter(owner=type(self).__name__)
-        scorer = search_scorer(self.estimator, self.scoring)[0]
         for name, part, callers, callee in [
             ("estimator", self.estimator, ["fit"], "fit"),
-            ("scorer", scorer, ["score", "fit"], "score"),
+            ("scorer", self._scorers()[0], ["score", "fit"], "score"),
             ("splitter", self.cv, ["fit"], "split"),
         ]:
             mapping = MethodMapping()
@@ -205,8 +248,6 @@ class _SharingSearch:
         cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
         promised = cv.get_n_splits(X, y, **params)
         splits = as_splits(cv.split(X, y, **params), count_rows(X, "X"))
-        if not splits:
-            raise ValueError("cv gave no splits; if it is a generator, it may have been used up.")
         if len(splits) != promised:
             raise ValueError(
                 f"cv gave {len(splits)} splits, but its get_n_splits says {promised}; make the "
@@ -222,13 +263,6 @@ class _SharingSearch:
             self.best_index_ = among[results[f"rank_test_{name}"][among].argmin()]
             self.best_score_ = results[f"mean_test_{name}"][self.best_index_]
         self.best_params_ = results["params"][self.best_index_]
-
-    def _fit_winner(self, X: Any, y: Any, params: dict[str, Any]) -> None:
-        model, start = build(self.estimator, self.best_params_), perf_counter()
-        model.fit(X, *(() if y is None else (y,)), **params)
-        self.best_estimator_, self.refit_time_ = model, perf_counter() - start
-        if hasattr(model, "feature_names_in_"):
-            self.feature_names_in_ = model.feature_names_in_
 
     def _predictions(self, method: str) -> KeptPredictions:
         check_is_fitted(self)
@@ -285,9 +319,10 @@ class _SharingSearch:
             NaN where a fit failed, or where a race had eliminated the candidate.
         """
         kept = self._predictions("rescore")
-        if (parts := by_name(parts_of(scoring) or scoring)) is None:
-            return kept.rescore(as_scorer(self.estimator, scoring))
-        return {name: kept.rescore(as_scorer(self.estimator, x)) for name, x in parts.items()}
+        if (parts := scorers_of(self.estimator, parts_of(scoring) or scoring)) is None:
+            own = default_scoring(self.estimator) if scoring is None else scoring
+            return kept.rescore(as_scorer(self.estimator, own))
+        return {name: kept.rescore(scorer) for name, scorer in parts.items()}
 
     def out_of_fold(self, index: int | None = None, *, method: str = "auto") -> Any:
         """Return each row's prediction by the fit that held it out, in the order of the rows.
@@ -297,14 +332,16 @@ class _SharingSearch:
         index : int, optional
             The candidate's position in `cv_results_`. By default the winner.
         method : {"auto", "predict_proba", "decision_function", "predict"}
-            "auto" takes the first of these that the estimator has and, of two classes'
-            probabilities, only the second class's.
+            "auto" takes the first of these that the estimator has. Of two classes, it gives the
+            probability or score of the one that the scorer takes as positive.
         """
         kept = self._predictions("out_of_fold")
         if index is None and not hasattr(self, "best_index_"):
             raise ValueError("With several scores and refit=False there is no winner; pass index.")
         index = self.best_index_ if index is None else index
-        return kept.out_of_fold(check_integer(index, "index", high=kept.n_candidates - 1), method)
+        names, named = score_names(self.cv_results_), getattr(self.refit, "metric", self.refit)
+        index = check_integer(index, "index", high=kept.n_candidates - 1)
+        return kept.out_of_fold(index, method, named if named in names else names[0])
 
 
 def _with_shared_docs(search: Search) -> Search:
@@ -356,20 +393,7 @@ class GridSearchCV(_SharingSearch, model_selection.GridSearchCV):
         race: bool = False,
         keep_predictions: bool | str = "auto",
     ) -> None:
-        super().__init__(
-            estimator,
-            param_grid,
-            scoring=scoring,
-            n_jobs=n_jobs,
-            refit=refit,
-            cv=cv,
-            verbose=verbose,
-            pre_dispatch=pre_dispatch,
-            error_score=error_score,
-            return_train_score=return_train_score,
-        )
-        self.race = race
-        self.keep_predictions = keep_predictions
+        self._set_options(locals())
 
     def _settings(self) -> Iterable[dict[str, Any]]:
         return ParameterGrid(self.param_grid)
@@ -413,22 +437,7 @@ class RandomizedSearchCV(_SharingSearch, model_selection.RandomizedSearchCV):
         race: bool = False,
         keep_predictions: bool | str = "auto",
     ) -> None:
-        super().__init__(
-            estimator,
-            param_distributions,
-            n_iter=n_iter,
-            scoring=scoring,
-            n_jobs=n_jobs,
-            refit=refit,
-            cv=cv,
-            verbose=verbose,
-            pre_dispatch=pre_dispatch,
-            random_state=random_state,
-            error_score=error_score,
-            return_train_score=return_train_score,
-        )
-        self.race = race
-        self.keep_predictions = keep_predictions
+        self._set_options(locals())
 
     def _settings(self) -> Iterable[dict[str, Any]]:
         n_iter = check_integer(self.n_iter, "n_iter", low=1)

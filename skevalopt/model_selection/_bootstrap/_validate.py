@@ -1,7 +1,6 @@
 """Bootstrap estimates of how well an estimator will score on new data."""
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass
@@ -14,21 +13,34 @@ from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
 
 from skevalopt._base.arrays import Floats
 from skevalopt._base.checks import InvalidOptionError, check_integer
+from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import RandomState, draw_seed
 from skevalopt._base.tables import Tabular, format_table
 from skevalopt._base.warn import warn
-from skevalopt.model_selection._no_information import no_information_score
-from skevalopt.model_selection._refitting import Refit, Refitter, seeded
-from skevalopt.model_selection._replay import Replay, own_weights
-from skevalopt.model_selection._rows import Rows, Split, as_data, as_splits, group_numbers
-from skevalopt.model_selection._scorers import by_name, route_to_scorers, score_entry
+from skevalopt.model_selection._bootstrap._no_information import no_information_score
+from skevalopt.model_selection._bootstrap._row_scorer import RowScorer
+from skevalopt.model_selection._fit_score import (
+    LONE,
+    Candidate,
+    Fit,
+    Fitter,
+    Predictor,
+    Resampling,
+    describe,
+    fit_on_all,
+    run_fits,
+    scorers_of,
+    scoring_for,
+    seeded,
+)
+from skevalopt.model_selection._rows import Rows, Split, as_data, as_splits, copy_of
 from skevalopt.model_selection._splitters import (
     BootstrapSplit,
     GroupBootstrapSplit,
     LazySplit,
     _Bootstrap,
 )
-from skevalopt.scoring import is_row_mean, needs_groups, parts_of, reads_only_predictions
+from skevalopt.scoring import is_row_mean, name_of, parts_of
 
 IN_BAG = 0.632
 OUT_OF_BAG = 0.368
@@ -56,6 +68,8 @@ class BootstrapValidation(Tabular):
         Each replicate's out-of-bag score; NaN where it failed or was undefined.
     n_failed, n_undefined : int
         The replicates left out because the fit raised an error, or because a score was undefined.
+    metric : str
+        What the scores measure.
     """
 
     apparent: float
@@ -67,6 +81,7 @@ class BootstrapValidation(Tabular):
     oob_scores: Floats
     n_failed: int
     n_undefined: int
+    metric: str = "score"
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """Return one dict an estimate."""
@@ -75,9 +90,9 @@ class BootstrapValidation(Tabular):
 
     def __repr__(self) -> str:
         return (
-            f"Bootstrap validation, {len(self.oob_scores)} replicates ({self.n_failed} failed, "
-            f"{self.n_undefined} undefined)\n{format_table(self.to_dicts())}"
-        )
+            f"Bootstrap validation of {self.metric}, {len(self.oob_scores)} replicates "
+            f"({self.n_failed} failed, {self.n_undefined} undefined)\n"
+        ) + format_table(self.to_dicts())
 
 
 def bootstrap_validate(
@@ -95,9 +110,8 @@ def bootstrap_validate(
 ) -> Any:
     """Estimate an estimator's score on new data in five ways, from one set of bootstrap fits.
 
-    If the estimator is a search or has another inner ``cv``, the copies of a row stay in one inner
-    fold; a warning says where that cannot be arranged. Replicates that fail are left out, counted
-    and reported in a warning.
+    Where the estimator splits its rows itself, as a search or early stopping does, the copies of a
+    row stay on one side. Replicates that fail are left out, counted and warned of.
 
     Parameters
     ----------
@@ -115,8 +129,9 @@ def bootstrap_validate(
     groups : array-like of shape (n_samples,), optional
         Clusters of dependent rows, for `cv`, and for inner splitters and scorers that ask for them.
     params : dict, optional
-        Arguments for ``fit``; those with one value a row are resampled with the rows. Under
-        metadata routing, scorers get those that they request, such as ``sample_weight``.
+        Arguments for ``fit``; those with one value a row are resampled with the rows.
+        ``sample_weight`` weighs the last step and the scores. Under metadata routing, scorers get
+        those that they request.
     n_jobs : int, optional
         Parallel fits, through joblib. The result does not depend on it.
     random_state : int, Generator, RandomState or None
@@ -140,43 +155,40 @@ def bootstrap_validate(
     True
     """
     X, y = as_data(X, y)
-    parts = by_name(parts_of(scoring) or scoring)
-    several, given = parts is not None, parts or {"": scoring}
-    scorers, metadata, for_fit = route_to_scorers(estimator, given, params or {}, groups)
-    for name, own in metadata.items():
-        if needs_groups(scorers[name]) and "groups" in own:
-            own["groups"] = group_numbers(own["groups"], len(y))
-    seed = draw_seed(random_state)
-    refitter = Refitter(estimator, X, y, seed=seed, groups=groups, params=for_fit)
+    scoring, n_rows, seed = parts_of(scoring) or scoring, len(y), draw_seed(random_state)
+    given, for_fit = scoring_for(estimator, [estimator], scoring, params or {}, groups)
     splits = _lazy_splits(cv, X, y, groups, seed)
-    n_splits, has_row_means = len(splits), any(map(is_row_mean, scorers.values()))
-    row_weights = _row_weights(splits if has_row_means else [], refitter.n_rows)
-    refitter.warn_of_leaks()
+    (candidate,) = describe([Candidate(0, estimator, {}, for_fit)], n_rows, is_resampled=True)
+    resampling = Resampling(seed, y, groups)
 
-    model = refitter.fit(None, 0)
-    if not several and not reads_only_predictions(scorer := scorers[""]):
-        scores = scorer(model, X, y, **metadata[""])
-        if several := isinstance(scores, Mapping):
-            scorers = {name: partial(score_entry, scorer, name) for name in scores}
-            metadata = dict.fromkeys(scores, metadata[""])
-    replay, everything = Replay(model, X, y, X), np.arange(refitter.n_rows)
-    targets, n_classes = np.asarray(y), len(getattr(model, "classes_", ()))
-    apparent, chance = {}, {}
-    for name, scorer in scorers.items():
-        apparent[name] = replay.score_rows(scorer, everything, metadata[name])
-        chance[name] = no_information_score(replay, scorer, metadata[name], targets, n_classes)
+    model = fit_on_all(candidate, X, y, n_rows, resampling)
+    whole = Predictor(model, lambda: copy_of(X), lambda: (model, copy_of(X)))
+    scorers = {
+        name: RowScorer.of(scorer, given.metadata[name], y)
+        for name, scorer in given.scorers.items()
+    }
+    apparent = {name: scorer.score(whole, None) for name, scorer in scorers.items()}
+    several = scorers_of(estimator, scoring) is not None
+    if not several and (several := isinstance(apparent[LONE], dict)):
+        apparent = apparent[LONE]
+        scorers = {name: scorers[LONE]._replace(entry=name) for name in apparent}
 
-    task, jobs = partial(_replicate, y, scorers, metadata, row_weights), enumerate(splits, start=1)
-    fits = refitter.map_fits(task, jobs, X, total=n_splits, n_jobs=n_jobs, verbose=verbose)
-    replicates = list(fits)
-    n_failed = _report_failures([each for each in replicates if isinstance(each, str)], n_splits)
+    has_row_means = any(is_row_mean(each.scorer) for each in scorers.values())
+    read = partial(_replicate, scorers, _row_weights(splits if has_row_means else [], n_rows))
+    fitter = Fitter(read, n_rows, (), given.reads_model, raises=False, resampling=resampling)
+    fits = run_fits(fitter, [candidate], dict(enumerate(splits, start=1)), (X, y, X), n_jobs)
+    fits = with_progress(fits, total=len(splits), label="Fitting", show=bool(verbose))
+    replicates = sorted(fits, key=lambda result: result.split)
+    n_failed = _report_failures([each.error for each in replicates if each.error], len(splits))
 
     results = {}
-    for name in scorers:
-        outcomes = [each if isinstance(each, str) else each[name] for each in replicates]
-        _report_undefined(name, [each[name] for each in replicates if isinstance(each, dict)])
-        results[name] = _summarise(outcomes, apparent[name], chance[name], n_failed)
-    return results if several else results[""]
+    for name, scorer in scorers.items():
+        metric = name if several else name_of(scorer.scorer)
+        _report_undefined(metric, [each.value[name] for each in replicates if each.value])
+        outcomes = [each.error or each.value[name] for each in replicates]
+        chance = no_information_score(scorer, whole, len(getattr(model, "classes_", ())))
+        results[name] = _summarise(metric, outcomes, apparent[name], chance, n_failed)
+    return results if several else results[LONE]
 
 
 def _lazy_splits(cv: Any, X: Any, y: Any, groups: Any, seed: int) -> list[LazySplit]:
@@ -198,8 +210,6 @@ def _lazy_splits(cv: Any, X: Any, y: Any, groups: Any, seed: int) -> list[LazySp
 
 
 def _check_resamples(splits: list[Split], n_rows: int) -> None:
-    if not splits:
-        raise ValueError("cv gave no splits; if it is a generator, it may have been used up.")
     resampled = False
     for number, (train, test) in enumerate(splits):
         times_drawn = np.bincount(train, minlength=n_rows)
@@ -229,20 +239,11 @@ def _row_weights(splits: list[LazySplit], n_rows: int) -> Floats:
 Outcome = tuple[float, float, float, float] | str
 
 
-def _replicate(
-    y: Any,
-    scorers: Mapping[str, Any],
-    metadata: Mapping[str, Mapping[str, Any]],
-    row_weights: Floats,
-    fit: Refit,
-) -> dict[str, Outcome] | str:
-    if isinstance(fit.model, Exception):
-        return f"{type(fit.model).__name__}: {fit.model}"
-    replay = Replay(fit.model, fit.inputs, y, fit.reading)
+def _replicate(scorers: Mapping[str, RowScorer], row_weights: Floats, fit: Fit) -> dict[str, Any]:
     outcomes: dict[str, Outcome] = {}
     for name, scorer in scorers.items():
         try:
-            scores = _score_replicate(replay, scorer, metadata[name], row_weights, *fit.split)
+            scores = _score_replicate(scorer, fit.predictors[0], row_weights, *fit.split)
             outcomes[name] = scores if np.isfinite(scores).all() else "the score is not finite"
         except Exception as error:
             outcomes[name] = f"{type(error).__name__}: {error}"
@@ -250,53 +251,45 @@ def _replicate(
 
 
 def _score_replicate(
-    replay: Replay,
-    scorer: Any,
-    metadata: Mapping[str, Any],
-    row_weights: Floats,
-    train: Rows,
-    test: Rows,
+    scorer: RowScorer, predictor: Predictor, row_weights: Floats, train: Rows, test: Rows
 ) -> tuple[float, float, float, float]:
-    everything = np.arange(len(row_weights))
-    score_on = partial(replay.score_rows, scorer, metadata=metadata)
-    optimism = score_on(train) - score_on(everything)
-    if not is_row_mean(scorer):
+    score_on = partial(scorer.score, predictor)
+    optimism = score_on(train) - score_on(None)
+    if not is_row_mean(scorer.scorer):
         score = score_on(test)
         return score, score, 1.0, optimism
     # Rows of weight zero let log loss see every class, though the test rows may lack one.
     tested = np.zeros(len(row_weights))
     tested[test] = 1
     weights = tested * row_weights
-    score, term = (score_on(everything, weights=w) for w in (tested, weights))
-    return score, term, float(np.sum(weights * own_weights(metadata))), optimism
+    score, term = (score_on(None, weights=w) for w in (tested, weights))
+    return score, term, float(np.sum(weights * scorer.weights)), optimism
 
 
 def _report_failures(errors: list[str], n_splits: int) -> int:
     if len(errors) == n_splits:
         raise ValueError(f"All {n_splits} bootstrap fits failed. The first error: {errors[0]}")
     if errors:
-        warnings.warn(
+        warn(
             f"{len(errors)} of {n_splits} bootstrap fits failed and are left out of the estimates. "
             f"The first error: {errors[0]}",
             FitFailedWarning,
-            stacklevel=3,
         )
     return len(errors)
 
 
 def _report_undefined(name: str, outcomes: list[Outcome]) -> None:
     if causes := [outcome for outcome in outcomes if isinstance(outcome, str)]:
-        warnings.warn(
-            f"{name or 'The score'} is undefined in {len(causes)} of {len(outcomes)} replicates, "
+        warn(
+            f"{name} is undefined in {len(causes)} of {len(outcomes)} replicates, "
             f"which are left out of the estimates. The first cause: {causes[0]}. If a class is "
             "rare, pass cv=StratifiedBootstrapSplit().",
             UndefinedMetricWarning,
-            stacklevel=3,
         )
 
 
 def _summarise(
-    outcomes: list[Outcome], apparent: float, chance: float, n_failed: int
+    metric: str, outcomes: list[Outcome], apparent: float, chance: float, n_failed: int
 ) -> BootstrapValidation:
     table = np.array([(math.nan,) * 4 if isinstance(each, str) else each for each in outcomes])
     _, terms, weights, optimisms = table[~np.isnan(table[:, 0])].T
@@ -306,6 +299,7 @@ def _summarise(
     overfitting = drop / (apparent - chance) if drop > 0 else 0.0
     penalty = drop * OUT_OF_BAG * IN_BAG * overfitting / (1 - OUT_OF_BAG * overfitting)
     return BootstrapValidation(
+        metric=metric,
         apparent=apparent,
         oob=oob,
         point632=point632,

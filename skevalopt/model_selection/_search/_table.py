@@ -1,24 +1,29 @@
 """A search's scores and times as they come in, and the ``cv_results_`` that they end as."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from itertools import count, takewhile
-from numbers import Integral
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.warn import warn
-from skevalopt.model_selection._judging import LONE
-from skevalopt.model_selection._trials import Trial
+from skevalopt.model_selection._cv_results import score_columns
+from skevalopt.model_selection._fit_score import LONE, Responses, Result
 
 _SIDES = "test", "train"
 
 
-class Scoreboard:
+class Scores(NamedTuple):
+    """What a search reads from one fit."""
+
+    sides: list[dict[str, Any]]  # on the test rows and, if asked for, the training rows
+    errors: list[str]  # of the scorers
+    responses: Responses | None
+
+
+class ScoreTable:
     """Tables of candidates by splits, with NaN where no fit was run."""
 
     def __init__(
@@ -40,16 +45,17 @@ class Scoreboard:
     def _table(self) -> Floats:
         return np.full(self.shape, np.nan)
 
-    def add(self, trial: Trial) -> None:
-        place = trial.candidate, trial.split
+    def add(self, result: Result) -> None:
+        place = result.candidate, result.split
         self.was_run[place] = True
-        self.times["fit_time"][place] = trial.fit_time
-        self.times["score_time"][place] = trial.score_time
-        if trial.fit_error:
-            self._fit_errors[trial.fit_error] += 1
-        for error in trial.score_errors:
+        self.times["fit_time"][place] = result.fit_time
+        self.times["score_time"][place] = result.score_time
+        if result.traceback:
+            self._fit_errors[result.traceback] += 1
+            return
+        for error in result.value.errors:
             warn(f"Scoring failed on a split, where the score is now {self.error_score}:\n{error}")
-        for side, scores in zip(_SIDES, trial.scores, strict=False):
+        for side, scores in zip(_SIDES, result.value.sides, strict=False):
             if isinstance(scores.get(LONE), Mapping):
                 scores, self.gave_dict = scores[LONE], True
                 self.names = list(scores)
@@ -61,21 +67,21 @@ class Scoreboard:
     def scores(self, name: str, side: str = "test") -> Floats:
         return np.where(self.was_run, self._scores.get((side, name), self.error_score), np.nan)
 
-    def describe(self, trial: Trial) -> str:
-        """Return a line about a trial."""
-        settings = ", ".join(f"{k}={v}" for k, v in sorted(self.params[trial.candidate].items()))
+    def describe(self, result: Result) -> str:
+        """Return a line about one fit."""
+        settings = ", ".join(f"{k}={v}" for k, v in sorted(self.params[result.candidate].items()))
         parts = []
         for name in self.names:
             own = [
-                self._scores[side, name][trial.candidate, trial.split]
-                for side in _SIDES[: len(trial.scores)]
+                self._scores[side, name][result.candidate, result.split]
+                for side in _SIDES
                 if (side, name) in self._scores
             ] or [self.error_score]
             both = len(own) == 2 and f"(train={own[1]:.3f}, test={own[0]:.3f})"
             parts.append(f"{name}={both or format(own[0], '.3f')}")
         return (
-            f"Split {trial.split + 1}/{self.shape[1]}, {settings or 'defaults'}: "
-            f"{', '.join(parts)} in {trial.fit_time + trial.score_time:.2f} s"
+            f"Split {result.split + 1}/{self.shape[1]}, {settings or 'defaults'}: "
+            f"{', '.join(parts)} in {result.fit_time + result.score_time:.2f} s"
         )
 
     def report_failed_fits(self) -> None:
@@ -109,30 +115,6 @@ class Scoreboard:
         return results
 
 
-def score_columns(scores: Floats, side: str, name: str) -> dict[str, Any]:
-    """Return the columns of ``cv_results_`` for a table of candidates by splits."""
-    columns = {f"split{at}_{side}_{name}": column for at, column in enumerate(scores.T)}
-    with np.errstate(invalid="ignore"):
-        means = columns[f"mean_{side}_{name}"] = scores.mean(axis=1)
-        columns[f"std_{side}_{name}"] = scores.std(axis=1)
-    if side == "test":
-        ranks = np.full(len(means), 1 + np.count_nonzero(~np.isnan(means)), np.int32)
-        ranks[~np.isnan(means)] = rankdata(-means[~np.isnan(means)], method="min")
-        columns[f"rank_test_{name}"] = ranks
-    return columns
-
-
-def score_names(results: Mapping[str, Any]) -> list[str]:
-    """Return the names of the scores in any search's ``cv_results_``."""
-    return [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
-
-
-def split_scores(results: Mapping[str, Any], name: str) -> Floats:
-    """Return the table of candidates by splits in any search's ``cv_results_``."""
-    keys = takewhile(results.__contains__, (f"split{at}_test_{name}" for at in count()))
-    return np.column_stack([results[key] for key in keys])
-
-
 def _parameter_columns(candidates: list[dict[str, Any]]) -> dict[str, Any]:
     """Return each parameter's values, masked for the candidates that do not set it."""
     columns = {}
@@ -145,18 +127,3 @@ def _parameter_columns(candidates: list[dict[str, Any]]) -> dict[str, Any]:
             column[at] = value
         columns[f"param_{name}"] = column
     return columns
-
-
-def ask_refit(refit: Callable[..., Any], results: Mapping[str, Any], among: Array) -> int:
-    """Return the candidate that a callable ``refit`` picks, when it is shown only those `among`."""
-    if len(among) < len(results["params"]):
-        results = {
-            key: [column[at] for at in among] if isinstance(column, list) else column[among]
-            for key, column in results.items()
-        }
-    choice = refit(results)
-    if not isinstance(choice, Integral):
-        raise TypeError(f"refit must return the position of a candidate, got {choice!r}.")
-    if not 0 <= int(choice) < len(among):
-        raise IndexError(f"refit returned {choice}, but there are {len(among)} candidates.")
-    return int(among[int(choice)])

@@ -1,83 +1,31 @@
 """The held-out predictions that a search keeps, and what can be read from them."""
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from sklearn.utils import Tags, TargetTags, get_tags
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.checks import check_option
 from skevalopt._base.warn import warn
-from skevalopt.model_selection._replay import (
-    Recorder,
-    is_by_output,
-    rows_of_response,
-    score_replayed,
+from skevalopt.model_selection._fit_score import (
+    METHODS,
+    Responses,
+    StoredModel,
+    call_scorer,
+    tables_of,
 )
 from skevalopt.model_selection._rows import Rows, count_rows, take, take_params
-from skevalopt.scoring import accepts_weights, needs_groups, parts_of, reads_only_predictions
-
-MOST_BYTES = 256 * 2**20  # that keep_predictions="auto" holds
-METHODS = "predict_proba", "decision_function", "predict"
-# These predict the most probable class, at as great a cost as the probabilities themselves.
-_PREDICT_BY_PROBABILITY = {
-    "BaggingClassifier.predict",
-    "ForestClassifier.predict",
-    "KNeighborsClassifier.predict",
-}
-
-
-class Responses(NamedTuple):
-    """What a fitted model said of some rows."""
-
-    outputs: dict[str, Any]  # by method
-    classes: Any
-    estimator_type: str | None
-
-    @property
-    def n_bytes(self) -> int:
-        return sum(np.asarray(x).nbytes for own in self.outputs.values() for x in _tables(own))
-
-
-def _tables(output: Any) -> list[Any]:
-    return output if is_by_output(output) else [output]
-
-
-def _predicts_by_probability(model: Any) -> bool:
-    """Say whether one of scikit-learn's models needs no call of ``predict`` beside its other."""
-    name = getattr(getattr(type(model), "predict", None), "__qualname__", "")
-    return (
-        name in _PREDICT_BY_PROBABILITY
-        and type(model).__module__.startswith("sklearn.")
-        and isinstance(getattr(model, "classes_", None), np.ndarray)
-    )
-
-
-def recorder_for_all(model: Any, X: Any) -> Recorder:
-    """Return a recorder that is to be asked for every method, and knows what follows from what."""
-    recorder = Recorder(model, X)
-    if _predicts_by_probability(model):
-        with suppress(Exception):  # A scorer will meet the same error, and report it.
-            recorder.responses["predict"] = model.classes_[recorder.predict_proba(None).argmax(1)]
-    return recorder
-
-
-def responses_of(recorder: Recorder, n_rows: int) -> Responses:
-    """Return the output of each method that gives one row of it for each row."""
-    outputs = {}
-    for method in METHODS:
-        with suppress(Exception):  # No score rests on a method that no scorer has called.
-            output = getattr(recorder, method)(None)
-            tables = [np.asarray(table) for table in _tables(output)]
-            if all(len(table) == n_rows for table in tables):
-                outputs[method] = tables if is_by_output(output) else tables[0]
-    classes = getattr(recorder, "classes_", None)
-    return Responses(outputs, classes, get_tags(recorder).estimator_type)
+from skevalopt.scoring import (
+    accepts_weights,
+    needs_groups,
+    parts_of,
+    positive_class_of,
+    reads_only_predictions,
+)
 
 
 def expected_bytes(y: Any, classifies: bool, n_predictions: int) -> int:
@@ -91,34 +39,7 @@ def expected_bytes(y: Any, classifies: bool, n_predictions: int) -> int:
     return 8 * width * n_predictions
 
 
-class StoredModel:
-    """Stands in for a fitted model. Its X is the places of the rows whose responses are wanted."""
-
-    def __init__(self, responses: Responses) -> None:
-        self._responses = responses
-        if responses.classes is not None:
-            self.classes_ = responses.classes
-
-    def __sklearn_tags__(self) -> Tags:
-        return _tags_of(self._responses.estimator_type)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self._responses.outputs:
-            raise AttributeError(f"The search kept no {name} of this candidate.")
-
-        def respond(places: Rows | slice) -> Any:
-            return rows_of_response(self._responses.outputs[name], places)
-
-        respond.__name__ = name
-        return respond
-
-
-@cache
-def _tags_of(estimator_type: str | None) -> Tags:
-    return Tags(estimator_type=estimator_type, target_tags=TargetTags(required=True))
-
-
-def _check_reads_predictions(scorer: Any, method: str, verb: str) -> None:
+def check_reads_predictions(scorer: Any, method: str, verb: str) -> None:
     if not reads_only_predictions(scorer):
         raise ValueError(
             f"{method} has only predictions to go by, but the scorer {scorer} is a callable that "
@@ -152,12 +73,11 @@ class KeptPredictions:
         if parts := parts_of(scorer):
             scorer = parts[name]
             metadata = {k: v for k, v in metadata.items() if k != "groups" or needs_groups(scorer)}
-        _check_reads_predictions(scorer, "corrected_score", "Search with")
         return scorer, metadata
 
     def rescore(self, scorer: Any) -> Floats:
         """Return a table of candidates by splits, with NaN where there are no predictions."""
-        _check_reads_predictions(scorer, "rescore", "Pass")
+        check_reads_predictions(scorer, "rescore", "Pass")
         given = ChainMap(*self.metadata.values(), {"groups": self.groups})
         metadata = {}
         if needs_groups(scorer):
@@ -171,19 +91,20 @@ class KeptPredictions:
                 warn(f"{scorer} takes no sample_weight, so unlike the search's it is not weighted.")
         table = np.full((self.n_candidates, len(self.tests)), np.nan)
         for split in range(len(self.tests)):
-            for candidate, score in self.scorings(scorer, metadata, split, slice(None)):
+            truth, own = self.arguments(metadata, split, None)
+            for candidate, model in self.models(split):
                 try:
-                    table[candidate, split] = score()
+                    table[candidate, split] = call_scorer(scorer, model, None, truth, own)
                 except Exception as error:
                     error.add_note(f"This happened for candidate {candidate} on split {split}.")
                     raise
         return table
 
     def arguments(
-        self, metadata: Mapping[str, Any], split: int, places: Rows | slice
+        self, metadata: Mapping[str, Any], split: int, places: Rows | None
     ) -> tuple[Any, dict[str, Any]]:
         """Return the targets and a scorer's arguments for some of a split's test rows."""
-        rows = self.tests[split][places]
+        rows = self.tests[split] if places is None else self.tests[split][places]
         return take(self.y, rows), take_params(metadata, rows, self.n_rows)
 
     def models(self, split: int) -> Iterator[tuple[int, StoredModel]]:
@@ -191,14 +112,6 @@ class KeptPredictions:
         for candidate in range(self.n_candidates):
             if responses := self.responses.get((candidate, split)):
                 yield candidate, StoredModel(Responses(*responses))
-
-    def scorings(
-        self, scorer: Any, metadata: Mapping[str, Any], split: int, places: Rows | slice
-    ) -> Iterator[tuple[int, Callable[[], Any]]]:
-        """Yield those candidates, each with the call that scores it on some of the test rows."""
-        truth, own = self.arguments(metadata, split, places)
-        for candidate, model in self.models(split):
-            yield candidate, partial(score_replayed, scorer, model, places, truth, own)
 
     def is_complete(self, candidate: int) -> bool:
         """Say whether a candidate has predictions on every split."""
@@ -218,8 +131,8 @@ class KeptPredictions:
                 outputs[method] = _joined([part.outputs[method] for part in parts])
         return Responses(outputs, classes, parts[0].estimator_type)
 
-    def out_of_fold(self, candidate: int, method: str) -> Any:
-        """Return a candidate's predictions in the order of the rows."""
+    def out_of_fold(self, candidate: int, method: str, name: str) -> Any:
+        """Return a candidate's predictions in the rows' order, as the named score reads them."""
         check_option(method, "method", ("auto", *METHODS))
         rows = np.concatenate(self.tests)
         times = np.bincount(rows, minlength=self.n_rows)
@@ -234,18 +147,23 @@ class KeptPredictions:
                 f"Candidate {candidate} has no predictions on some splits, because a fit failed or "
                 "the race eliminated it. Choose another index."
             )
-        outputs = self.pooled(candidate).outputs
-        name = next(iter(outputs), "predict") if method == "auto" else method
-        if name not in outputs:
+        outputs, classes, *_ = self.pooled(candidate)
+        chosen = next(iter(outputs), "predict") if method == "auto" else method
+        if chosen not in outputs:
             raise ValueError(
-                f"Candidate {candidate} gave no {name} of the same shape on every split; choose "
+                f"Candidate {candidate} gave no {chosen} of the same shape on every split; choose "
                 f"method from {list(outputs)}."
             )
-        tables = [table[np.argsort(rows)] for table in _tables(outputs[name])]
-        if is_by_output(outputs[name]):
+        tables = [table[np.argsort(rows)] for table in tables_of(outputs[chosen])]
+        if isinstance(outputs[chosen], list):
             return tables
-        is_pair = method == "auto" and name == "predict_proba" and tables[0].shape[1:] == (2,)
-        return tables[0][:, 1].copy() if is_pair and np.size(self.y) == len(rows) else tables[0]
+        is_binary = np.size(self.y) == len(rows) and np.shape(classes) == (2,)
+        if method != "auto" or chosen == "predict" or not is_binary:
+            return tables[0]
+        is_first = positive_class_of(self.scorer_of(name)[0]) == classes[0]
+        if tables[0].ndim == 1:
+            return -tables[0] if is_first else tables[0]
+        return tables[0][:, 0 if is_first else 1].copy()
 
 
 def _with_classes(responses: Responses, classes: Array) -> Responses:
@@ -260,6 +178,6 @@ def _with_classes(responses: Responses, classes: Array) -> Responses:
 
 
 def _joined(outputs: Sequence[Any]) -> Any:
-    if is_by_output(outputs[0]):
+    if isinstance(outputs[0], list):
         return [np.concatenate(tables) for tables in zip(*outputs, strict=True)]
     return np.concatenate(outputs)

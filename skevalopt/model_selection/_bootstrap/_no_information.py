@@ -1,13 +1,10 @@
 """The score of a model whose predictions have nothing to do with the targets."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
-from skevalopt._base.arrays import Array
 from skevalopt._base.randomness import stream
-from skevalopt.model_selection._replay import Replay, own_weights
+from skevalopt.model_selection._bootstrap._row_scorer import RowScorer
+from skevalopt.model_selection._fit_score import Predictor
 from skevalopt.model_selection._rows import codes_of, has_rows
 from skevalopt.scoring import reads_only_predictions, takes_weights
 
@@ -16,15 +13,14 @@ MAX_PAIRS = 1_000_000
 MAX_PREDICTED_PAIRS = 40_000
 
 
-def no_information_score(
-    replay: Replay, scorer: Any, metadata: Mapping[str, Any], y: Array, n_classes: int
-) -> float:
+def no_information_score(by_rows: RowScorer, predictor: Predictor, n_classes: int) -> float:
     """Score all pairings of a target with a prediction or, past a limit, a balanced sample.
 
     A pair weighs the product of its two rows' weights, and has the other metadata of its target.
     """
+    scorer, metadata, y = by_rows.scorer, by_rows.metadata, np.asarray(by_rows.y)
     n_rows = len(y)
-    weights = np.broadcast_to(own_weights(metadata), n_rows)
+    weights = np.broadcast_to(by_rows.weights, n_rows)
     others = {key: value for key, value in metadata.items() if key != "sample_weight"}
     rows = np.arange(n_rows)
     limit = MAX_PAIRS if reads_only_predictions(scorer) else MAX_PREDICTED_PAIRS
@@ -35,10 +31,9 @@ def no_information_score(
         codes = codes_of(y, "y")
         examples = np.unique(codes, return_index=True)[1]
         if len(examples) * n_rows <= max(limit, 4 * n_rows):
-            return replay.score_rows(
-                scorer,
+            return by_rows._replace(metadata=others).score(
+                predictor,
                 np.tile(rows, len(examples)),
-                others,
                 targets=np.repeat(examples, n_rows),
                 weights=np.outer(np.bincount(codes, weights) / weights.sum(), weights).ravel(),
             )
@@ -49,4 +44,4 @@ def no_information_score(
     targets = order[(rows + shifts[:, None]) % n_rows].ravel()
     predicted = np.tile(order, len(shifts))
     factors = None if metadata.get("sample_weight") is None else weights[predicted] / weights.mean()
-    return replay.score_rows(scorer, predicted, metadata, targets=targets, weights=factors)
+    return by_rows.score(predictor, predicted, targets, factors)

@@ -12,14 +12,14 @@ import numpy as np
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.randomness import stream
 from skevalopt._summaries import Spread
-from skevalopt.model_selection._jackknife import deal_blocks, pseudo_values
-from skevalopt.model_selection._predictions import KeptPredictions
-from skevalopt.model_selection._scoreboard import (
+from skevalopt.model_selection._cv_results import (
     ask_refit,
     score_columns,
     score_names,
     split_scores,
 )
+from skevalopt.model_selection._search._jackknife import deal_blocks, pseudo_values
+from skevalopt.model_selection._search._predictions import KeptPredictions
 from skevalopt.scoring import range_of
 from skevalopt.stats import ConfidenceInterval, warn_of
 
@@ -39,13 +39,11 @@ def corrected_interval(
 ) -> ConfidenceInterval:
     """Correct the score called `name`. `rule` picks winners: a score's name, or a callable."""
     generator = stream(seed)
-    blocks = deal_blocks(kept, generator)
+    names = score_names(results) if callable(rule) else {name, rule}
+    blocks = deal_blocks(kept, names, generator)
     if blocks.max() < 1:
         raise ValueError("corrected_score needs cv to hold out at least two rows, or two groups.")
-    found = {
-        each: pseudo_values(kept, each, blocks)
-        for each in (score_names(results) if callable(rule) else {name, rule})
-    }
+    found = {each: pseudo_values(kept, each, blocks) for each in names}
     among = np.flatnonzero(np.isfinite(sum(values.sum(axis=1) for values in found.values())))
     if winner not in among:
         raise ValueError(

@@ -5,23 +5,26 @@ blocks, and a jackknife turns the mean over the splits into a mean over the bloc
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from skevalopt._base.arrays import Floats
-from skevalopt.model_selection._predictions import KeptPredictions
+from skevalopt.model_selection._fit_score import call_scorer
 from skevalopt.model_selection._rows import Rows, group_numbers, has_rows
+from skevalopt.model_selection._search._predictions import KeptPredictions, check_reads_predictions
 from skevalopt.scoring import influence_of
 
-# With the most, a block's size adds 6% of noise to a standard error. Where a row is held out many
-# times, each block costs as many scorings, so there are fewer.
-_MOST_BLOCKS, _FEWEST_BLOCKS, _SCORINGS = 128, 32, 1280
+# With 128 blocks, a standard error has 6% of noise. Without influence values, each block costs a
+# scoring for each time that a row is held out.
+_LINEAR_BLOCKS, _MOST_BLOCKS, _FEWEST_BLOCKS, _SCORINGS = 512, 128, 32, 1280
 
 
-def deal_blocks(kept: KeptPredictions, generator: np.random.Generator) -> Rows:
+def deal_blocks(kept: KeptPredictions, names: Iterable[str], generator: Generator) -> Rows:
     """Return each row's block, or -1 if it was never held out. A group lies in one block."""
     n_rows = kept.n_rows
     units = np.arange(n_rows) if kept.groups is None else group_numbers(kept.groups, n_rows)
@@ -32,10 +35,21 @@ def deal_blocks(kept: KeptPredictions, generator: np.random.Generator) -> Rows:
     # A block within one split costs one scoring.
     held = held[np.argsort(first_split[held], kind="stable")]
     times = sum(map(len, kept.tests)) / np.count_nonzero(first_split[units] >= 0)
-    count = min(len(held), int(np.clip(_SCORINGS / times, _FEWEST_BLOCKS, _MOST_BLOCKS)))
+    count = int(np.clip(_SCORINGS / times, _FEWEST_BLOCKS, _MOST_BLOCKS))
+    is_linear = kept.groups is None and all(_has_influence(kept, name) for name in names)
+    count = min(len(held), _LINEAR_BLOCKS if is_linear else count)
     blocks = np.full(len(first_split), -1)
     blocks[held] = np.arange(len(held)) * count // len(held)
     return blocks[units]
+
+
+def _has_influence(kept: KeptPredictions, name: str) -> bool:
+    scorer, metadata = kept.scorer_of(name)
+    with warnings.catch_warnings(action="ignore"):
+        return all(
+            influence_of(scorer, model, None, *kept.arguments(metadata, 0, None))
+            for _, model in islice(kept.models(0), 1)
+        )
 
 
 def pseudo_values(kept: KeptPredictions, name: str, blocks: Rows) -> Floats:
@@ -45,6 +59,7 @@ def pseudo_values(kept: KeptPredictions, name: str, blocks: Rows) -> Floats:
     score is undefined. So a split of one row, one group or one positive shows its variance too.
     """
     scorer, metadata = kept.scorer_of(name)
+    check_reads_predictions(scorer, "corrected_score", "Search with")
     weights = metadata.get("sample_weight")
     weights = np.asarray(weights, float) if has_rows(weights, kept.n_rows) else np.ones(kept.n_rows)
     n_blocks, means = blocks.max() + 1, np.zeros((kept.n_candidates, 1))
@@ -73,26 +88,26 @@ def _scores_without(
     """Return the scores on a split, and those without each block, which leaves it this share."""
     whole = np.full(kept.n_candidates, np.nan)
     changes = np.zeros((kept.n_candidates, len(share)))
-    present, unknown = [block for block in np.unique(blocks) if share[block]], set()
-    truth, own = kept.arguments(metadata, split, slice(None))
+    present, unknown = np.flatnonzero((share > 0) & (share < 1)), {}
+    truth, own = kept.arguments(metadata, split, None)
     # Influence values spare a scoring for each block, but only hold while the blocks are small.
     is_linear = share[present].min(initial=1) > 0.75 and len(present) > 1
     for candidate, model in kept.models(split):
-        if is_linear and (found := influence_of(scorer, model, slice(None), truth, own)):
+        if is_linear and (found := influence_of(scorer, model, None, truth, own)):
             whole[candidate] = found[0]
             changes[candidate, present] = -np.bincount(blocks, found[1])[present] / share[present]
         else:
-            unknown.add(candidate)
+            unknown[candidate] = model
 
-    def scores_on(places: Rows | slice) -> Floats:
-        scores = np.full(kept.n_candidates, np.nan)
-        for candidate, score in kept.scorings(scorer, metadata, split, places):
+    def scores_on(places: Rows | None) -> Floats:
+        scores, arguments = np.full(len(unknown), np.nan), kept.arguments(metadata, split, places)
+        for at, model in enumerate(unknown.values()):
             with suppress(Exception):
-                scores[candidate] = score() if candidate in unknown else np.nan
-        return scores[list(unknown)]
+                scores[at] = call_scorer(scorer, model, places, *arguments)
+        return scores
 
     if unknown:
-        whole[list(unknown)] = base = scores_on(slice(None))
+        whole[list(unknown)] = base = scores_on(None)
         for block in present:
             changes[list(unknown), block] = scores_on(np.flatnonzero(blocks != block)) - base
     return whole, whole[:, None] + changes

@@ -1,0 +1,23 @@
+"""The one way to fit and score, which owns copies, weights, response columns, seeds and errors."""
+
+from skevalopt.model_selection._fit_score._candidates import Candidate, Fingerprints, describe
+from skevalopt.model_selection._fit_score._fitter import Fit, Fitter, Result, fit_on_all
+from skevalopt.model_selection._fit_score._predictor import (
+    METHODS,
+    Predictor,
+    Responses,
+    StoredModel,
+    tables_of,
+)
+from skevalopt.model_selection._fit_score._resampling import Resampling, seeded
+from skevalopt.model_selection._fit_score._scheduling import run_fits
+from skevalopt.model_selection._fit_score._scoring import (
+    LONE,
+    NotANumberError,
+    Scoring,
+    as_scorer,
+    call_scorer,
+    default_scoring,
+    scorers_of,
+    scoring_for,
+)

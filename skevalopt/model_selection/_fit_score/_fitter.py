@@ -1,0 +1,311 @@
+"""Fitting candidates as a tree, in which those that begin alike share their steps.
+
+A job is a branch of the tree on one split: candidates that have the same next step, and the rows as
+their earlier steps left them. Only the branch being walked is in memory. No step ever gets the
+caller's arrays, or ones that anything else will read.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import groupby, islice
+from time import perf_counter
+from traceback import format_exception
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+
+from skevalopt.linear_model import fit_together, read_together
+from skevalopt.model_selection._fit_score._candidates import Candidate
+from skevalopt.model_selection._fit_score._predictor import Predictor
+from skevalopt.model_selection._fit_score._resampling import Resampling
+from skevalopt.model_selection._fit_score._steps import WEIGHT, Step, steps_of
+from skevalopt.model_selection._rows import Split, copy_of, has_rows, take, take_params
+
+_MODELS_AT_ONCE = 16  # of ours that are held until they are scored
+
+Data = tuple[Any, ...]  # X, y and X_new
+
+
+class Stage(NamedTuple):
+    """The rows of one split after some steps."""
+
+    X: Any
+    y: Any
+    views: tuple[Any, ...]  # of the rows to predict, or the errors of their transforms
+    fitted: tuple[Any, ...]  # those steps, or None for each if no scorer needs them
+    fit_time: float  # each candidate's share of the time that they took
+    score_time: float
+
+
+class Job(NamedTuple):
+    candidates: tuple[Candidate, ...]
+    splits: dict[int, Any]  # or functions that draw them; several only if fitted in one call
+    stage: Stage | None = None  # None is before the first step.
+    is_shared: bool = False  # Other jobs read the stage too.
+
+    @property
+    def depth(self) -> int:
+        return len(self.stage.fitted) if self.stage else 0
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.depth == len(self.candidates[0].keys) - 1
+
+
+class Fit(NamedTuple):
+    """One fitted candidate, ready to predict."""
+
+    candidate: int
+    split: Split
+    predictors: Sequence[Predictor]
+    y: Any
+
+
+class Result(NamedTuple):
+    candidate: int
+    split: int
+    fit_time: float
+    score_time: float = 0.0
+    value: Any = None  # what was read from the fit
+    error: str | None = None  # of the fit, and below with its traceback
+    traceback: str | None = None
+
+
+def branches(candidates: Sequence[Candidate], depth: int) -> list[tuple[Candidate, ...]]:
+    """Group candidates by their step at this depth."""
+    groups: dict[Hashable, list[Candidate]] = {}
+    for each in candidates:
+        groups.setdefault((each.keys[depth], each.pairwise), []).append(each)
+    return list(map(tuple, groups.values()))
+
+
+def fit_on_all(
+    candidate: Candidate, X: Any, y: Any, n_rows: int, resampling: Resampling | None = None
+) -> Any:
+    """Return the candidate fitted on all rows, of which only our own estimators get no copy."""
+    model, params = candidate.build(), candidate.fit_params
+    if len(candidate.keys) > 1 or not candidate.splits_at_once:
+        X, y = copy_of(X), copy_of(y)
+        params = {k: copy_of(v) if has_rows(v, n_rows) else v for k, v in params.items()}
+    step = Step(model, {"fit": params})
+    if resampling is None:
+        step.fit(X, y)
+    else:
+        resampling.fit(step, X, y, np.arange(n_rows), 0, "fit")
+    return model
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Runs jobs, and applies `read` to each fit where it was made."""
+
+    read: Callable[[Fit], Any]
+    n_rows: int
+    sides: tuple[int, ...]  # of a split that are predicted; with none, all of X_new is
+    reads_model: bool  # `read` needs the whole fitted model, and not only its predictions.
+    raises: bool  # A fit's error ends the run.
+    resampling: Resampling | None = None
+
+    def run(self, job: Job, *data: Any) -> Iterator[Result]:
+        """Yield the results of all the job's candidates."""
+        job = _drawn(job)
+        if not job.is_leaf:
+            children, failures = self.advance(job, *data)
+            yield from failures
+            for child in children:
+                yield from self.run(child, *data)
+        elif job.candidates[0].splits_at_once:
+            yield from self._finish_together(job, data)
+        else:
+            yield from self._finish(job, data)
+
+    def advance(self, job: Job, *data: Any) -> tuple[list[Job], list[Result]]:
+        """Fit the next earlier step. Return the jobs that follow it, or the fits that it fails."""
+        job, first = _drawn(job), job.candidates[0]
+        step, output, failures, seconds = self._fit_step(job, first, data, "fit_transform")
+        if failures:
+            return [], failures
+        start, views = perf_counter(), []
+        for fresh in self._sources(job, data):
+            try:
+                views.append(fresh() if step.is_sampler else step.estimator.transform(fresh()))
+            except Exception as error:  # It spoils the score, and not the fit.
+                views.append(error)
+        if not _can_be_copied(*output, *views):  # A generator, say, can be read only once.
+            return [Job((each.alone(),), job.splits) for each in job.candidates], []
+        before = job.stage or Stage(None, None, (), (), 0.0, 0.0)
+        fitted = (*before.fitted, step.estimator if self.reads_model else None)
+        score_time = before.score_time + (perf_counter() - start) / len(job.candidates)
+        stage = Stage(output[0], output[1], tuple(views), fitted, seconds, score_time)
+        groups = branches(job.candidates, len(fitted))
+        return [Job(group, job.splits, stage, len(groups) > 1) for group in groups], []
+
+    def _fit_step(
+        self, job: Job, candidate: Candidate, data: Data, method: str
+    ) -> tuple[Step, Any, list[Result], float]:
+        """Return the job's next step and its output, any failures, and each candidate's time."""
+        start, ((number, (rows, _)),), stage = perf_counter(), job.splits.items(), job.stage
+        step = _steps(candidate, take_params(candidate.fit_params, rows, self.n_rows))[1][job.depth]
+        if stage is None:
+            X, y = _inputs(candidate, data[0], rows, rows), take(data[1], rows)
+        else:
+            X, y = map(copy_of, stage[:2]) if job.is_shared else stage[:2]
+        output, failures = None, []
+        try:
+            if self.resampling is None:
+                output = getattr(step, method)(X, y)
+            else:
+                output = self.resampling.fit(step, X, y, rows, number, method)
+        except Exception as error:
+            failures = [self._failure(each, number, error) for each in job.candidates]
+        seconds = (stage.fit_time if stage else 0) + (perf_counter() - start) / len(job.candidates)
+        return step, output, [each._replace(fit_time=seconds) for each in failures], seconds
+
+    def _finish(self, job: Job, data: Data) -> Iterator[Result]:
+        (number,), (candidate,) = job.splits, job.candidates
+        step, _, failures, seconds = self._fit_step(job, candidate, data, "fit")
+        yield from failures or [self._result(job, candidate, number, seconds, step.estimator, data)]
+
+    def _finish_together(self, job: Job, data: Data) -> Iterator[Result]:
+        """Our estimators change no input, and take the splits of a bare X as lists of rows."""
+        start, numbers, stage = perf_counter(), list(job.splits), job.stage
+        trains, steps = [train for train, _ in job.splits.values()], []
+        for each in job.candidates:
+            steps.append(_steps(each, each.fit_params)[1][-1])
+            if self.resampling:  # Splits go together only where no seed changes their fits.
+                self.resampling.seed_parts(steps[-1], numbers[0])
+        estimators, params = [step.estimator for step in steps], steps[0].params.get("fit", {})
+        if stage:
+            weights = take_params(params, trains[0], self.n_rows).get(WEIGHT)
+            fits = fit_together(estimators, stage.X, stage.y, weights, [None])
+        else:
+            fits = fit_together(estimators, data[0], data[1], params.get(WEIGHT), trains)
+        # The fits overlap, so each is given an equal share of their time once all are done.
+        results: list[Result] = []
+        reading = 0.0
+        for _, alike in groupby(fits, lambda fit: fit[1] if self.sides else None):
+            while batch := list(islice(alike, _MODELS_AT_ONCE)):
+                fitted_at = perf_counter()
+                results += self._results_together(job, batch, data)
+                reading += perf_counter() - fitted_at
+        seconds = (stage.fit_time if stage else 0) + (perf_counter() - start - reading) / len(
+            results
+        )
+        return (each._replace(fit_time=seconds) for each in results)
+
+    def _results_together(self, job: Job, fits: list[Any], data: Data) -> Iterator[Result]:
+        """Read some of our models that predict the same rows, from shared passes over those."""
+        numbers, models = list(job.splits), [model for _, _, model in fits]
+        if job.stage or not self.sides:
+            views = job.stage.views if job.stage else (data[2],)
+        else:
+            views = tuple(take(data[0], job.splits[numbers[fits[0][1]]][x]) for x in self.sides)
+        readings = zip(*(read_together(models, view) for view in views), strict=True)
+        for (place, at, model), own in zip(fits, readings, strict=True):
+            if isinstance(model, Exception):
+                yield self._failure(job.candidates[place], numbers[at], model)
+            else:
+                sources = [partial(_view, view, copies=False) for view in own]
+                yield self._result(job, job.candidates[place], numbers[at], 0, model, data, sources)
+
+    def _originals(self, candidate: Candidate, split: Split, data: Data) -> list[Callable[[], Any]]:
+        """Return for each set of rows to predict a function that gives a new copy of them."""
+        if not self.sides:
+            return [partial(_inputs, candidate, data[2], None, split[0])]
+        return [partial(_inputs, candidate, data[0], split[at], split[0]) for at in self.sides]
+
+    def _sources(self, job: Job, data: Data) -> list[Callable[[], Any]]:
+        """Return the same, for those rows as the job's next step takes them."""
+        if job.stage:
+            return [partial(_view, view, copies=True) for view in job.stage.views]
+        return self._originals(job.candidates[0], next(iter(job.splits.values())), data)
+
+    def _result(
+        self,
+        job: Job,
+        candidate: Candidate,
+        number: int,
+        fit_time: float,
+        last: Any,
+        data: Data,
+        sources: Any = None,
+    ) -> Result:
+        start, split = perf_counter(), job.splits[number]
+        whole = cache(partial(_assembled, candidate, job.stage, last))
+        originals = self._originals(candidate, split, data)
+        predictors = [
+            Predictor(last, fresh, lambda rows=rows: (whole(), rows()))  # type: ignore[misc]
+            for fresh, rows in zip(sources or self._sources(job, data), originals, strict=True)
+        ]
+        try:
+            value = self.read(Fit(candidate.number, split, predictors, data[1]))
+        except Exception as error:
+            raise _located(error, candidate, number) from error.__cause__
+        seconds = (job.stage.score_time if job.stage else 0) + perf_counter() - start
+        return Result(candidate.number, number, fit_time, seconds, value)
+
+    def _failure(self, candidate: Candidate, number: int, error: Exception) -> Result:
+        if self.raises:
+            raise _located(error, candidate, number)
+        cause, traceback = f"{type(error).__name__}: {error}", "".join(format_exception(error))
+        return Result(candidate.number, number, 0.0, error=cause, traceback=traceback)
+
+
+def _drawn(job: Job) -> Job:
+    return job._replace(splits={at: x() if callable(x) else x for at, x in job.splits.items()})
+
+
+def _steps(candidate: Candidate, params: Any) -> tuple[Any, list[Step]]:
+    model = candidate.build()
+    return model, steps_of(model, params, candidate.is_whole)
+
+
+def _assembled(candidate: Candidate, stage: Stage | None, last: Any) -> Any:
+    """Return the whole fitted model, with shared steps that a scorer is free to change."""
+    model, steps = _steps(candidate, candidate.fit_params)
+    earlier = stage.fitted if stage else ()
+    with suppress(Exception):
+        earlier = tuple(x if isinstance(x, FrozenEstimator) else deepcopy(x) for x in earlier)
+    for step, fitted in zip(steps, (*earlier, last), strict=True):
+        if step.owner is None:
+            return last
+        step.owner.steps = list(step.owner.steps)
+        step.owner.steps[step.position] = step.owner.steps[step.position][0], fitted
+    return model
+
+
+def _inputs(candidate: Candidate, X: Any, rows: Any, trained_on: Any) -> Any:
+    if not candidate.pairwise:
+        return copy_of(X) if rows is None else take(X, rows)
+    shape: Any = getattr(X, "shape", ())
+    if len(shape) != 2 or (rows is not None and shape[0] != shape[1]):
+        raise ValueError(
+            "The estimator takes a precomputed kernel or distances, so X must be a square array "
+            "or sparse matrix, with a column for each row."
+        )
+    return take(X if rows is None else take(X, rows), trained_on, axis=1)
+
+
+def _view(view: Any, copies: bool) -> Any:
+    if isinstance(view, Exception):
+        raise view
+    return copy_of(view) if copies else view
+
+
+def _can_be_copied(*values: Any) -> bool:
+    try:
+        for value in values:
+            if not (hasattr(value, "shape") or isinstance(value, Exception)):
+                copy_of(value)
+    except Exception:
+        return False
+    return True
+
+
+def _located(error: Exception, candidate: Candidate, number: int) -> Exception:
+    error.add_note(f"This happened for {candidate.name or 'the model'} on split {number}.")
+    return error

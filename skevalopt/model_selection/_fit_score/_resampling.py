@@ -1,0 +1,160 @@
+"""What a fit on resampled rows needs: seeds, and no copies of a row across its inner splits."""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import is_classifier
+from sklearn.model_selection import PredefinedSplit, check_cv
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from skevalopt._base.warn import warn
+from skevalopt.model_selection._fit_score._steps import (
+    WEIGHT,
+    Step,
+    is_routing,
+    is_search,
+    kind_of,
+    parts_in,
+    weight_name,
+)
+from skevalopt.model_selection._rows import Clusters, Rows, Split, take, take_params
+
+# These hand their rows to the estimators inside them unchanged and in order.
+_KEEPS_ROWS = {
+    f"sklearn.{name}"
+    for name in (
+        "ColumnTransformer", "FeatureUnion", "MultiOutputClassifier", "MultiOutputRegressor",
+        "OneVsRestClassifier", "Pipeline", "RFE", "SelectFromModel", "TransformedTargetRegressor",
+        "VotingClassifier", "VotingRegressor",
+    )
+}  # fmt: skip
+_AUTO_STOPPING_ROWS = 10_000  # Above them, histogram boosting stops early by default.
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """Makes fits repeatable, and keeps the copies of a row on one side of every inner split."""
+
+    seed: int
+    y: Any
+    groups: Any = None
+
+    def seed_parts(self, step: Step, number: int) -> None:
+        """Seed what has no seed. The step's place and the split's number alone decide how."""
+        # Streams of the seed itself are taken by the splitters.
+        place = np.random.SeedSequence(self.seed + 1, spawn_key=(number, *step.path.encode()))
+        generator = np.random.default_rng(place)
+        for part, _ in parts_in(step.estimator):
+            params = part.get_params(deep=False)
+            if params.get("random_state", 0) is None:
+                part.set_params(random_state=int(generator.integers(2**31)))
+            if hasattr(params.get("cv"), "get_n_splits"):
+                part.set_params(cv=seeded(params["cv"], generator.integers(2**31)))
+
+    def fit(self, step: Step, X: Any, y: Any, rows: Rows, number: int, method: str) -> Any:
+        """Call a step's `method` on these rows.
+
+        An inner ``cv`` is replaced by splits of the distinct rows. A step with any other inner
+        split gets each row once, with the number of its copies as a weight if it takes weights.
+        """
+        self.seed_parts(step, number)
+        found = list(_inner_splits(step.estimator, len(rows)))
+        if not found:
+            return getattr(step, method)(X, y)
+        distinct, firsts, places, counts = np.unique(rows, True, True, True)
+        has_copies = len(distinct) < len(rows)
+        merges = has_copies and not all(can_steer for _, can_steer in found)
+        for part, can_steer in found:
+            if can_steer:
+                own = distinct if merges else rows
+                part.set_params(cv=self._splits(part, distinct if has_copies else rows, own))
+            elif merges and getattr(part, "early_stopping", None) == "auto":
+                part.set_params(early_stopping=True)  # The distinct rows may be too few for it.
+        if not merges:
+            return getattr(step, method)(X, y)
+        params = {name: take_params(own, firsts, len(rows)) for name, own in step.params.items()}
+        routes = is_routing() and any(params.values())
+        if method == "fit" and _takes_weights(step.estimator):
+            given, name = params.setdefault("fit", {}), weight_name(step.estimator)
+            if name in given or not routes:
+                given[name] = counts * np.asarray(1 if given.get(name) is None else given[name])
+        elif method == "fit":
+            warn(
+                f"{type(step.estimator).__name__} splits its rows and takes no sample_weight, so "
+                "it is fitted on each distinct row of a sample once."
+            )
+        with config_context(enable_metadata_routing=routes):
+            output = getattr(step._replace(params=params), method)(take(X, firsts), take(y, firsts))
+        return output and (take(output[0], places), y)
+
+    def _splits(self, owner: Any, distinct: Rows, rows: Rows) -> list[Split]:
+        """Split the distinct rows, then give each side all the copies of its rows."""
+        if isinstance(owner.cv, (PredefinedSplit, list, tuple)):
+            distinct, splits = np.arange(len(self.y)), check_cv(owner.cv).split()
+        else:
+            y, inner = take(self.y, distinct), getattr(owner, "estimator", None)
+            classifies = any(part is not None and is_classifier(part) for part in (owner, inner))
+            cv = check_cv(owner.cv, y, classifier=classifies)
+            wanted = self.groups is not None and uses_groups(cv)
+            groups = take(self.groups, distinct) if wanted else None
+            splits = cv.split(distinct[:, None], y, groups)
+        copies = Clusters(rows, len(self.y))
+        return [
+            (np.sort(copies.rows_of(distinct[train])), np.sort(copies.rows_of(distinct[test])))
+            for train, test in splits
+        ]
+
+
+def seeded(splitter: Any, seed: Any) -> Any:
+    """Return the splitter, or a seeded copy if its splits would change from call to call."""
+    if isinstance(getattr(splitter, "random_state", 0), (int, np.integer)):
+        return splitter
+    splitter = copy(splitter)
+    splitter.random_state = int(seed)
+    return splitter
+
+
+def uses_groups(splitter: Any) -> bool:
+    return bool(get_routing_for_object(splitter).consumes("split", ["groups"]))
+
+
+def has_inner_split(model: Any, n_rows: int) -> bool:
+    return any(_inner_splits(model, n_rows))
+
+
+def _inner_splits(model: Any, n_rows: int) -> Iterator[tuple[Any, bool]]:
+    """Yield the parts that split their rows, and whether a list of our own can replace that."""
+    for part, around in parts_in(model):
+        params, kind = part.get_params(deep=False), kind_of(part)
+        if not isinstance(cv := params.get("cv", "none"), str):  # A string means "prefit".
+            # A float is a hold-out share, and None makes a ridge use its own leave-one-out.
+            is_fixed = isinstance(cv, float) or kind == "sklearn.TargetEncoder"
+            is_fixed |= cv is None and kind in ("sklearn.RidgeCV", "sklearn.RidgeClassifierCV")
+            yield part, not is_fixed and all(kind_of(outer) in _KEEPS_ROWS for outer in around)
+        stops = params.get("early_stopping", params.get("n_iter_no_change"))
+        grid = repr(params.get("param_grid", params.get("param_distributions", "")))
+        if stops == "auto":
+            stops = n_rows > _AUTO_STOPPING_ROWS
+        if stops or "early_stopping'" in grid or "n_iter_no_change'" in grid:
+            yield part, False
+
+
+def _takes_weights(model: Any) -> bool:
+    """Say whether weights under `weight_name` would reach every model that predicts inside."""
+    if isinstance(model, Pipeline):
+        has_sampler = any(hasattr(step, "fit_resample") for _, step in model.steps)
+        return not has_sampler and _takes_weights(model.steps[-1][1])
+    inner = [x for x, around in parts_in(model) if len(around) == 1 and hasattr(x, "predict")]
+    if not inner:
+        return bool(has_fit_parameter(model, WEIGHT))
+    forwards = is_search(model) or kind_of(model) == "sklearn.TransformedTargetRegressor"
+    is_open = has_fit_parameter(model, WEIGHT) or has_fit_parameter(model, "fit_params")
+    return all(map(_takes_weights, inner)) and (
+        forwards or (is_open and all(weight_name(x) == WEIGHT for x in inner))
+    )

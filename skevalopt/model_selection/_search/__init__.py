@@ -1,0 +1,4 @@
+"""The searches, and what can be read from the predictions that they keep."""
+
+from skevalopt.model_selection._search._jackknife import deal_blocks, pseudo_values
+from skevalopt.model_selection._search._searches import GridSearchCV, RandomizedSearchCV
