@@ -1,13 +1,18 @@
 """Searches and bootstrap validation beside scikit-learn's, with the same `n_jobs` on both sides."""
 
 import warnings
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from bench_optimum import tweets
-from harness import assert_close, print_header, race, selected
+from harness import assert_close, best_time, format_time, print_header, race, selected
 from sklearn import model_selection as theirs
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, Ridge
 from sklearn.naive_bayes import GaussianNB
@@ -72,14 +77,70 @@ def race_texts(min_df: int) -> None:
 def race_bootstrap(n_jobs: int | None) -> None:
     X, y = logistic_table(20_000, 20)
     options = {"cv": BootstrapSplit(200, random_state=0), "scoring": "roc_auc", "n_jobs": n_jobs}
-    model, peer = GradientDescentClassifier(), LogisticRegression(C=1 / (1e-4 * len(y)))
+    model, peer = GradientDescentClassifier(alpha=1e-4), LogisticRegression(C=1 / (1e-4 * len(y)))
     race(
         f"bootstrap_validate, 200 replicates, 20,000 × 20, AUC, n_jobs={n_jobs}",
         lambda: bootstrap_validate(model, X, y, **options).oob_scores,
-        {"cross_val_score": (lambda: theirs.cross_val_score(peer, X, y, **options), 5)},
+        {"cross_val_score": (lambda: theirs.cross_val_score(peer, X, y, **options), 10)},
         check=lambda ours, other: assert_close(ours, other, rtol=1e-4),
         turns=2,  # The first call also starts the workers.
     )
+
+
+def race_ensembles() -> None:
+    data, sizes = logistic_table(2500, 20), list(range(10, 81, 10))
+    models = [
+        (RandomForestClassifier(max_depth=6, random_state=0), "n_estimators"),
+        (HistGradientBoostingClassifier(random_state=0), "max_iter"),
+    ]
+    with suppress(ImportError):
+        models += [(import_module("lightgbm").LGBMClassifier(verbose=-1), "n_estimators")]
+        models += [(import_module("xgboost").XGBClassifier(), "n_estimators")]
+    for model, name in models:
+        work = f"8 sizes of {type(model).__name__} × 5 folds, 2,500 × 20, without the refit"
+        race_searches(work, model, {name: sizes}, data, 3, refit=False)
+
+
+def time_checkpoints() -> None:
+    work = "checkpoint, 20 fits of a tree"
+    if not selected(work):
+        return
+    X, y = logistic_table(10_000, 20)
+    tree, grid = (
+        DecisionTreeClassifier(max_depth=7, random_state=0),
+        {"min_samples_leaf": [1, 3, 9, 27]},
+    )
+
+    def run(folder: str | None) -> Any:
+        search = GridSearchCV(tree, grid, refit=False, checkpoint=folder).fit(X, y)
+        return search.cv_results_["mean_test_score"]
+
+    def first_run() -> Any:
+        with TemporaryDirectory() as folder:
+            return run(folder)
+
+    turns = [
+        (best_time(partial(run, None), rounds=1), best_time(first_run, rounds=1)) for _ in range(3)
+    ]
+    plain, first = (min(seconds for seconds, _ in side) for side in zip(*turns, strict=True))
+    with TemporaryDirectory() as folder:
+        run(folder)
+        again, scores = best_time(partial(run, folder), budget=0.2)
+    np.testing.assert_array_equal(scores, turns[0][0][1])
+    print(
+        f"\nA {work}, {format_time(plain / 20)} each: writing adds {first / plain - 1:.1%} and a "
+        f"second run takes {again / first:.1%} of the first. The targets are 5% and 5%."
+    )
+
+
+def time_corrected_score() -> None:
+    if selected(work := "corrected_score, 1,000 candidates by AUC"):
+        X, y = logistic_table(1000, 10)
+        grid = {"var_smoothing": np.logspace(-9, 1, 1000)}
+        search = GridSearchCV(GaussianNB(), grid, scoring="roc_auc")
+        jobs = partial(search.fit, X, y), partial(search.corrected_score, random_state=0)
+        fitting, correcting = (format_time(best_time(job, rounds=1)[0]) for job in jobs)
+        print(f"\n{work}: {correcting}, after a search of {fitting}.")
 
 
 def race_unshared() -> None:
@@ -105,7 +166,10 @@ def main() -> None:
         race_bootstrap(n_jobs)
     race_texts(min_df=1)
     race_texts(min_df=2)
+    race_ensembles()
     race_unshared()
+    time_checkpoints()
+    time_corrected_score()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The corrected score, the race and the test on time splits, by seeded simulation.
+"""The race, the corrected score after it, and the test on time splits, by seeded simulation.
 
 Run ``python benchmarks/search_claims.py [runs]``. A candidate is one column of X, so the accuracy
 of any winner on new data is known.

@@ -16,6 +16,11 @@ from skevalopt.model_selection._splitters import (
     GroupBootstrapSplit,
     StratifiedBootstrapSplit,
 )
+from skevalopt.model_selection._time_split import TimeSplit
+
+# isort: split
+# For the package's other parts. Only the names in __all__ are public.
+from skevalopt.model_selection._compare import candidate_scores, setting_text, short_names
 
 __all__ = [
     "BiasVariance",
@@ -27,6 +32,7 @@ __all__ = [
     "ModelComparison",
     "RandomizedSearchCV",
     "StratifiedBootstrapSplit",
+    "TimeSplit",
     "bias_variance_curve",
     "bias_variance_decomposition",
     "bootstrap_validate",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from inspect import isfunction
 from itertools import islice
 from numbers import Integral
 from typing import Any
@@ -12,7 +13,7 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, StratifiedKFold, check_cv
 from sklearn.utils.validation import check_is_fitted
 
-from skevalopt._base.arrays import Floats
+from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.checks import (
     InvalidOptionError,
     check_confidence_level,
@@ -21,8 +22,9 @@ from skevalopt._base.checks import (
 )
 from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import RandomState, draw_seed, stream
-from skevalopt._base.warn import warn
+from skevalopt._base.warn import silenced, warn
 from skevalopt.model_selection._cv_results import choose_metric, split_scores
+from skevalopt.model_selection._design import Design, design_of
 from skevalopt.model_selection._fit_score import (
     LONE,
     Candidate,
@@ -39,15 +41,21 @@ from skevalopt.model_selection._fit_score import (
 )
 from skevalopt.model_selection._ranking import (
     ModelComparison,
-    is_forward,
     paired_test_on,
     rank_models,
     repeat_caveats,
 )
-from skevalopt.model_selection._rows import Split, as_data, as_splits, count_rows, take, take_params
+from skevalopt.model_selection._rows import (
+    Split,
+    as_data,
+    as_splits,
+    count_rows,
+    take,
+    take_params,
+)
 from skevalopt.model_selection._search import deal_blocks, pseudo_values
 from skevalopt.model_selection._with_the_best import held_out_test
-from skevalopt.scoring import parts_of
+from skevalopt.scoring import name_of, parts_of
 from skevalopt.stats import ftest_5x2cv, ttest_5x2cv
 
 
@@ -82,10 +90,11 @@ def compare_estimators(
     cv : int, splitter or iterable of (train, test), optional
         For the corrected t-test. By default ten shuffled folds, stratified for classifiers; a
         number gives that many such folds. Repeated splits get a caveat. Splits that go forward
-        in time, as ``TimeSeriesSplit``'s do, get Diebold and Mariano's test instead. Bootstrap and
+        in time, as :class:`TimeSplit`'s do, get Diebold and Mariano's test instead. Bootstrap and
         leave-one-out splits are refused.
     groups : array-like of shape (n_samples,), optional
-        Clusters of dependent rows, which stay on one side of each split.
+        Clusters of dependent rows, which stay on one side of each split, or the times for
+        :class:`TimeSplit`.
     sample_weight : array-like of shape (n_samples,), optional
         Weighs the rows in each model's last step, and in the scores.
     confidence_level : float
@@ -120,7 +129,7 @@ def compare_estimators(
     if scoring is None and len(metrics := set(map(default_scoring, models)) - {None}) > 1:
         raise ValueError(f"The estimators' score methods differ ({metrics}); pass scoring.")
     splits = _shared_splits(test, cv, X, y, groups, any(map(is_classifier, models)), seed)
-    usual_test = paired_test_on(splits, "cv", level)
+    usual_test = paired_test_on(design := design_of(splits), "cv", level)
 
     given = dict(params or {}) | ({} if sample_weight is None else {"sample_weight": sample_weight})
     if isinstance(scoring, (list, tuple, set, Mapping)):
@@ -133,7 +142,7 @@ def compare_estimators(
     ]
     reads_model, resampling = any(x.reads_model for x in scorings), Resampling(seed, y, groups)
     fitter = Fitter(partial(_score, scorings), len(y), (1,), reads_model, True, resampling)
-    candidates = describe(drafts, len(y), is_resampled=True)
+    candidates = describe(drafts, len(y), is_resampled=True, reads_model=reads_model)
     fits = run_fits(fitter, candidates, dict(enumerate(splits)), (X, y, None), n_jobs)
     table = np.empty((len(names), len(splits)))
     for fit in with_progress(fits, total=table.size, label="Fitting", show=bool(verbose)):
@@ -153,7 +162,7 @@ def compare_estimators(
         table,
         lambda a, b: tests[test](table[a], table[b]),
         test_of_mean=usual_test,
-        caveats=repeat_caveats(splits) if test == "corrected_t" else (),
+        caveats=repeat_caveats(design) if test == "corrected_t" else (),
         scorer=scorings[0].scorers[LONE],
         confidence_level=level,
     )
@@ -180,7 +189,7 @@ def compare_candidates(
     fitted_search : GridSearchCV or RandomizedSearchCV
         This package's or scikit-learn's, after ``fit``.
     X, y, groups
-        What it was fitted on. They give the sizes of the splits.
+        What it was fitted on. They give the sizes of a scikit-learn search's splits.
     metric : str, optional
         Which score, if the search had several. By default the one named by ``refit``.
     confidence_level : float
@@ -192,16 +201,9 @@ def compare_candidates(
         Candidates whose fits failed come last, untested, with a warning. So do those that a race
         eliminated, without one.
     """
-    level = check_confidence_level(confidence_level)
-    check_is_fitted(fitted_search)
-    results = getattr(fitted_search, "cv_results_", None)
-    if not isinstance(results, Mapping) or "params" not in results or "iter" in results:
-        raise InvalidOptionError(
-            "fitted_search must be a fitted GridSearchCV or RandomizedSearchCV, which scores all "
-            f"candidates on the same splits; got {type(fitted_search).__name__}."
-        )
-    metric = choose_metric(results, metric, fitted_search.refit)
-
+    level, metric = check_confidence_level(confidence_level), _metric_of(fitted_search, metric)
+    if hasattr(fitted_search, "_design"):  # The splits may be random, or their generator used up.
+        return _compare_candidates(fitted_search, metric, Design(*fitted_search._design), level)
     cv = check_cv(fitted_search.cv, y, classifier=is_classifier(fitted_search))
     splits = as_splits(cv.split(X, y, groups), count_rows(X, "X"))
     if len(splits) != fitted_search.n_splits_:
@@ -209,30 +211,79 @@ def compare_candidates(
             f"The search used {fitted_search.n_splits_} splits but its cv now gives {len(splits)}. "
             "Pass the data that it was fitted on, and give it a splitter or list, not a generator."
         )
-    test = paired_test_on(splits, "The search's cv", level)
+    return _compare_candidates(fitted_search, metric, design_of(splits), level)
+
+
+def candidate_scores(search: Any, metric: str | None) -> tuple[str, Floats, Array | None]:
+    """Return a score's name, its table, and which candidates tie with the best if that is known."""
+    metric = _metric_of(search, metric)
+    scores, name = (
+        split_scores(search.cv_results_, metric),
+        name_of(_scorer_in_search(search, metric)),
+    )
+    if not np.isfinite(scores).all(axis=1).any():
+        raise ValueError(
+            "No candidate has a score on every split; search with error_score='raise'."
+        )
+    design = Design(*search._design) if hasattr(search, "_design") else _usual_design(search)
+    if design is None or design.fault:
+        return name, scores, None
+    with silenced():
+        rows = _compare_candidates(search, metric, design, 0.95).to_dicts()
+    tied = {id(row["params"]) for row in rows if row["tied_with_best"]}
+    return name, scores, np.array([id(params) in tied for params in search.cv_results_["params"]])
+
+
+def _usual_design(search: Any) -> Design | None:
+    """Return the design of scikit-learn's search, where it does not depend on the data."""
+    kind = (
+        "KFold"
+        if search.cv is None or isinstance(search.cv, Integral)
+        else type(search.cv).__name__
+    )
+    if kind in ("KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold"):
+        return Design(None, None, 1 / (search.n_splits_ - 1), search.n_splits_, False)
+    if kind in ("TimeSeriesSplit", "TimeSplit") and search.n_splits_ > 1:
+        return Design(None, np.arange(search.n_splits_), 0, search.n_splits_, False)
+    return None
+
+
+def _metric_of(search: Any, metric: str | None) -> str:
+    check_is_fitted(search)
+    results = getattr(search, "cv_results_", None)
+    if not isinstance(results, Mapping) or "params" not in results or "iter" in results:
+        raise InvalidOptionError(
+            "The search must be a fitted GridSearchCV or RandomizedSearchCV, which scores all "
+            f"candidates on the same splits; got {type(search).__name__}."
+        )
+    return choose_metric(results, metric, search.refit)
+
+
+def _compare_candidates(search: Any, metric: str, design: Design, level: float) -> ModelComparison:
+    test, results = paired_test_on(design, "The search's cv", level), search.cv_results_
     scores = split_scores(results, metric)
     # A race also drops candidates that fail, and those still count as failures.
-    was_run = np.arange(len(splits)) < np.reshape(results.get("n_splits", len(splits)), (-1, 1))
+    was_run = np.arange(scores.shape[1]) < np.reshape(
+        results.get("n_splits", scores.shape[1]), (-1, 1)
+    )
     has_failed = (was_run & ~np.isfinite(scores)).any(axis=1)
     if n_failed := np.count_nonzero(has_failed):
         message = f"{n_failed} of {len(scores)} candidates have a failed fit or undefined score"
         if n_failed == len(scores):
             raise ValueError(f"{message}; search again with error_score='raise' to see why.")
         warn(f"{message}; they are listed last and not tested.")
-    by_block = None if is_forward(splits) else _by_block(fitted_search, metric)
-    n_parts = len(np.unique(np.concatenate([rows for _, rows in splits]))) / len(splits[0][1])
-
+    by_block = _by_block(search, metric) if design.order is None else None
     return rank_models(
         _candidate_names(results["params"]),
         scores,
         (lambda a, b: test(scores[a], scores[b]))
         if by_block is None
-        else held_out_test(scores, by_block, n_parts, level),
+        else held_out_test(scores, by_block, design.n_parts, level),
         test_of_mean=test,
-        caveats=repeat_caveats(splits) if by_block is None else (),
+        caveats=repeat_caveats(design) if by_block is None else (),
         # Without its first term, the mean, this is a rotation into independent draws.
         noise=dct(scores if by_block is None else by_block, norm="ortho")[:, 1:],
-        scorer=_scorer_in_search(fitted_search, metric),
+        scorer=_scorer_in_search(search, metric),
         confidence_level=level,
         params=results["params"],
         n_eliminated=int(np.count_nonzero(~was_run[:, -1] & ~has_failed)),
@@ -291,20 +342,25 @@ def _score(scorings: Sequence[Scoring], fit: Fit) -> float:
     return float(score)
 
 
+def short_names(candidates: list[dict[str, Any]]) -> dict[str, str]:
+    """Name a search's parameters, without the pipeline steps where those add nothing."""
+    short = {key: key.rpartition("__")[2] for params in candidates for key in params}
+    return short if len(set(short.values())) == len(short) else {key: key for key in short}
+
+
+def setting_text(value: Any) -> str:
+    """Write a parameter's value on one line."""
+    if isfunction(value):
+        return value.__name__
+    return f"{value:.4g}" if isinstance(value, float) else " ".join(str(value).split())
+
+
 def _candidate_names(candidates: list[dict[str, Any]]) -> list[str]:
-    """Name candidates by their settings, without the pipeline steps where those add nothing."""
-    keys = {key for params in candidates for key in params}
-    short = {key: key.rpartition("__")[2] for key in keys}
-    if len(set(short.values())) < len(keys):
-        short = {key: key for key in keys}
+    short = short_names(candidates)
     names = [
-        ", ".join(f"{short[key]}={_setting(value)}" for key, value in params.items()) or "defaults"
+        ", ".join(f"{short[key]}={setting_text(x)}" for key, x in params.items()) or "defaults"
         for params in candidates
     ]
     if len(set(names)) < len(names):
         names = [f"{name} (#{index})" for index, name in enumerate(names)]
     return names
-
-
-def _setting(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else " ".join(str(value).split())

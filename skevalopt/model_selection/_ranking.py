@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
-from itertools import pairwise as neighbours
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from skevalopt._base.arrays import Floats
 from skevalopt._base.tables import Tabular, format_table
 from skevalopt._base.warn import silenced
-from skevalopt.model_selection._rows import Rows, Split
+from skevalopt.model_selection._design import Design
 from skevalopt.model_selection._with_the_best import effective_rivals
 from skevalopt.scoring import name_of, range_of
 from skevalopt.stats import (
@@ -174,47 +173,22 @@ def rank_models(
     )
 
 
-def is_forward(splits: Sequence[Split]) -> bool:
-    """Say whether every split tests on rows that come after those that it trains on."""
-    return all(np.max(train) < np.min(test) for train, test in splits)
-
-
-def paired_test_on(splits: Sequence[Split], name: str, level: float) -> PairedTest:
+def paired_test_on(design: Design, name: str, level: float) -> PairedTest:
     """Return the corrected t-test, or Diebold and Mariano's for splits that go forward in time."""
-    if len(splits) < 2:
-        fault = "gives fewer than two splits"
-    elif any(len(np.unique(np.r_[train, test])) < len(train) + len(test) for train, test in splits):
-        fault = "uses a row twice within a split, as the bootstrap does"
-    elif is_forward(splits):
-        return _test_of_periods([test for _, test in splits], name, level)
-    elif all(len(test) < 2 for _, test in splits):
-        fault = "tests on single rows, as leave-one-out does"
-    elif len({np.sort(test).tobytes() for _, test in splits}) == 1:
-        fault = "always tests on the same rows"
-    else:
-        n_train, n_test = (sum(map(len, side)) for side in zip(*splits, strict=True))
-        return partial(cv_ttest, n_train=n_train, n_test=n_test, confidence_level=level)
-    raise ValueError(
-        f"{name} {fault}, so the corrected t-test does not hold. Use k-fold, repeated k-fold or "
-        "ShuffleSplit, or compare predictions on a test set with compare_predictions."
-    )
-
-
-def _test_of_periods(periods: list[Rows], name: str, level: float) -> PairedTest:
-    order = np.argsort([rows.min() for rows in periods])
-    if any(periods[earlier].max() >= periods[later].min() for earlier, later in neighbours(order)):
+    if design.fault:
         raise ValueError(
-            f"{name} tests on later rows, as a time-series split does, but its test periods "
-            "overlap, so the Diebold-Mariano test does not hold. Test each period once, as "
-            "TimeSeriesSplit does; shuffled folds would leak the future."
+            f"{name} {design.fault}, so a test of its scores does not hold. Use k-fold, repeated "
+            "k-fold, ShuffleSplit or TimeSplit, or compare predictions on a test set with "
+            "compare_predictions."
         )
-    return lambda a, b: ordered_ttest(a[order], b[order], confidence_level=level)
+    if (order := design.order) is not None:
+        return lambda a, b: ordered_ttest(a[order], b[order], confidence_level=level)
+    return partial(cv_ttest, n_train=1, n_test=design.overlap, confidence_level=level)
 
 
-def repeat_caveats(splits: Sequence[Split]) -> tuple[str, ...]:
+def repeat_caveats(design: Design) -> tuple[str, ...]:
     """The correction takes repeats for news, which they are not where a learner memorises rows."""
-    n_rows = len(np.unique(np.concatenate([*splits[0], *(test for _, test in splits)])))
-    if sum(len(test) for _, test in splits) <= 1.5 * n_rows:
+    if not design.is_repeated:
         return ()
     return (
         "Repeated splits overstate the evidence for unstable learners; use one pass of 10 folds.",

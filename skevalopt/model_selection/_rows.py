@@ -45,8 +45,9 @@ def take(data: Any, rows: Rows, axis: int = 0) -> Any:
 
 def copy_of(data: Any) -> Any:
     """Return data that an estimator is free to change in place."""
-    is_text = type(data) is list and all(isinstance(item, str) for item in data)
-    return list(data) if is_text else deepcopy(data)
+    is_flat = type(data) is list or (type(data) is np.ndarray and data.dtype == object)
+    is_text = is_flat and all(isinstance(item, str) for item in data)
+    return data.copy() if is_text else deepcopy(data)
 
 
 def has_rows(value: Any, n_rows: int) -> bool:

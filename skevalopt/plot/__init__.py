@@ -10,6 +10,7 @@ from skevalopt.plot._curves import (
     plot_roc,
     plot_threshold_metrics,
 )
+from skevalopt.plot._search import plot_search
 from skevalopt.plot._training import plot_bias_variance, plot_loss_curves
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "plot_loss_curves",
     "plot_precision_recall",
     "plot_roc",
+    "plot_search",
     "plot_threshold_metrics",
 ]

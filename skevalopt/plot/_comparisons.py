@@ -1,5 +1,6 @@
 """Pictures of comparisons: intervals and the critical-difference diagram."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,9 +11,13 @@ from skevalopt.model_selection import ModelComparison
 from skevalopt.plot._style import COLOURS, GUIDE, LINE_INCHES, display, get_axes, text_inches
 from skevalopt.stats import FriedmanTest, PairwiseTests, friedman_test
 
+_MOST_INCHES = 7
+
 
 def plot_intervals(results: Any, *, xlabel: str | None = None, ax: Any = None) -> Any:
     """Draw estimates with their intervals, one row each. An arrow marks an unbounded end.
+
+    The figure is at most eight inches high; where the names need more, only some are written.
 
     Parameters
     ----------
@@ -33,7 +38,11 @@ def plot_intervals(results: Any, *, xlabel: str | None = None, ax: Any = None) -
         subject = f"Difference in {results.tests[0].effect}" if results.tests else subject
         results = {" - ".join(test.names or ()): test for test in results.tests}
     if isinstance(results, ModelComparison):
-        names, subject, levels = list(results.names), "Mean score", {results.confidence_level}
+        names, subject, levels = (
+            list(results.names),
+            f"Mean {display(results.metric)}",
+            {results.confidence_level},
+        )
         table = np.column_stack([results.scores.mean(axis=1), results.low, results.high])
     elif isinstance(results, Mapping) and {hasattr(r, "low") for r in results.values()} == {True}:
         names, rows = list(results), results.values()
@@ -47,16 +56,18 @@ def plot_intervals(results: Any, *, xlabel: str | None = None, ax: Any = None) -
         )
     labels = [display(name, 40) for name in names]
     row_inches = 0.12 + LINE_INCHES * max(label.count("\n") + 1 for label in labels)
-    ax = get_axes(ax, 4.5 + text_inches(labels), 0.9 + row_inches * max(len(labels), 3))
+    height = min(row_inches * max(len(labels), 3), _MOST_INCHES)
+    every = math.ceil((row_inches - 0.12) * len(labels) / height)
+    ax = get_axes(ax, 4.5 + text_inches(labels), 0.9 + height)
     for null in nulls:
         ax.axvline(null, **GUIDE)
-    heights = np.arange(len(labels))
-    ax.plot(table[:, 0], heights, "o", color=COLOURS[0], zorder=3)
+    heights, size = np.arange(len(labels)), np.clip(50 * height / len(labels), 2, 6)
+    ax.plot(table[:, 0], heights, "o", color=COLOURS[0], zorder=3, markersize=size)
     ax.update_datalim([(value, 0) for value in table[np.isfinite(table)]])
     ax.autoscale_view()
     limits = ax.get_xlim()
     ends = np.clip(table[:, 1:], *limits)
-    ax.hlines(heights, ends[:, 0], ends[:, 1], color=COLOURS[0])
+    ax.hlines(heights, ends[:, 0], ends[:, 1], color=COLOURS[0], linewidth=size / 4)
     for side, arrow in enumerate("<>"):
         if (unbounded := np.isinf(table[:, side + 1])).any():
             points = ends[unbounded, side], heights[unbounded]
@@ -64,7 +75,7 @@ def plot_intervals(results: Any, *, xlabel: str | None = None, ax: Any = None) -
     level = levels.pop() if len(levels) == 1 else None
     interval = f"{100 * level:g}% interval" if level else "interval"
     ax.set(xlim=limits, ylim=(len(labels) - 0.5, -0.5), xlabel=xlabel or f"{subject}, {interval}")
-    ax.set_yticks(heights, labels)
+    ax.set_yticks(heights[::every], labels[::every])
     ax.locator_params(axis="x", nbins=6)
     ax.spines[["top", "right"]].set_visible(False)
     return ax

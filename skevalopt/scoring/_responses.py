@@ -49,8 +49,8 @@ def respond(
 
 def quantile_of(model: Any) -> float | None:
     """Return the quantile that a fitted model predicts, where its parameters name one."""
-    if steps := getattr(model, "steps", None):
-        return quantile_of(steps[-1][1]) if isinstance(steps, list) else None
+    if hasattr(model, "named_steps"):
+        return quantile_of(model.steps[-1][1])
     for name in "best_estimator_", "regressor_":
         if hasattr(model, name):
             return quantile_of(getattr(model, name))

@@ -1,7 +1,7 @@
 """Scorer objects for the catalog's metrics."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -45,7 +45,7 @@ class _PlainScorer(SklearnScorer):
         raise NotImplementedError
 
     def _evaluate(
-        self, cache: dict[Any, Any], estimator: Any, X: Any, y_true: Any, metadata: dict[str, Any]
+        self, cache: Any, estimator: Any, X: Any, y_true: Any, metadata: dict[str, Any]
     ) -> Any:
         raise NotImplementedError
 
@@ -54,7 +54,7 @@ class _PlainScorer(SklearnScorer):
     ) -> Any:
         if sample_weight is not None:
             metadata["sample_weight"] = sample_weight
-        return self._evaluate({}, estimator, X, y_true, metadata)
+        return self._evaluate(None, estimator, X, y_true, metadata)
 
     def _score(self, method_caller: Any, estimator: Any, X: Any, y_true: Any, **kwargs: Any) -> Any:
         # The cache's own entries ignore `pos_label`, so ours keep to a corner of it.
@@ -122,7 +122,7 @@ class Scorer(_PlainScorer):
         Scorer.__init__(self, _find(definition[0]).with_options(definition[1]))
 
     def _evaluate(
-        self, cache: dict[Any, Any], estimator: Any, X: Any, y_true: Any, metadata: dict[str, Any]
+        self, cache: Any, estimator: Any, X: Any, y_true: Any, metadata: dict[str, Any]
     ) -> Any:
         metric = self._metric
         if self._takes_groups and "groups" not in {*metric.options, *metadata}:
@@ -130,8 +130,10 @@ class Scorer(_PlainScorer):
                 f"{metric.scorer_name} needs groups. Enable metadata routing, and pass them "
                 "with the other metadata, as in params={'groups': ...}."
             )
-        y_true, y_pred, arguments = respond(metric, estimator, X, y_true, metadata, cache)
-        with reusing_results(cache):
+        y_true, y_pred, arguments = respond(
+            metric, estimator, X, y_true, metadata, {} if cache is None else cache
+        )
+        with nullcontext() if cache is None else reusing_results(cache):  # Alone, it is quicker.
             value = metric(y_true, y_pred, **arguments)
         return value if metric.greater_is_better else -value
 
@@ -155,8 +157,9 @@ class MultiScorer(_PlainScorer):
         MultiScorer.__init__(self, definition)
 
     def _evaluate(
-        self, cache: dict[Any, Any], estimator: Any, X: Any, y_true: Any, metadata: dict[str, Any]
+        self, cache: Any, estimator: Any, X: Any, y_true: Any, metadata: dict[str, Any]
     ) -> dict[str, Any]:
+        cache = {} if cache is None else cache
         ungrouped = {name: value for name, value in metadata.items() if name != "groups"}
         return {
             name: scorer._evaluate(
@@ -174,7 +177,7 @@ def score_sharing(
 ) -> Any:
     """Call any scorer. Ours share their predictions, sorts and counts through a dict as `cache`."""
     if isinstance(scorer, _PlainScorer):
-        return scorer._evaluate({} if cache is None else cache, estimator, X, y, metadata)
+        return scorer._evaluate(cache, estimator, X, y, metadata)
     if y is None:
         return scorer(estimator, X, **metadata)
     return scorer(estimator, X, copy(y), **metadata)  # A user's metric may change it.

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from corrected_coverage import errors
 from numpy.testing import assert_allclose, assert_array_equal
 from search_claims import Column, noise_run, race_run
 from sklearn import config_context
@@ -121,7 +122,7 @@ def test_it_is_the_bootstrap_of_held_out_rows():
     hits, scores = (table > 0) == y[:, None], []
     for bag in rng.integers(120, size=(4000, 120)):
         scores.append(np.delete(hits[:, hits[bag].mean(axis=0).argmax()], bag).mean())
-    moments, ends = (np.mean(scores), np.std(scores)), np.quantile(scores, [0.05, 0.95])
+    error = hits[:, hits.mean(axis=0).argmax()].std(ddof=1) * np.sqrt(1.2 / 120)
     for options in (
         {},
         {"cv": LeaveOneOut()},
@@ -130,9 +131,14 @@ def test_it_is_the_bootstrap_of_held_out_rows():
         result = searched(Column(), {"column": range(8)}, (table, y), **options).corrected_score(
             0.9, 0
         )
-        assert_allclose((result.estimate, result.standard_error), moments, atol=0.005)
-        # A resample leaves about 44 rows out, so its accuracy moves in steps.
-        assert_allclose((result.low, result.high), ends, atol=0.5 / 44)
+        assert result.estimate == pytest.approx(np.mean(scores), abs=0.005)
+        assert result.standard_error == pytest.approx(error, rel=0.02)
+        assert result.high - result.low == pytest.approx(2 * 1.66 * error, rel=0.03)
+
+
+@pytest.mark.parametrize("name", ["Shuffled: ridge", "Forward: 5 periods, each with its own level"])
+def test_the_corrected_interval_covers_neither_too_seldom_nor_always(name):
+    assert 0.88 <= np.mean([errors(name, seed)[2] for seed in range(50)]) < 1
 
 
 def test_copies_of_a_row_in_one_group_add_no_evidence():

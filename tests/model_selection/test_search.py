@@ -315,7 +315,7 @@ def test_on_threads_for_a_large_table(monkeypatch):
     assert_workers_change_nothing()
 
 
-def test_on_a_dask_cluster():
+def test_on_a_dask_cluster(tmp_path):
     distributed = pytest.importorskip("distributed")
     with (
         distributed.LocalCluster(
@@ -331,6 +331,10 @@ def test_on_a_dask_cluster():
     ):
         assert_workers_change_nothing()
         assert cluster.scheduler.n_tasks > 0
+        search = GridSearchCV(STEPS, GRID, cv=2, n_jobs=2, checkpoint=tmp_path)
+        first, second = clone(search).fit(X, Y), search.fit(X, Y)
+        assert (first.n_fits_, second.n_fits_) == (16, 0)
+        assert_same_results(second, theirs.GridSearchCV(STEPS, GRID, cv=2).fit(X, Y))
 
 
 def test_nesting_and_pickling():
@@ -377,6 +381,7 @@ def test_progress(capsys):
         {"keep_predictions": "always"},
         {"error_score": "ignore"},
         {"n_jobs": 1.5},
+        {"checkpoint": True},
         {"refit": 1.5},
         {"scoring": "r3"},
         {"scoring": ["r2", "r2"]},
@@ -393,7 +398,7 @@ def test_a_bad_option_is_named(options):
 @pytest.mark.parametrize("kind", [GridSearchCV, RandomizedSearchCV])
 def test_signatures_extend_scikit_learns(kind):
     own, other = (inspect.signature(x).parameters for x in (kind, getattr(theirs, kind.__name__)))
-    assert list(own) == [*other, "race", "keep_predictions"]
+    assert list(own) == [*other, "race", "keep_predictions", "checkpoint"]
     assert [repr(own[key].default) for key in other] == [repr(x.default) for x in other.values()]
 
 

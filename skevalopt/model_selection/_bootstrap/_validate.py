@@ -158,7 +158,9 @@ def bootstrap_validate(
     scoring, n_rows, seed = parts_of(scoring) or scoring, len(y), draw_seed(random_state)
     given, for_fit = scoring_for(estimator, [estimator], scoring, params or {}, groups)
     splits = _lazy_splits(cv, X, y, groups, seed)
-    (candidate,) = describe([Candidate(0, estimator, {}, for_fit)], n_rows, is_resampled=True)
+    (candidate,) = describe(
+        [Candidate(0, estimator, {}, for_fit)], n_rows, is_resampled=True, reads_model=True
+    )
     resampling = Resampling(seed, y, groups)
 
     model = fit_on_all(candidate, X, y, n_rows, resampling)

@@ -12,6 +12,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skevalopt.linear_model import can_fit_together, splits_at_once
+from skevalopt.model_selection._fit_score._ensembles import size_name
 from skevalopt.model_selection._fit_score._resampling import has_inner_split
 from skevalopt.model_selection._fit_score._steps import WEIGHT, steps_of, with_plain_weights
 
@@ -25,6 +26,7 @@ class Candidate(NamedTuple):
         Hashable, ...
     ] = ()  # one a step. Last steps with equal ones are fitted in one call.
     splits_at_once: int = 0  # if the last step is one of our estimators
+    size: int = 0  # of an ensemble that a larger one holds
     pairwise: bool = False  # X is a kernel, of which a fit takes the columns of its own rows.
     is_whole: bool = False  # It is one step, even if it is a pipeline.
     name: str = ""
@@ -36,7 +38,7 @@ class Candidate(NamedTuple):
 
     def alone(self) -> "Candidate":
         """Return the candidate as one step that shares nothing."""
-        return self._replace(keys=(self.number,), splits_at_once=0, is_whole=True)
+        return self._replace(keys=(self.number,), splits_at_once=0, size=0, is_whole=True)
 
 
 class Fingerprints:
@@ -61,7 +63,11 @@ class Fingerprints:
         if isinstance(value, (FunctionType, type, ModuleType, FrozenEstimator)):
             if id(value) not in self._known:
                 self._known[id(value)] = value, "itself"  # for code that refers to itself
-                self._known[id(value)] = value, self.identify(value)
+                try:
+                    self._known[id(value)] = value, self.identify(value)
+                except Exception:
+                    del self._known[id(value)]
+                    raise
             return self._known[id(value)][1]
         if isinstance(value, (set, frozenset)):  # Their order changes from process to process.
             return b"".join(sorted(map(self, value)))
@@ -75,7 +81,9 @@ class _Pickler(pickle.Pickler):
         return self.fingerprints.stand_in(value)
 
 
-def describe(drafts: Iterable[Candidate], n_rows: int, is_resampled: bool) -> list[Candidate]:
+def describe(
+    drafts: Iterable[Candidate], n_rows: int, *, is_resampled: bool, reads_model: bool
+) -> list[Candidate]:
     """Fill in what the candidates can share. Where that is in doubt, a step shares nothing."""
     fingerprints, candidates = Fingerprints(), list[Candidate]()
 
@@ -95,11 +103,17 @@ def describe(drafts: Iterable[Candidate], n_rows: int, is_resampled: bool) -> li
         ending: Hashable = draft.number
         if at_once := int(can_fit_together(last.estimator, own) and not is_steered):
             ending, at_once = ("ours", id(own.get(WEIGHT))), splits_at_once(last.estimator, n_rows)
+        size = 0
+        # A scorer that reads the model might tell a part of a larger one from a separate fit.
+        if not reads_model and (name := size_name(last.estimator, own)):
+            size = int(getattr(last.estimator, name))
+            ending = key_of(last.path, last.estimator.set_params(**{name: 1})), id(own.get(WEIGHT))
         keys = [key_of(x.path, x.estimator, sorted(x.params.get("fit", ()))) for x in earlier]
         candidate = draft._replace(
             fit_params=params,
             keys=(*keys, ending),
             splits_at_once=at_once,
+            size=size,
             pairwise=get_tags(model).input_tags.pairwise,
         )
         is_whole = is_steered and any(step.is_sampler for step in earlier)

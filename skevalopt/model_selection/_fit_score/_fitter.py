@@ -10,7 +10,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice, zip_longest
 from time import perf_counter
 from traceback import format_exception
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from sklearn.frozen import FrozenEstimator
 
 from skevalopt.linear_model import fit_together, read_together
 from skevalopt.model_selection._fit_score._candidates import Candidate
+from skevalopt.model_selection._fit_score._ensembles import smaller_outputs
 from skevalopt.model_selection._fit_score._predictor import Predictor
 from skevalopt.model_selection._fit_score._resampling import Resampling
 from skevalopt.model_selection._fit_score._steps import WEIGHT, Step, steps_of
@@ -89,7 +90,7 @@ def fit_on_all(
     """Return the candidate fitted on all rows, of which only our own estimators get no copy."""
     model, params = candidate.build(), candidate.fit_params
     if len(candidate.keys) > 1 or not candidate.splits_at_once:
-        X, y = copy_of(X), copy_of(y)
+        X, y = copy_of(X) if _can_be_copied(X) else X, copy_of(y)
         params = {k: copy_of(v) if has_rows(v, n_rows) else v for k, v in params.items()}
     step = Step(model, {"fit": params})
     if resampling is None:
@@ -109,6 +110,7 @@ class Fitter:
     reads_model: bool  # `read` needs the whole fitted model, and not only its predictions.
     raises: bool  # A fit's error ends the run.
     resampling: Resampling | None = None
+    is_eager: bool = False  # Each result is wanted as soon as it is known, even at some cost.
 
     def run(self, job: Job, *data: Any) -> Iterator[Result]:
         """Yield the results of all the job's candidates."""
@@ -166,9 +168,30 @@ class Fitter:
         return step, output, [each._replace(fit_time=seconds) for each in failures], seconds
 
     def _finish(self, job: Job, data: Data) -> Iterator[Result]:
-        (number,), (candidate,) = job.splits, job.candidates
-        step, _, failures, seconds = self._fit_step(job, candidate, data, "fit")
-        yield from failures or [self._result(job, candidate, number, seconds, step.estimator, data)]
+        """Fit one last step. If the job has several, they are ensembles that the largest holds."""
+        (number,), largest = job.splits, max(job.candidates, key=lambda each: each.size)
+        if len(job.candidates) == 1:
+            step, _, failures, seconds = self._fit_step(job, largest, data, "fit")
+            yield from failures or [
+                self._result(job, largest, number, seconds, step.estimator, data)
+            ]
+            return
+        job = job._replace(is_shared=True)
+        step, _, failures, seconds = self._fit_step(job, largest, data, "fit")
+        if failures:  # The smaller ones may yet succeed.
+            yield from (each for each in failures if each.candidate == largest.number)
+            others = tuple(each for each in job.candidates if each is not largest)
+            yield from self._finish(job._replace(candidates=others), data)
+            return
+        sizes, before = (
+            [each.size for each in job.candidates],
+            job.stage.fit_time if job.stage else 0,
+        )
+        outputs = [smaller_outputs(step.estimator, x, sizes) for x in self._sources(job, data)]
+        for each in job.candidates:
+            share = before + (seconds - before) * len(sizes) * each.size / sum(sizes)
+            calls = [partial(output, each.size) for output in outputs]
+            yield self._result(job, each, number, share, step.estimator, data, calls)
 
     def _finish_together(self, job: Job, data: Data) -> Iterator[Result]:
         """Our estimators change no input, and take the splits of a bare X as lists of rows."""
@@ -184,18 +207,22 @@ class Fitter:
             fits = fit_together(estimators, stage.X, stage.y, weights, [None])
         else:
             fits = fit_together(estimators, data[0], data[1], params.get(WEIGHT), trains)
-        # The fits overlap, so each is given an equal share of their time once all are done.
-        results: list[Result] = []
-        reading = 0.0
-        for _, alike in groupby(fits, lambda fit: fit[1] if self.sides else None):
-            while batch := list(islice(alike, _MODELS_AT_ONCE)):
-                fitted_at = perf_counter()
-                results += self._results_together(job, batch, data)
-                reading += perf_counter() - fitted_at
-        seconds = (stage.fit_time if stage else 0) + (perf_counter() - start - reading) / len(
-            results
+        at_once = 1 if self.is_eager else _MODELS_AT_ONCE
+        batches = (
+            batch
+            for _, alike in groupby(fits, lambda fit: fit[1] if self.sides else None)
+            for batch in iter(lambda alike=alike: list(islice(alike, at_once)), [])  # type: ignore[misc]
         )
-        return (each._replace(fit_time=seconds) for each in results)
+        # The fits overlap, so each is given an equal share of the time that they took together.
+        results: list[Result] = []
+        for batch in chain(batches, [None]):
+            fitted_at = perf_counter()
+            results += self._results_together(job, batch, data) if batch else ()
+            if results and (self.is_eager or not batch):
+                seconds = (stage.fit_time if stage else 0) + (fitted_at - start) / len(results)
+                yield from (each._replace(fit_time=seconds) for each in results)
+                results, start = [], fitted_at
+            start += perf_counter() - fitted_at
 
     def _results_together(self, job: Job, fits: list[Any], data: Data) -> Iterator[Result]:
         """Read some of our models that predict the same rows, from shared passes over those."""
@@ -209,8 +236,8 @@ class Fitter:
             if isinstance(model, Exception):
                 yield self._failure(job.candidates[place], numbers[at], model)
             else:
-                sources = [partial(_view, view, copies=False) for view in own]
-                yield self._result(job, job.candidates[place], numbers[at], 0, model, data, sources)
+                calls = [partial(_call, model, view) for view in own]
+                yield self._result(job, job.candidates[place], numbers[at], 0, model, data, calls)
 
     def _originals(self, candidate: Candidate, split: Split, data: Data) -> list[Callable[[], Any]]:
         """Return for each set of rows to predict a function that gives a new copy of them."""
@@ -221,7 +248,7 @@ class Fitter:
     def _sources(self, job: Job, data: Data) -> list[Callable[[], Any]]:
         """Return the same, for those rows as the job's next step takes them."""
         if job.stage:
-            return [partial(_view, view, copies=True) for view in job.stage.views]
+            return [partial(_view, view) for view in job.stage.views]
         return self._originals(job.candidates[0], next(iter(job.splits.values())), data)
 
     def _result(
@@ -232,14 +259,15 @@ class Fitter:
         fit_time: float,
         last: Any,
         data: Data,
-        sources: Any = None,
+        calls: Sequence[Any] = (),
     ) -> Result:
+        """Read a fitted last step. Any `calls` give its methods' outputs on each set of rows."""
         start, split = perf_counter(), job.splits[number]
         whole = cache(partial(_assembled, candidate, job.stage, last))
         originals = self._originals(candidate, split, data)
         predictors = [
-            Predictor(last, fresh, lambda rows=rows: (whole(), rows()))  # type: ignore[misc]
-            for fresh, rows in zip(sources or self._sources(job, data), originals, strict=True)
+            Predictor(last, fresh, lambda rows=rows: (whole(), rows()), call)
+            for fresh, rows, call in zip_longest(self._sources(job, data), originals, calls)
         ]
         try:
             value = self.read(Fit(candidate.number, split, predictors, data[1]))
@@ -290,10 +318,16 @@ def _inputs(candidate: Candidate, X: Any, rows: Any, trained_on: Any) -> Any:
     return take(X if rows is None else take(X, rows), trained_on, axis=1)
 
 
-def _view(view: Any, copies: bool) -> Any:
+def _view(view: Any) -> Any:
     if isinstance(view, Exception):
         raise view
-    return copy_of(view) if copies else view
+    return copy_of(view)
+
+
+def _call(model: Any, view: Any, method: str) -> Any:
+    if isinstance(view, Exception):
+        raise view
+    return getattr(model, method)(view)
 
 
 def _can_be_copied(*values: Any) -> bool:

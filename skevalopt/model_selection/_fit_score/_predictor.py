@@ -50,11 +50,13 @@ class Predictor:
     """Calls each method of a fitted last step at most once. Its X is places in its rows, or None.
 
     `fresh` gives the rows as the step takes them, and anew each time, since a call may change them.
-    `whole` gives the model and the rows of X that a callable scorer expects.
+    `whole` gives the model and the rows of X that a callable scorer expects. `call` gives a
+    method's output, where there is a quicker way than to call it.
     """
 
-    def __init__(self, model: Any, fresh: Callable[[], Any], whole: Callable[[], Any]) -> None:
+    def __init__(self, model: Any, fresh: Callable[[], Any], whole: Any, call: Any = None) -> None:
         self._model, self.fresh, self.whole = model, fresh, whole
+        self.call = call or (lambda method: getattr(model, method)(fresh()))
         self._outputs: dict[str, Any] = {}
 
     def __sklearn_tags__(self) -> Tags:
@@ -64,9 +66,6 @@ class Predictor:
         attribute = getattr(self._model, name)
         is_method = name in METHODS or name == "predict_log_proba"
         return _responder(name, self._output) if is_method else attribute
-
-    def call(self, method: str) -> Any:
-        return getattr(self._model, method)(self.fresh())
 
     def _output(self, method: str) -> Any:
         if not self._outputs:

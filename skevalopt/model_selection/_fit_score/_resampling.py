@@ -10,6 +10,7 @@ from sklearn import config_context
 from sklearn.base import is_classifier
 from sklearn.model_selection import PredefinedSplit, check_cv
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
@@ -70,6 +71,9 @@ class Resampling:
         distinct, firsts, places, counts = np.unique(rows, True, True, True)
         has_copies = len(distinct) < len(rows)
         merges = has_copies and not all(can_steer for _, can_steer in found)
+        if merges and get_tags(step.estimator).input_tags.pairwise:  # Its columns are rows too.
+            warn("With a precomputed kernel, copies of a row may cross the model's inner split.")
+            merges = False
         for part, can_steer in found:
             if can_steer:
                 own = distinct if merges else rows

@@ -33,6 +33,9 @@ def run_fits(
             yield from fitter.run(job, *data)
         return
     send = partial(_in_parallel, fitter, data, n_workers, n_jobs=n_jobs, pre_dispatch=pre_dispatch)
+    if fitter.is_eager:
+        yield from _leaf_by_leaf(send, jobs, n_workers)
+        return
     # A long job at the end would keep the other workers waiting. So of the last branches, fit
     # only the next steps, and deal out what follows them.
     early, jobs = jobs[:-n_workers], jobs[-n_workers:]
@@ -45,6 +48,21 @@ def run_fits(
     pieces = ceil(n_workers / max(len(early) + len(jobs), 1))
     jobs = early + [piece for job in jobs for piece in _divided(job, pieces)]
     yield from chain.from_iterable(send(_run_whole, jobs))
+
+
+def _leaf_by_leaf(send: Any, jobs: list[Job], n_workers: int) -> Iterator[Result]:
+    """Send each last step as a job of its own, so that no result waits for a whole branch."""
+    forking, plain = list(filter(_forks, jobs)), [job for job in jobs if not _forks(job)]
+    pieces = ceil(n_workers / max(len(plain), 1))
+    yield from chain.from_iterable(
+        send(_run_whole, [x for job in plain for x in _divided(job, pieces)])
+    )
+    for at in range(0, len(forking), n_workers):
+        following = []
+        for children, failures in send(Fitter.advance, forking[at : at + n_workers]):
+            following += [child._replace(is_shared=True) for child in children]
+            yield from failures
+        yield from _leaf_by_leaf(send, following, n_workers)
 
 
 def _in_parallel(
@@ -62,7 +80,8 @@ def _in_parallel(
     if are_ours and getattr(data[0], "size", 0) >= _LARGE_X and not fitter.reads_model:
         options["prefer"] = "threads"
     try:
-        parallel = Parallel(return_as="generator", **options)
+        kind = "generator_unordered" if fitter.is_eager else "generator"
+        parallel = Parallel(return_as=kind, **options)
     except ValueError:  # The backend, such as "multiprocessing", returns only whole lists.
         with Parallel(**options) as parallel:
             while batch := list(islice(calls, 2 * _JOBS_A_WORKER * n_workers)):

@@ -124,7 +124,7 @@ def scoring_for(
     Without metadata routing, a plain ``sample_weight`` goes to both.
     """
     scorers = scorers_of(estimator, scoring) or {LONE: as_scorer(estimator, scoring)}
-    offered = dict(params) | ({} if groups is None else {"groups": groups})
+    offered = ({} if groups is None else {"groups": groups}) | dict(params)
     asked, for_fit = {name: {WEIGHT: params.get(WEIGHT)} for name in scorers}, dict(params)
     for name, scorer in scorers.items() if is_routing() else ():
         keys = get_routing_for_object(scorer).consumes("score", list(offered))

@@ -1,13 +1,16 @@
 """The winner's score without the luck of selection: Tsamardinos's bootstrap of held-out rows.
 
-Each resample picks a winner on the rows that it draws, and scores it on the others. A resample's
-score is a mean of the jackknife's pseudo-values, so no candidate is scored again.
+Each resample picks a winner on the rows that it draws, and scores it on the others. That score is a
+mean of the jackknife's pseudo-values, so no candidate is scored again. The resamples' own spread is
+that of a third of the rows, so the interval takes its width from the winner's standard error.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.randomness import stream
@@ -18,13 +21,18 @@ from skevalopt.model_selection._cv_results import (
     score_names,
     split_scores,
 )
+from skevalopt.model_selection._fit_score import LONE
 from skevalopt.model_selection._search._jackknife import deal_blocks, pseudo_values
 from skevalopt.model_selection._search._predictions import KeptPredictions
-from skevalopt.scoring import range_of
+from skevalopt.scoring import name_of, range_of
 from skevalopt.stats import ConfidenceInterval, warn_of
 
 _RESAMPLES, _RESAMPLES_OF_A_CALLABLE = 4000, 1000
 _FARTHEST = 8  # standard errors. Luck alone does not set two candidates so far apart.
+_FEWEST_PERIODS = 3
+# Both come from benchmarks/corrected_coverage.py. The first allows for the overlap of the training
+# sets. The second is below 1 because a few periods often differ less than the next one will.
+_INFLATION, _EXPLAINED = 1.2, 0.5
 _FEW_UNITS, _FEW_DOMINANT = 10, 4
 
 
@@ -50,39 +58,80 @@ def corrected_interval(
             "corrected_score needs the winner's score on every split, but a fit or a scorer "
             "failed. Search with error_score='raise' to see why."
         )
-    n_blocks, count = blocks.max() + 1, _RESAMPLES_OF_A_CALLABLE if callable(rule) else _RESAMPLES
-    drawn = generator.multinomial(n_blocks, np.full(n_blocks, 1 / n_blocks), count)
+    own = found[name][winner]
+    if kept.is_forward and len(kept.tests) >= _FEWEST_PERIODS:  # A period's luck is one draw.
+        found = {each: split_scores(results, each) for each in names}
+    n_units = found[name].shape[1]
+    count = _RESAMPLES_OF_A_CALLABLE if callable(rule) else _RESAMPLES
+    drawn = generator.multinomial(n_units, np.full(n_units, 1 / n_units), count)
     drawn = drawn[(drawn == 0).any(axis=1)]
-    picks = np.array([_pick(rule, found, bag / n_blocks, results, among) for bag in drawn])
+    picks = _picks(rule, found, drawn / n_units, results, among)
     picks = np.where(_are_contenders(found[name], winner)[picks], picks, winner)
-    scores = np.average(found[name][picks], axis=1, weights=drawn == 0)
+    estimate = float(np.average(found[name][picks], axis=1, weights=drawn == 0).mean())
 
-    scorer, tail = kept.scorer_of(name)[0], (1 - level) / 2
-    numbers = np.clip([scores.mean(), *np.quantile(scores, [tail, 1 - tail])], *range_of(scorer))
-    caveats = _caveats(found[name][winner], kept.groups is not None)
+    of_rows, df = own.var(ddof=1) / len(own), _degrees_of_freedom(own)
+    variance = _INFLATION * of_rows
+    if kept.is_forward and (n_periods := len(kept.tests)) > 1:
+        # The next period has a level of its own, as far as the periods differ beyond their rows.
+        spread = split_scores(results, name).var(axis=1, ddof=1)[picks].mean()
+        drift = max(spread - _EXPLAINED * n_periods * of_rows, 0) * (1 + 1 / n_periods)
+        if drift:
+            df = (variance + drift) ** 2 / (variance**2 / df + drift**2 / (n_periods - 1))
+        variance += drift
+    scorer, error = kept.scorer_of(name)[0], math.sqrt(variance)
+    estimate = float(np.clip(estimate, *(bounds := range_of(scorer))))
+    low, high = _ends(estimate, error * stdtrit(df, (1 + level) / 2), *bounds)
+    caveats = _caveats(own, kept.groups is not None and not kept.is_forward)
     return ConfidenceInterval(
-        metric=f"Corrected {name}",
-        estimate=float(numbers[0]),
-        low=float(numbers[1]),
-        high=float(numbers[2]),
-        standard_error=float(scores.std()),
+        metric=f"Corrected {name_of(scorer) if name == LONE else name}",
+        estimate=estimate,
+        low=low,
+        high=high,
+        standard_error=error,
         confidence_level=level,
-        method="percentile",
+        method="analytic",
         caveats=warn_of(caveats, "The corrected score's interval"),
     )
 
 
-def _pick(
-    rule: Any, found: dict[str, Floats], bag: Floats, results: Mapping[str, Any], among: Array
-) -> int:
-    """Return the winner when the blocks have the weights in `bag`."""
+def _degrees_of_freedom(values: Floats) -> float:
+    """Return those of the values' variance, which are fewer where a few values make most of it."""
+    squares = (values - values.mean()) ** 2
+    noise = squares.var(ddof=1)
+    return float(
+        np.clip(2 * len(values) * squares.mean() ** 2 / noise if noise else 1, 1, len(values) - 1)
+    )
+
+
+def _ends(estimate: float, reach: float, lowest: float, highest: float) -> tuple[float, float]:
+    """Return an interval that is even on the scale of the logarithm or logit of a bounded score."""
+    below, above = estimate - lowest, highest - estimate
+    if not (math.isfinite(below) or math.isfinite(above)) or min(below, above) <= reach / 10:
+        return max(estimate - reach, lowest), min(estimate + reach, highest)
+    factors = np.exp(reach * (1 / below + 1 / above) * np.array([-1, 1]))
+    if math.isinf(below):
+        ends = highest - above / factors
+    elif math.isinf(above):
+        ends = lowest + below * factors
+    else:
+        ends = highest - (highest - lowest) / (1 + factors * below / above)
+    return float(ends[0]), float(ends[1])
+
+
+def _picks(
+    rule: Any, found: dict[str, Floats], bags: Floats, results: Mapping[str, Any], among: Array
+) -> Array:
+    """Return the winner for each row of `bags`, which gives the blocks their weights."""
     if not callable(rule):
-        return int(among[(found[rule] @ bag)[among].argmax()])
-    moved = dict(results)
-    for name, values in found.items():
-        shifts = values @ bag - values.mean(axis=1)
-        moved |= score_columns(split_scores(results, name) + shifts[:, None], "test", name)
-    return ask_refit(rule, moved, among)
+        return among[(bags @ found[rule][among].T).argmax(axis=1)]
+    picks = []
+    for bag in bags:
+        moved = dict(results)
+        for name, values in found.items():
+            shifts = values @ bag - values.mean(axis=1)
+            moved |= score_columns(split_scores(results, name) + shifts[:, None], "test", name)
+        picks.append(ask_refit(rule, moved, among))
+    return np.array(picks)
 
 
 def _are_contenders(values: Floats, winner: int) -> Array:

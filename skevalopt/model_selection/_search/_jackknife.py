@@ -27,7 +27,8 @@ _LINEAR_BLOCKS, _MOST_BLOCKS, _FEWEST_BLOCKS, _SCORINGS = 512, 128, 32, 1280
 def deal_blocks(kept: KeptPredictions, names: Iterable[str], generator: Generator) -> Rows:
     """Return each row's block, or -1 if it was never held out. A group lies in one block."""
     n_rows = kept.n_rows
-    units = np.arange(n_rows) if kept.groups is None else group_numbers(kept.groups, n_rows)
+    groups = None if kept.is_forward else kept.groups
+    units = np.arange(n_rows) if groups is None else group_numbers(groups, n_rows)
     first_split = np.full(units.max() + 1, -1)
     for split, rows in reversed(list(enumerate(kept.tests))):
         first_split[units[rows]] = split
@@ -36,7 +37,7 @@ def deal_blocks(kept: KeptPredictions, names: Iterable[str], generator: Generato
     held = held[np.argsort(first_split[held], kind="stable")]
     times = sum(map(len, kept.tests)) / np.count_nonzero(first_split[units] >= 0)
     count = int(np.clip(_SCORINGS / times, _FEWEST_BLOCKS, _MOST_BLOCKS))
-    is_linear = kept.groups is None and all(_has_influence(kept, name) for name in names)
+    is_linear = groups is None and all(_has_influence(kept, name) for name in names)
     count = min(len(held), _LINEAR_BLOCKS if is_linear else count)
     blocks = np.full(len(first_split), -1)
     blocks[held] = np.arange(len(held)) * count // len(held)

@@ -61,6 +61,7 @@ class KeptPredictions:
     metadata: dict[str, dict[str, Any]]  # of each of those, for all rows
     groups: Any
     responses: dict[tuple[int, int], tuple[Any, ...]] = field(default_factory=dict)
+    is_forward: bool = False  # The splits go forward in time, so any groups may be times.
 
     @property
     def n_rows(self) -> int:

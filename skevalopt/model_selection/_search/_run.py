@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.progress import with_progress
+from skevalopt.model_selection._design import design_of
 from skevalopt.model_selection._fit_score import (
     LONE,
     Candidate,
@@ -24,6 +25,7 @@ from skevalopt.model_selection._fit_score import (
     tables_of,
 )
 from skevalopt.model_selection._rows import Split, count_rows, take, take_params
+from skevalopt.model_selection._search._checkpoint import Checkpoint
 from skevalopt.model_selection._search._predictions import KeptPredictions, expected_bytes
 from skevalopt.model_selection._search._race import is_behind, rounds
 from skevalopt.model_selection._search._table import Scores, ScoreTable
@@ -68,12 +70,23 @@ class SearchRun:
         candidates: list[Candidate],
         scoring: Scoring,
         splits: list[Split],
-        data: tuple[Any, Any, Any],
+        data: tuple[Any, Any, Any, dict[str, Any]],
     ) -> None:
         self.search, self.candidates, self.scoring = search, candidates, scoring
-        self.splits, (self.X, self.y, groups) = splits, data
+        self.splits, (self.X, self.y, groups, fit_params) = splits, data
         settings, names = [dict(each.params) for each in candidates], list(scoring.scorers)
         self.table = ScoreTable(settings, len(splits), names, search.error_score)
+        self.design, self.checkpoint, self.n_restored = design_of(splits), None, 0
+        if search.checkpoint is not None:
+            shared = (
+                self.X,
+                self.y,
+                dict(sorted(fit_params.items())),
+                scoring.scorers,
+                scoring.metadata,
+                bool(search.return_train_score),
+            )
+            self.checkpoint = Checkpoint(search.checkpoint, candidates, splits, shared)
         self.kept, self.n_bytes = self._store(groups), 0  # It is a string if there are none.
 
     def run(self) -> None:
@@ -96,7 +109,8 @@ class SearchRun:
             return _TOO_LARGE
         # The user may go on to change these.
         y, own, groups = deepcopy((self.y, self.scoring.metadata, groups))
-        return KeptPredictions(y, tests, len(self.candidates), self.scoring.scorers, own, groups)
+        scorers, is_forward = self.scoring.scorers, self.design.order is not None
+        return KeptPredictions(y, tests, len(self.candidates), scorers, own, groups, {}, is_forward)
 
     def _fit(self, numbers: Array, splits: range | None = None) -> Iterator[Result]:
         """Fit some candidates on some splits, or on all. Record each result, then yield it."""
@@ -107,11 +121,26 @@ class SearchRun:
             sides=(1, 0) if search.return_train_score else (1,),
             reads_model=self.scoring.reads_model,
             raises=search.error_score == "raise",
+            is_eager=self.checkpoint is not None,
         )
-        candidates = [self.candidates[number] for number in numbers]
-        chosen = {at: self.splits[at] for at in splits or range(len(self.splits))}
+        missing: dict[tuple[int, ...], dict[int, Split]] = {}
+        for at in splits or range(len(self.splits)):
+            lacking = []
+            for number in numbers.tolist():
+                wants = not isinstance(self.kept, str)
+                if self.checkpoint and (result := self.checkpoint.read(number, at, wants)):
+                    self.n_restored += 1
+                    yield self._record(result)
+                else:
+                    lacking.append(number)
+            if lacking:
+                missing.setdefault(tuple(lacking), {})[at] = self.splits[at]
         options = (self.X, self.y, None), search.n_jobs, search.pre_dispatch
-        return map(self._record, run_fits(fitter, candidates, chosen, *options))
+        for own, chosen in missing.items():
+            for result in run_fits(fitter, [self.candidates[x] for x in own], chosen, *options):
+                if self.checkpoint:
+                    self.checkpoint.write(result, with_responses=not isinstance(self.kept, str))
+                yield self._record(result)
 
     def _record(self, result: Result) -> Result:
         self.table.add(result)

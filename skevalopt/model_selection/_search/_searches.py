@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from copy import deepcopy
 from inspect import cleandoc
 from numbers import Integral, Real
+from os import PathLike
 from time import perf_counter
 from typing import Any, Self, TypeVar
 
@@ -66,14 +67,18 @@ _SHARED = """scoring : str, callable, list or dict, optional
         Keep each fit's predictions of its held-out rows, for :meth:`corrected_score`,
         :meth:`rescore` and :meth:`out_of_fold`. "auto" does so up to 256 MiB, and leaves them
         out of a pickle.
+    checkpoint : str or path, optional
+        A folder in which each finished fit's scores are stored, with its predictions if those are
+        kept. Run the same search again, or a larger one, and only the missing fits are made.
 
     Attributes
     ----------
     cv_results_ : dict
         Columns with a row for each candidate, named as in scikit-learn. A race adds "eliminated"
         and "n_splits"; an eliminated candidate has NaN for its other splits and for its mean.
-    n_fits_ : int
-        The pairs of a candidate and a split that were fitted, without the refit.
+    n_fits_, n_restored_ : int
+        The pairs of a candidate and a split that were fitted, without the refit, and those that
+        were read from the checkpoint.
     best_estimator_, best_index_, best_params_, best_score_, refit_time_
         The winner, as in scikit-learn. `best_score_` includes the luck that made it win.
     scorer_, multimetric_, n_splits_, classes_, n_features_in_, feature_names_in_
@@ -96,6 +101,7 @@ class _SharingSearch:
     return_train_score: bool
     race: bool
     keep_predictions: bool | str
+    checkpoint: Any = None  # A search that an earlier release stored has none of its own.
     _kept: dict[str, Any] | str  # the state of a `KeptPredictions`, or why there is none
 
     def _set_options(self, arguments: dict[str, Any]) -> None:
@@ -138,11 +144,12 @@ class _SharingSearch:
             Candidate(number, self.estimator, settings, for_fit, name=f"candidate {number}")
             for number, settings in enumerate(self._settings())
         ]
-        if not (candidates := describe(drafts, n_rows, is_resampled=False)):
+        if not drafts:
             raise ValueError("The search has no candidates; give it at least one grid.")
-        models = map(Candidate.build, candidates)
+        models = map(Candidate.build, drafts)
         scoring = scoring_for(self.estimator, models, self.scoring, params, groups)[0]
-        run = SearchRun(self, candidates, scoring, splits, (X, y, groups))
+        candidates = describe(drafts, n_rows, is_resampled=False, reads_model=scoring.reads_model)
+        run = SearchRun(self, candidates, scoring, splits, (X, y, groups, for_fit))
         run.run()
         if run.table.gave_dict:
             self._check_choice_among(run.table.names)
@@ -160,7 +167,9 @@ class _SharingSearch:
             if hasattr(self.best_estimator_, "feature_names_in_"):
                 self.feature_names_in_ = self.best_estimator_.feature_names_in_
         self.cv_results_, self.scorer_ = results, parts or scorer
-        self.n_splits_, self.n_fits_ = len(splits), int(run.table.was_run.sum())
+        self.n_splits_, self.n_restored_ = len(splits), run.n_restored
+        self.n_fits_ = int(run.table.was_run.sum()) - run.n_restored
+        self._design = tuple(run.design)
         self._kept = run.kept if isinstance(run.kept, str) else vars(run.kept)
         return self
 
@@ -179,10 +188,12 @@ class _SharingSearch:
 
     def _fit_unshared(self, X: Any, y: Any, params: dict[str, Any], cause: str) -> Self:
         cause = f"scikit-learn's own code runs the search, since {cause}"
-        if self.race or self.keep_predictions is True:
-            raise ValueError(f"race and keep_predictions=True cannot apply: {cause}.")
+        if self.race or self.keep_predictions is True or self.checkpoint is not None:
+            raise ValueError(f"race, checkpoint and keep_predictions=True cannot apply: {cause}.")
         super().fit(X, y, **params)  # type: ignore[misc]
         self.n_fits_, self._kept = self.n_splits_ * len(self.cv_results_["params"]), cause
+        self.n_restored_ = 0
+        vars(self).pop("_design", None)
         return self
 
     def _scorers(self) -> tuple[Any, dict[str, Any] | None]:
@@ -202,6 +213,7 @@ class _SharingSearch:
         for name, kinds, word, wanted in [
             ("keep_predictions", flag, "auto", "True, False or 'auto'"),
             ("error_score", Real, "raise", "a number or 'raise'"),
+            ("checkpoint", (str, PathLike, type(None)), None, "the path of a folder, or None"),
             ("n_jobs", (Integral, type(None)), None, "an integer or None"),
             ("pre_dispatch", (Integral, str), None, "an integer or a formula such as '2*n_jobs'"),
         ]:
@@ -282,6 +294,8 @@ class _SharingSearch:
         The held-out rows are resampled many times. Each time a winner is picked on the rows that
         were drawn, as `refit` picks it, and scored on the others. Nothing is fitted. Rows of one
         of the search's `groups` are drawn together, and keep the weights that they were scored by.
+        On splits that go forward in time whole periods are drawn, and the interval is for the
+        period that comes next.
 
         Parameters
         ----------
@@ -355,7 +369,8 @@ class GridSearchCV(_SharingSearch, model_selection.GridSearchCV):
     """Cross-validate every combination of some parameters, and refit the best.
 
     It takes the place of scikit-learn's class of this name. Candidates whose pipelines begin alike
-    share those fitted steps, and this package's estimators fit many candidates at once.
+    share those fitted steps, an ensemble serves the smaller ones too, and this package's estimators
+    fit many candidates at once.
 
     Parameters
     ----------
@@ -392,6 +407,7 @@ class GridSearchCV(_SharingSearch, model_selection.GridSearchCV):
         return_train_score: bool = False,
         race: bool = False,
         keep_predictions: bool | str = "auto",
+        checkpoint: str | PathLike[str] | None = None,
     ) -> None:
         self._set_options(locals())
 
@@ -436,6 +452,7 @@ class RandomizedSearchCV(_SharingSearch, model_selection.RandomizedSearchCV):
         return_train_score: bool = False,
         race: bool = False,
         keep_predictions: bool | str = "auto",
+        checkpoint: str | PathLike[str] | None = None,
     ) -> None:
         self._set_options(locals())
 

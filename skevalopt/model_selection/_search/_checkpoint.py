@@ -1,0 +1,104 @@
+"""Finished fits in a folder, so that a search that is run again fits only what is missing.
+
+An entry is one candidate on one split. Its name is a digest of all that the result depends on, so
+a stale entry is never found. It is a NumPy archive of plain arrays, whose checksums show damage.
+"""
+
+import json
+import os
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.warn import warn
+from skevalopt.model_selection._fit_score import Candidate, Responses, Result
+from skevalopt.model_selection._rows import Split
+from skevalopt.model_selection._search._lasting import LastingFingerprints, environment
+from skevalopt.model_selection._search._table import Scores
+
+
+class Checkpoint:
+    """The entries of one search. Only the process that called ``fit`` reads and writes them."""
+
+    def __init__(
+        self, folder: Any, candidates: Sequence[Candidate], splits: Sequence[Split], shared: Any
+    ) -> None:
+        """`shared` is all else that a result depends on, such as the data and the scorers."""
+        self.folder, self.can_write = Path(folder).expanduser(), True
+        self._digest = digest = LastingFingerprints()
+        try:
+            common = digest((environment(), shared))
+            self._candidates = [common + digest(each.build()) for each in candidates]
+        except Exception as error:
+            raise ValueError(
+                "checkpoint needs data, settings and scorers that can be pickled, to tell whether "
+                f"they have changed ({error}). Replace that part, or search without a checkpoint."
+            ) from error
+        self._splits = list(map(digest, splits))
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ValueError(f"checkpoint must be a folder that can be made ({error}).") from error
+
+    def _path(self, candidate: int, split: int) -> Path:
+        key = self._digest(self._candidates[candidate] + self._splits[split])
+        return self.folder / f"{key.hex()[:40]}.npz"
+
+    def read(self, candidate: int, split: int, with_responses: bool) -> Result | None:
+        """Return a stored result, or None if it is missing, damaged or lacks what is wanted."""
+        path = self._path(candidate, split)
+        with suppress(Exception), path.open("rb") as file, np.load(file) as entry:
+            facts, responses = json.loads(entry["facts"].tobytes()), None
+            if with_responses:
+                responses = Responses(*_unpack(facts["responses"], entry))
+            if facts["name"] == path.name:
+                value = Scores(facts["scores"], [], responses)
+                return Result(candidate, split, facts["fit_time"], facts["score_time"], value)
+        return None
+
+    def write(self, result: Result, with_responses: bool) -> None:
+        """Store a result, unless it is a failure, which may not happen again."""
+        if result.error or result.value.errors or not self.can_write:
+            return
+        path, arrays = self._path(result.candidate, result.split), dict[str, Any]()
+        facts = {"name": path.name, "fit_time": result.fit_time, "score_time": result.score_time}
+        facts["scores"] = result.value.sides
+        draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
+        try:
+            if with_responses:
+                facts["responses"] = _pack(list(result.value.responses), arrays)
+            text = json.dumps(facts, default=float).encode()
+            with draft.open("wb") as file:
+                np.savez(file, facts=np.frombuffer(text, np.uint8), **arrays)
+            os.replace(draft, path)
+        except (OSError, TypeError) as error:
+            self.can_write = False
+            warn(f"The search goes on without its checkpoint, which cannot be written ({error}).")
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+
+def _pack(value: Any, arrays: dict[str, Any]) -> Any:
+    """Return a value for JSON, in which each array is a reference to an item of `arrays`."""
+    if isinstance(value, np.ndarray):
+        plain = np.array(value.tolist()) if value.dtype == object else value
+        if plain.dtype == object or not (plain is value or (plain == value).all()):
+            raise TypeError("the predictions are neither all numbers nor all text")
+        arrays[name := str(len(arrays))] = plain
+        return {"array": name, "is_object": plain is not value}
+    if isinstance(value, dict):
+        return {key: _pack(each, arrays) for key, each in value.items()}
+    return [_pack(each, arrays) for each in value] if isinstance(value, list) else value
+
+
+def _unpack(value: Any, entry: Any) -> Any:
+    if isinstance(value, dict) and "array" in value:
+        return entry[value["array"]].astype(object) if value["is_object"] else entry[value["array"]]
+    if isinstance(value, dict):
+        return {key: _unpack(each, entry) for key, each in value.items()}
+    return [_unpack(each, entry) for each in value] if isinstance(value, list) else value
