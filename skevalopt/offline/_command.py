@@ -97,7 +97,9 @@ def _check_destinations(outputs: dict[str, str], logs: Sequence[str], config: st
             raise ValueError(f"{path} cannot be written; name a file in a folder that exists.")
         refuse_input(path, inputs)
         with suppress(OSError):  # The file may be new, and standard input closed.
-            if STANDARD_INPUT in logs and os.path.samestat(os.fstat(0), os.stat(path)):
+            if STANDARD_INPUT in logs and os.path.samestat(
+                os.fstat(sys.stdin.fileno()), os.stat(path)
+            ):
                 refuse_input(path, fingerprints([path]))
             if config and os.path.samefile(config, path):
                 raise ValueError(f"{path} is the --config file; write the report to another file.")

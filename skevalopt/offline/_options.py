@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from functools import cache
 from typing import Any, NamedTuple
 from zoneinfo import available_timezones
 
@@ -48,7 +49,7 @@ class Clock(NamedTuple):
         for name, value in zip(("timezone", "time_format"), self, strict=True):
             if not isinstance(value, str | None):
                 raise InvalidOptionError(f"{name} must be text, got {value!r:.60}.")
-        if self.zone not in (None, "UTC") and self.zone not in (known := available_timezones()):
+        if self.zone not in (None, "UTC") and self.zone not in (known := _zones()):
             raise InvalidOptionError(
                 f"timezone={self.zone!r:.60} is not known{did_you_mean(str(self.zone), known)} "
                 "Name it as in 'Europe/Berlin' or 'UTC'."
@@ -99,6 +100,9 @@ class ClassColumns(NamedTuple):
 
     columns: tuple[str, ...]
     classes: tuple[str, ...]
+
+
+_zones = cache(available_timezones)
 
 
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:

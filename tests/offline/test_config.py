@@ -1,7 +1,6 @@
 """The command in CI: options in a file, several outputs, and inputs that are never overwritten."""
 
 import json
-import subprocess
 import sys
 
 import pytest
@@ -117,12 +116,7 @@ def test_no_output_replaces_an_input(flag, config, command, tmp_path):
     assert not config.with_name("report.json").exists()
 
 
-def test_nor_the_file_behind_standard_input(config):
-    code = "import sys; from skevalopt.offline._command import main; sys.exit(main())"
-    path = config.with_name("labels.csv")
-    arguments = "evaluate", "-", "--label=y", "--score=id", f"--output={path}"
-    with open(path) as file:
-        done = subprocess.run(
-            [sys.executable, "-P", "-c", code, *arguments], stdin=file, capture_output=True
-        )
-    assert done.returncode == 1 and b"is part of the log" in done.stderr
+def test_nor_the_file_behind_standard_input(config, command, monkeypatch):
+    with open(path := config.with_name("labels.csv")) as file:
+        monkeypatch.setattr(sys, "stdin", file)
+        assert "is part of the log" in command.error("-", "--label=y", "--score=id", "--json", path)

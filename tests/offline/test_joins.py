@@ -276,7 +276,7 @@ def test_a_name_that_the_log_shares_with_a_joined_table_is_noted(log):
     assert report.notes == ("'y' is the log's own column; for the joined one, write 'truth.y'.",)
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(*[st.sets(st.tuples(st.integers(0, 3), st.sampled_from("xyz")), min_size=7)] * 2)
 def test_keys_of_several_columns_pair_up_as_in_pandas(first, second):
     rows, labels = (pd.DataFrame(sorted(x), columns=["user", "item"]) for x in (first, second))

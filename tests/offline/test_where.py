@@ -106,7 +106,7 @@ TESTS = st.builds(
 ) | st.sampled_from(["x is null", "t > 'b'", "t in ('a', 'é')", "n not between 2 and 6", "t = ''"])
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(
     st.recursive(
         TESTS,

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from skevalopt._base.arrays import Array
+from skevalopt.offline._libraries import pa
 from skevalopt.offline._names import fold_name, list_names
 from skevalopt.offline._options import Clock, Condition, Dialect
 
@@ -98,7 +99,7 @@ class Piece(Protocol):
 
 @dataclass(frozen=True)
 class Held:
-    """Rows that were read already, as a piece."""
+    """Rows that were read already, as a piece. Their columns may be in chunks."""
 
     batch: Batch
 
@@ -106,13 +107,11 @@ class Held:
         return list(self.batch.columns)
 
     def batches(self, reading: Reading) -> Iterator[Batch]:
-        for start in range(0, len(self.batch), reading.batch_rows):
-            rows = slice(start, start + reading.batch_rows)
-            yield replace(
-                self.batch,
-                row_numbers=self.batch.row_numbers[rows],
-                columns={name: column[rows] for name, column in self.batch.columns.items()},
-            )
+        start, whole = 0, self.batch
+        for rows in pa.table(whole.columns).to_batches(reading.batch_rows):
+            numbers = whole.row_numbers[start : (start := start + len(rows))]
+            columns = dict(zip(whole.columns, rows.columns, strict=True))
+            yield replace(whole, row_numbers=numbers, columns=columns)
 
 
 def matching_columns(name: str, present: Sequence[str]) -> list[int]:

@@ -148,7 +148,7 @@ class Homes:
         rows = stacked(tables)
         if tables[1:]:
             rows = rows.take(rows[self.order].to_numpy().argsort(kind="stable"))
-        columns = {name: rows[name].chunk(0) for name in rows.column_names}
+        columns = dict(zip(rows.column_names, rows.columns, strict=True))
         return Held(
             Batch(
                 "the joined rows", range(len(rows)), columns, homes=self.homes, origins=self.origins

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from skevalopt._base.threads import map_tasks
 from skevalopt.offline._libraries import pa, pc
 from skevalopt.offline._read._identity import class_key, name_keys, spelled
 from skevalopt.offline._read._parcels import PLACE, Parcel, Side, by_side, in_one_type
-from skevalopt.offline._read._sql import arrow_reader, connect, interruptible
+from skevalopt.offline._read._sql import arrow_reader, connect, interruptible, sandbox
 from skevalopt.offline._request import Request
 
 N_EXAMPLES = 3
@@ -75,7 +76,8 @@ class Join:
         n_threads = min(
             thread_count(), 1 + max(map(len, tables.values()), default=0) // _THREAD_ROWS
         )
-        with interruptible(), closing(connect(n_threads, keeps_order=False)) as database:
+        own = sandbox() if n_threads == 1 else closing(connect(n_threads, keeps_order=False))
+        with interruptible(), own as database:
             partners = self._find_partners(database, tables, tally)
         if tally.faults:
             return None, tally
@@ -84,7 +86,7 @@ class Join:
             return None, tally
         self._compare_models(tables, chosen, tally)
         wanted = [
-            (new, tables[side][name].chunk(0), chosen[side])
+            (new, tables[side][name], chosen[side])
             for side in self.sides
             for name, new in (self.names(side) | {PLACE: self.place_name(side)}).items()
         ]
@@ -112,9 +114,7 @@ class Join:
                 b=tables[side],
             )
             is_used = np.zeros(len(tables[side]), bool)
-            for rows in pairs.to_batches():
-                partners[side][rows[0].to_numpy()] = (own := rows[1].to_numpy())
-                is_used[own] = True
+            map_tasks(partial(_mark, partners[side], is_used), pairs.to_batches())
             if len(pairs) == np.count_nonzero(partners[side] >= 0) == np.count_nonzero(is_used):
                 in_doubt -= {x for x in (first, side) if len(tables[x]) == len(pairs)}
         for side in in_doubt:
@@ -152,11 +152,11 @@ class Join:
             is_joined &= rows >= 0
             if excuses(side, first):
                 is_excused |= rows < 0
-        tally.n_joined, tally.n_excused = int(is_joined.sum()), int(is_excused.sum())
+        tally.n_joined, tally.n_excused = map(int, map(np.count_nonzero, (is_joined, is_excused)))
         for side, rows in partners.items():
             lonely = np.flatnonzero((rows < 0) & ~is_excused)
             self._note(tally, ("unmatched", first, side, ""), tables, lonely)
-            if not excuses(first, side) and len(tables.get(side, ())) > (rows >= 0).sum():
+            if not excuses(first, side) and len(tables.get(side, ())) > np.count_nonzero(rows >= 0):
                 is_lonely = np.ones(len(tables[side]), bool)
                 is_lonely[rows[rows >= 0]] = False
                 self._note(tally, ("unmatched", side, first, ""), tables, np.flatnonzero(is_lonely))
@@ -172,9 +172,9 @@ class Join:
             return
         own = self.request.columns_of_model(first.model)
         for name in (name for name in self.names(first) if name not in own):
-            expected = _take(tables[first][name].chunk(0), chosen[first])
+            expected = _take(tables[first][name], chosen[first]).combine_chunks()
             for side in (side for side in self.sides if side.model and side != first):
-                found = _take(tables[side][name].chunk(0), chosen[side])
+                found = _take(tables[side][name], chosen[side]).combine_chunks()
                 rows = _differing(found, expected, name == self.request.label)
                 words = [
                     f"has {found[row].as_py()!r:.40} against {expected[row].as_py()!r:.40}"
@@ -187,11 +187,18 @@ class Join:
         self, tally: Tally, fault: Fault, tables: dict[Side, Any], rows: Array, words: Any = ()
     ) -> None:
         if len(rows):
-            shown = tables[fault[1]].take(rows[:N_EXAMPLES])
+            shown = pa.concat_tables(
+                tables[fault[1]].slice(x, 1) for x in rows[:N_EXAMPLES].tolist()
+            )
             keys = (shown.column(i).to_pylist() for i in range(len(self.key_types)))
             places, words = shown[PLACE].to_pylist(), words or [""] * len(shown)
             examples = zip(places, zip(*keys, strict=True), words, strict=True)
             tally.faults[fault] = len(rows), sorted(examples)
+
+
+def _mark(partners: Array, is_used: Array, pairs: Any) -> None:
+    partners[pairs[0].to_numpy()] = (own := pairs[1].to_numpy())
+    is_used[own] = True
 
 
 def _take(column: Any, rows: Array | None) -> Any:

@@ -205,7 +205,7 @@ def _split(rows: Any, parts: Array, n_parts: int) -> Iterator[tuple[int, Any]]:
 
 def deal(rows: Any, parts: Array, n_parts: int) -> Iterator[tuple[int, Any]]:
     """Yield each part that has rows, and those in their order."""
-    return _split(rows, parts, n_parts) if n_parts > 1 else iter([(0, rows)])
+    return _split(rows.combine_chunks(), parts, n_parts) if n_parts > 1 else iter([(0, rows)])
 
 
 def by_side(parcels: Iterable[Parcel], key_types: Sequence[Any]) -> dict[Side, Any]:
@@ -213,17 +213,17 @@ def by_side(parcels: Iterable[Parcel], key_types: Sequence[Any]) -> dict[Side, A
     found: dict[Side, list[Any]] = {}
     for side, rows in parcels:
         for position, kind in enumerate(key_types):
-            key = as_type(rows.column(position).chunk(0), kind)
+            key = pa.chunked_array([as_type(x, kind) for x in rows.column(position).chunks])
             rows = rows.set_column(position, key_name(position), key)
         found.setdefault(side, []).append(rows)
     return {side: stacked(found.pop(side)) for side in list(found)}
 
 
 def stacked(tables: Sequence[Any]) -> Any:
-    """Return the rows of several tables, with each column in one piece."""
+    """Return the rows of several tables, in the same chunks."""
     names = tables[0].column_names
     chunks = ([chunk for table in tables for chunk in table[name].chunks] for name in names)
-    return pa.table([pa.chunked_array(in_one_type(x)).combine_chunks() for x in chunks], names)
+    return pa.table([pa.chunked_array(in_one_type(x)) for x in chunks], names)
 
 
 def in_one_type(columns: list[Any]) -> list[Any]:

@@ -66,7 +66,7 @@ def _room(memory_limit: int) -> float:
 def by_key(join: Join, n_parts: int, parcels: Iterable[Parcel]) -> Iterator[tuple[int, Packed]]:
     """Yield the parcels for each share of the keys."""
     for side, rows in by_side(parcels, join.key_types).items():
-        hashes = hash_keys([rows.column(i).chunk(0) for i in range(len(join.key_types))])
+        hashes = hash_keys([rows.column(i).combine_chunks() for i in range(len(join.key_types))])
         for part, own in deal(rows, hashes * np.uint64(n_parts) >> np.uint64(32), n_parts):
             yield part, (side, pack(own))
 
