@@ -20,6 +20,7 @@ from skevalopt.offline._request import Request
 N_EXAMPLES = 3
 
 _THREAD_ROWS = 1 << 17
+_RUN_ROWS = 1 << 20
 
 # What is wrong ("repeated", "unmatched" or "disagrees"), on which side, with which other side,
 # and in which column.
@@ -70,8 +71,11 @@ class Join:
     def _first_model(self) -> Side | None:
         return next((side for side in self.sides if side.model), None)
 
-    def match(self, parcels: Iterable[Parcel]) -> tuple[Any, Tally]:
-        """Return the joined rows, in the first side's order; None if there are none."""
+    def match(self, parcels: Iterable[Parcel], *, is_final: bool = False) -> tuple[Any, Tally]:
+        """Return the joined rows, in the first side's order; None if there are none.
+
+        With `is_final` they are to be read as they are, and not stored or sent.
+        """
         tables, tally = by_side(parcels, self.key_types), Tally()
         n_threads = min(
             thread_count(), 1 + max(map(len, tables.values()), default=0) // _THREAD_ROWS
@@ -85,13 +89,19 @@ class Join:
         if not tally.n_joined:
             return None, tally
         self._compare_models(tables, chosen, tally)
-        wanted = [
-            (new, tables[side][name], chosen[side])
+        columns = {
+            new: _take(tables[side][name], chosen[side])
             for side in self.sides
-            for name, new in (self.names(side) | {PLACE: self.place_name(side)}).items()
-        ]
-        columns = map_tasks(lambda job: _take(*job[1:]), wanted)
-        return pa.table(list(columns), [name for name, *_ in wanted]), tally
+            for name, new in self.names(side).items()
+        }
+        for side, rows in chosen.items():
+            places = tables[side][PLACE]
+            if side == self.sides[0] or not is_final:
+                places = _take(places, rows)
+            else:  # Only a message needs these, so they are not gathered until then.
+                places = pa.DictionaryArray.from_arrays(rows, places.combine_chunks(), safe=False)
+            columns[self.place_name(side)] = places
+        return pa.table(columns), tally
 
     def _find_partners(
         self, database: Any, tables: dict[Side, Any], tally: Tally
@@ -202,7 +212,10 @@ def _mark(partners: Array, is_used: Array, pairs: Any) -> None:
 
 
 def _take(column: Any, rows: Array | None) -> Any:
-    return column if rows is None else column.take(rows)
+    if rows is None:
+        return column
+    runs = np.array_split(rows, 1 + len(rows) // _RUN_ROWS)
+    return pa.chunked_array(map_tasks(column.combine_chunks().take, runs))
 
 
 def _differing(first: Any, second: Any, are_classes: bool) -> Array:

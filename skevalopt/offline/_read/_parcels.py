@@ -125,10 +125,12 @@ def gather(
                 manifest.origins[origin := origin + 1] = origin_name = batch.origin
             columns = _keys(batch, request, manifest) | _values(batch, request, table.columns)
             batches.passage.notes |= batch.notes
-            numbers = batch.row_numbers
+            numbers, base = batch.row_numbers, origin << ROW_BITS
             if isinstance(numbers, range):
-                numbers = np.arange(numbers.start, numbers.stop)
-            rows = pa.table(columns | {PLACE: np.add(numbers, origin << ROW_BITS)})
+                columns[PLACE] = np.arange(base + numbers.start, base + numbers.stop)
+            else:
+                columns[PLACE] = np.add(numbers, base)
+            rows = pa.table(columns)
             for model, own in _by_model(batch, rows, table.columns.get(request.model_column)):
                 parcel = Parcel(Side(position, model), own)
                 manifest.runs.setdefault(parcel.side, []).append((own[PLACE][0].as_py(), len(own)))

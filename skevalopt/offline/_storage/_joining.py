@@ -119,7 +119,7 @@ def join_locally(
     homes = Homes.of(join, manifest)
     status.begin("Joining rows")
     if spilt is None:
-        rows, tally = join.match(_drained(held))
+        rows, tally = join.match(_drained(held), is_final=True)
         account = settle(join, manifest, tally)
         return [homes.piece([rows])], account
     spilt.append([(side, pack(rows)) for side, rows in _drained(held)])
