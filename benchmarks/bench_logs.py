@@ -61,8 +61,8 @@ def bench_join(folder: Path) -> None:
         partial(report, folder / "joined.parquet"),
         partial(join_with_duckdb, folder),
     ]
-    # In turns, so that neither a spell of noise nor the first touch of memory falls on one alone.
-    turns = [[best_time(job, rounds=1) for job in jobs] for _ in range(3)]
+    # Each runs twice in a row, as the first touch of memory is slow; and in turns, against noise.
+    turns = [[best_time(job, budget=2, rounds=2) for job in jobs] for _ in range(2)]
     seconds, wide_seconds, join_seconds = np.min([[x for x, _ in turn] for turn in turns], axis=0)
     found, expected, n_rows = (result for _, result in turns[0])
     assert n_rows == N_ROWS
