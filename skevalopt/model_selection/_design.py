@@ -48,7 +48,7 @@ def _time_order(splits: Sequence[Split], n_rows: int) -> Rows | None:
     They do if each tests on rows that come after its training rows. Where the rows are in no order,
     they do if no row is tested twice and no two splits train on each other's test rows.
     """
-    if not all(len(train) and len(test) for train, test in splits):
+    if len(splits) < 2 or not all(len(train) and len(test) for train, test in splits):
         return None
     if all(train.max() < test.min() for train, test in splits):
         return np.argsort([test.min() for _, test in splits])

@@ -77,6 +77,14 @@ def defined(source):
         ("def it(x): return x + 1", "def it(x): return x * 1"),
         ("k = 1\ndef it(x): return x + k", "k = 2\ndef it(x): return x + k"),
         ("it = (lambda k: lambda x: x + k)(1)", "it = (lambda k: lambda x: x + k)(2)"),
+        *(
+            (source.format(1), source.format(2))
+            for source in (
+                "import functools, numpy\nit = functools.wraps(numpy.isreal)(lambda x: x + {})",
+                "import functools\nk = functools.cache(lambda: {})\ndef it(x): return x + k()",
+                "import sklearn.preprocessing as p\nit = p.Binarizer(threshold={}).transform",
+            )
+        ),
         ("def it(x, k=1): return x + k", "def it(x, k=2): return x + k"),
         ("f = lambda x: x + 1\nit = lambda x: f(x)", "f = lambda x: x + 2\nit = lambda x: f(x)"),
         (

@@ -149,6 +149,16 @@ def test_copies_of_a_row_in_one_group_add_no_evidence():
     assert copied.standard_error == pytest.approx(plain.standard_error, rel=0.1)
 
 
+def test_groups_count_in_a_single_hold_out():
+    groups, cv = (
+        np.arange(120).repeat(5),
+        theirs.GroupShuffleSplit(1, test_size=0.5, random_state=0),
+    )
+    search = searched(Column(), {"column": [0]}, (X[groups], Y[groups]), {"groups": groups}, cv=cv)
+    expected = np.sqrt(1.2 * search.best_score_ * (1 - search.best_score_) / 59)
+    assert search.corrected_score(random_state=0).standard_error == pytest.approx(expected)
+
+
 def test_rows_without_weight_do_not_count():
     labels, weights = np.where(np.arange(120) % 3, Y, 1 - Y), np.arange(120) % 3 > 0
     with config_context(enable_metadata_routing=True):

@@ -141,12 +141,17 @@ def _of_duels(model: Any, X: Any) -> dict[str, Any]:
     margins = paired.decision_function(X)
     if len(classes) == 2:
         return {"decision_function": margins, "predict": classes[(margins >= 0).astype(int)]}
+    pairs, by_pair = np.array(list(combinations(range(len(classes)), 2))), margins.T.copy()
+    votes, totals = np.zeros((2, len(classes), len(margins)))
+    for (first, second), own, is_won in zip(pairs.tolist(), by_pair, by_pair > 0, strict=True):
+        votes[first] += is_won
+        votes[second] += ~is_won
+        totals[first] += own
+        totals[second] -= own
+    labels = classes[votes.argmax(axis=0)]
     # A margin of zero goes to the second class in the labels, and to the first in the scores.
-    votes, wins, totals = np.zeros((3, len(classes), len(margins)))
-    for (first, second), own in zip(combinations(range(len(classes)), 2), margins.T, strict=True):
-        votes[[first, second]] += own > 0, own <= 0
-        wins[[first, second]] += own >= 0, own < 0
-        totals[[first, second]] += own, -own
+    drawn, rows = np.nonzero(by_pair == 0)
+    np.add.at(votes, (pairs[drawn], rows[:, None]), [1, -1])
     if model.decision_function_shape == "ovr":
-        margins = (wins + totals / (3 * (abs(totals) + 1))).T
-    return {"decision_function": margins, "predict": classes[votes.argmax(axis=0)]}
+        margins = (votes + totals / (3 * (abs(totals) + 1))).T
+    return {"decision_function": margins, "predict": labels}

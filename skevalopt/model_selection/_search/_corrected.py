@@ -27,7 +27,7 @@ from skevalopt.model_selection._search._predictions import KeptPredictions
 from skevalopt.scoring import name_of, range_of
 from skevalopt.stats import ConfidenceInterval, warn_of
 
-_RESAMPLES, _RESAMPLES_OF_A_CALLABLE = 4000, 1000
+_RESAMPLES, _RESAMPLES_OF_A_CALLABLE = 2000, 1000
 _FARTHEST = 8  # standard errors. Luck alone does not set two candidates so far apart.
 _FEWEST_PERIODS = 3
 # Both come from benchmarks/corrected_coverage.py. The first allows for the overlap of the training
@@ -63,7 +63,8 @@ def corrected_interval(
         found = {each: split_scores(results, each) for each in names}
     n_units = found[name].shape[1]
     count = _RESAMPLES_OF_A_CALLABLE if callable(rule) else _RESAMPLES
-    drawn = generator.multinomial(n_units, np.full(n_units, 1 / n_units), count)
+    cells = generator.integers(n_units, size=(count, n_units)) + n_units * np.arange(count)[:, None]
+    drawn = np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape)
     drawn = drawn[(drawn == 0).any(axis=1)]
     picks = _picks(rule, found, drawn / n_units, results, among)
     picks = np.where(_are_contenders(found[name], winner)[picks], picks, winner)

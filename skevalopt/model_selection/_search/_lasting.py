@@ -9,9 +9,9 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from sklearn.frozen import FrozenEstimator
 from skevalopt.model_selection._fit_score import Fingerprints
 
 _FORMAT = 1  # of the entries
+_WRAPPERS: Any = staticmethod, classmethod, type(cache(max))
 
 
 def environment() -> Any:
@@ -47,8 +48,7 @@ class LastingFingerprints(Fingerprints):
             return self((value.co_code, value.co_consts, value.co_names, value.co_varnames))
         if isinstance(value, (property, cached_property)):
             return self(value.fget if isinstance(value, property) else value.func)
-        is_wrapper = callable(value) and not isinstance(value, (FunctionType, type))
-        if is_wrapper and hasattr(value, "__wrapped__"):  # a static method, a cache, a compiler
+        if isinstance(value, _WRAPPERS):
             return self(value.__wrapped__)
         return super().stand_in(value)
 
@@ -57,16 +57,20 @@ class LastingFingerprints(Fingerprints):
             return self(value.estimator)
         if isinstance(value, ModuleType):
             return self((value.__name__, _version(value.__name__) or self._members(vars(value))))
-        name = f"{value.__module__}.{value.__qualname__}"
-        if (version := _version(value.__module__)) and "<" not in name:
-            return f"{name} {version}"
+        module, name = value.__module__, value.__qualname__
+        if not isinstance(value, type):  # A decorated function bears the name of another.
+            module, name = value.__globals__.get("__name__"), value.__code__.co_qualname
+        if (version := _version(module)) and "<" not in name:
+            return f"{module}.{name} {version}"
         if isinstance(value, type):
             return self((value.__name__, value.__bases__, self._members(vars(value))))
         names = dict.fromkeys(_names_in(value.__code__))
         known = {key: value.__globals__[key] for key in names if key in value.__globals__}
         cells = [self._or_type(cell.cell_contents) for cell in value.__closure__ or ()]
         defaults = value.__defaults__, value.__kwdefaults__
-        return self((value.__code__, defaults, cells, version or self._members(known)))
+        return self(
+            (value.__code__, defaults, cells, version or self._members(known | vars(value)))
+        )
 
     def _members(self, members: Any) -> dict[str, bytes]:
         """Return digests by name, without what Python notes for itself, such as a docstring."""
