@@ -63,14 +63,7 @@ class DelimitedFile:
         except pa.ArrowInvalid as error:
             raise ValueError(f"{self.file} is not UTF-8 text; {NAME_THE_ENCODING}.") from error
         batch = Batch(self.file.name, numbers, columns, True, frozenset(columns))
-        titles = {name: header.names[position].strip() for name, position in positions.items()}
-        # Where two files were joined, a header would pass for a row of classes.
-        if titles and all(lengths_of(columns[x]).max() >= len(titles[x]) for x in titles):
-            spelt = ((x, [y, f"\ufeff{y}", f'\ufeff"{y}"']) for x, y in titles.items())
-            repeats = reduce(pc.and_, (pc.is_in(columns[x], pa.array(y)) for x, y in spelt))
-            if (position := pc.index(repeats, True).as_py()) >= 0:
-                problem = "the row repeats the header; remove it, or rename a column."
-                batch.refuse(next(iter(titles)), position, problem)
+        _refuse_repeated_header(batch, {x: header.names[i].strip() for x, i in positions.items()})
         if any(lengths_of(column).all() for column in columns.values()):
             return batch
         return batch.take(np.flatnonzero(_is_filled(cells.columns)))
@@ -204,6 +197,19 @@ class _Blocks:
 
     def _refuse(self, line: int, problem: str) -> NoReturn:
         raise ValueError(f"{self.file}, line {line}: {problem}.")
+
+
+def _refuse_repeated_header(batch: Batch, titles: dict[str, str]) -> None:
+    """Stop where two files were joined, since a header would pass for a row of classes."""
+    repeats = pa.scalar(True)
+    for name, title in titles.items():
+        spellings = pa.array([title, f"\ufeff{title}", f'\ufeff"{title}"'])
+        repeats = pc.and_(repeats, pc.is_in(batch.columns[name], spellings))
+        if not pc.any(repeats).as_py():
+            return
+    for name in titles:
+        problem = "the row repeats the header; remove it or, if these are values, rename a column."
+        batch.refuse(name, pc.index(repeats, True).as_py(), problem)
 
 
 def _rows_with(column: Any, pattern: str) -> list[int]:

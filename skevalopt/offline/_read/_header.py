@@ -80,7 +80,7 @@ def find_header(file: File, reading: Reading) -> Header | None:
 def _header(
     file: File, dialect: Dialect, names: list[str], lines: list[str], top: int, end: int
 ) -> Header:
-    rows = [cells for cells, _ in _rows(lines[end:], dialect) if "".join(cells).strip()]
+    rows = [cells for cells, _ in islice(_rows(lines[end:], dialect), 20) if "".join(cells).strip()]
     n_cells = len(names)
     if rows and not any(cell.strip() for row in rows for cell in row[n_cells:]):
         n_cells = max(n_cells, len(rows[0]))
