@@ -100,10 +100,17 @@ def _version(module: str | None) -> str | None:
     if name in ("__main__", "__mp_main__"):  # Its file may be that of a tool that runs the code.
         return None
     path = getattr(package := sys.modules.get(name), "__file__", None) or ""
+    path = path or next(iter(getattr(package, "__path__", ())), "")  # of a namespace package
     if name in sys.stdlib_module_names and (
         not path or path.startswith(sysconfig.get_path("stdlib"))
     ):
         return "standard"
-    if name == "skevalopt" or {"site-packages", "dist-packages"} & set(Path(path).parts):
+    if name == "skevalopt" or (path and _is_installed(Path(path))):
         return str(getattr(package, "__version__", None) or os.stat(path).st_mtime_ns)
     return None
+
+
+@cache
+def _is_installed(file: Path) -> bool:
+    folder = file.parent.parent if file.stem == "__init__" else file.parent
+    return folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
