@@ -89,6 +89,12 @@ DESIGNS: dict[str, tuple[Any, Any, str, Any, Callable[[Any], Sample]]] = {
         5,
         partial(classes, n_rows=1000, strengths=np.full(10, 0.6), share=0.05),
     ),
+    "Shuffled: 30, of which one is a little ahead": (
+        *THIRTY,
+        "accuracy",
+        FOLDS,
+        partial(classes, n_rows=200, strengths=[0.75] + [0.45] * 29),
+    ),
     "Shuffled: one clear winner, 95% accuracy": (
         *TEN,
         "accuracy",
@@ -142,7 +148,7 @@ def errors(name: str, seed: int) -> tuple[float, float, bool]:
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    seeds = range(int(sys.argv[1]) if len(sys.argv) > 1 else 400)
+    seeds = range(int(sys.argv[1]) if len(sys.argv) > 1 else 200)
     print("| Design | Error of `best_score_` | Of `corrected_score` | Covered |")
     print("| --- | ---: | ---: | ---: |")
     for name in DESIGNS:

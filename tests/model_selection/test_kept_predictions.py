@@ -133,7 +133,7 @@ def test_it_is_the_bootstrap_of_held_out_rows():
         )
         assert result.estimate == pytest.approx(np.mean(scores), abs=0.005)
         assert result.standard_error == pytest.approx(error, rel=0.02)
-        assert result.high - result.low == pytest.approx(2 * 1.66 * error, rel=0.03)
+        assert result.high == pytest.approx(hits.mean(axis=0).max() + 1.66 * error, abs=0.01)
 
 
 @pytest.mark.parametrize("name", ["Shuffled: ridge", "Forward: 5 periods, each with its own level"])

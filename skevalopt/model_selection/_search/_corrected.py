@@ -30,9 +30,10 @@ from skevalopt.stats import ConfidenceInterval, warn_of
 _RESAMPLES, _RESAMPLES_OF_A_CALLABLE = 2000, 1000
 _FARTHEST = 8  # standard errors. Luck alone does not set two candidates so far apart.
 _FEWEST_PERIODS = 3
-# Both come from benchmarks/corrected_coverage.py. The first allows for the overlap of the training
-# sets. The second is below 1 because a few periods often differ less than the next one will.
-_INFLATION, _EXPLAINED = 1.2, 0.5
+# These three come from benchmarks/corrected_coverage.py.
+_INFLATION = 1.2  # of the variance, for the overlap of the training sets
+_EXPLAINED = 0.5  # of the rows' noise in a few periods, which often differ less than the next will
+_EARNED = 1 / 3  # of the winner's lead over the corrected score, as the lower end counts it
 _FEW_UNITS, _FEW_DOMINANT = 10, 4
 
 
@@ -81,7 +82,10 @@ def corrected_interval(
         variance += drift
     scorer, error = kept.scorer_of(name)[0], math.sqrt(variance)
     estimate = float(np.clip(estimate, *(bounds := range_of(scorer))))
-    low, high = _ends(estimate, error * stdtrit(df, (1 + level) / 2), *bounds)
+    # The winner may really be as far ahead as it looks, and is seldom behind all of its luck.
+    reach, luck = error * stdtrit(df, (1 + level) / 2), float(own.mean()) - estimate
+    low = min(_ends(estimate + min(luck, _EARNED * luck), reach, *bounds)[0], estimate)
+    high = _ends(estimate + max(luck, 0), reach, *bounds)[1]
     caveats = _caveats(own, kept.groups is not None and not kept.is_forward)
     return ConfidenceInterval(
         metric=f"Corrected {name_of(scorer) if name == LONE else name}",
