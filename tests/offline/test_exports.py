@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import threading
+import time
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from skevalopt import evaluate
+from skevalopt.offline._read._sql import fetch
 
 
 @pytest.fixture(scope="module")
@@ -170,15 +172,23 @@ def test_names_that_look_alike_count_apart_with_a_note(names):
 
 @pytest.mark.skipif(os.name == "nt", reason="a process cannot send itself Ctrl-C there")
 def test_ctrl_c_inside_duckdb(tmp_path, monkeypatch):
-    def open_slowly(database, path):
+    def fetch_slowly(database, *_):
         threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
-        database.execute("select sum(hash(range)) from range(100_000_000_000)").fetchall()
+        try:
+            fetch(database, "select sum(hash(range)) from range(10_000_000_000)")
+        finally:  # The query was stopped, and did not merely end.
+            assert time.process_time() - start < 5
+
+    def give_up(*_):
+        raise RuntimeError("Query interrupted")
 
     (path := tmp_path / "log.jsonl").write_text('{"y": 0, "a": 0.5}\n')
-    monkeypatch.setattr("skevalopt.offline._read._json._first_keys", open_slowly)
+    start = time.process_time()
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        with pytest.raises(KeyboardInterrupt):
-            evaluate(path, label="y", scores="a")
+        for name, stand_in in ("_stream", give_up), ("fetch", fetch_slowly):
+            monkeypatch.setattr(f"skevalopt.offline._read._json.{name}", stand_in)
+            with pytest.raises(KeyboardInterrupt):
+                evaluate(path, label="y", scores="a")
     finally:
         signal.signal(signal.SIGINT, previous)

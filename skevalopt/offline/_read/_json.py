@@ -13,7 +13,7 @@ from skevalopt.offline._libraries import duckdb, pa, pc
 from skevalopt.offline._names import first_line, fold_name
 from skevalopt.offline._read._batch import Batch, Reading, find_columns
 from skevalopt.offline._read._files import File
-from skevalopt.offline._read._sql import arrow_reader, file_reader, interruptible
+from skevalopt.offline._read._sql import arrow_reader, fetch, file_reader, interruptible
 from skevalopt.offline._read._streams import NAME_THE_ENCODING, decompressor, open_text
 from skevalopt.offline._temporary import temporary_folder
 
@@ -80,12 +80,13 @@ class JsonFile:
 
 
 def _first_keys(database: Any, path: str) -> list[str]:
-    found = database.execute(
+    found = fetch(
+        database,
         "SELECT DISTINCT unnest(json_keys(json)) AS key FROM (SELECT json FROM "
         f"read_json_objects($path, format='auto', {_OPTIONS}) LIMIT 20000) ORDER BY key",
         {"path": path},
     )
-    return [key for (key,) in found.fetchall()]
+    return found[0].to_pylist()
 
 
 def _outer_characters(path: str) -> bytes:

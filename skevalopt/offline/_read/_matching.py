@@ -14,7 +14,7 @@ from skevalopt._base.threads import map_tasks
 from skevalopt.offline._libraries import pa, pc
 from skevalopt.offline._read._identity import class_key, name_keys, spelled
 from skevalopt.offline._read._parcels import PLACE, Parcel, Side, by_side, in_one_type
-from skevalopt.offline._read._sql import arrow_reader, connect, interruptible, sandbox
+from skevalopt.offline._read._sql import connect, fetch, interruptible, sandbox
 from skevalopt.offline._request import Request
 
 N_EXAMPLES = 3
@@ -144,7 +144,7 @@ class Join:
             numbered = pa.table(keys | {"row": np.arange(len(table), dtype=np.int32)})
             # Each of DuckDB's threads takes a whole batch.
             database.register(name, pa.Table.from_batches(numbered.to_batches(_THREAD_ROWS)))
-        return arrow_reader(database.sql(query)).read_all()
+        return fetch(database, query)
 
     def _choose(
         self, tables: dict[Side, Any], partners: dict[Side, Array], tally: Tally

@@ -1,6 +1,7 @@
 """Connections to DuckDB."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -66,6 +67,24 @@ def interruptible() -> Iterator[None]:
         if str(error).startswith(("Query interrupted", "INTERRUPT Error")):
             raise KeyboardInterrupt from None
         raise
+
+
+def fetch(database: Any, query: str, parameters: Any = None) -> Any:
+    """Return a long query's rows as an Arrow table.
+
+    It runs on another thread, since DuckDB may not see Ctrl-C while it waits for its own.
+    """
+
+    def run() -> Any:
+        return arrow_reader(database.sql(query, params=parameters)).read_all()
+
+    with ThreadPoolExecutor(1) as helper:
+        rows = helper.submit(run)
+        try:
+            return rows.result()
+        finally:
+            while wait([rows], 0.01).not_done:
+                database.interrupt()
 
 
 def arrow_reader(relation: Any, batch_rows: int = 1 << 20) -> Any:
