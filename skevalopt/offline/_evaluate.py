@@ -33,6 +33,7 @@ from skevalopt.offline._plan import make_plan
 from skevalopt.offline._read import (
     MOST_NUMBERED_CLASSES,
     NotAClassError,
+    Source,
     are_grades,
     column_names,
     open_source,
@@ -251,7 +252,9 @@ def evaluate(
             UnreliableResultWarning,
         )
     settings = label, request.by, weight, groups, baseline, request.confidence_level
-    return Report(*settings, (*notes,), numbers, title, sources[0].name, str(datetime.date.today()))
+    return Report(
+        *settings, (*notes,), numbers, title, _name(tables, sources), str(datetime.date.today())
+    )
 
 
 def _check_gates(gates: list[Gate], request: Request) -> None:
@@ -266,6 +269,12 @@ def _check_gates(gates: list[Gate], request: Request) -> None:
             has_intervals=request.confidence_level is not None,
             has_segments=bool(request.slicings),
         )
+
+
+def _name(tables: Iterable[str | None], sources: Sequence[Source]) -> str | None:
+    """Name the files, and a joined table that has none by its name in `join`."""
+    first, *others = (source.name or name for name, source in zip(tables, sources, strict=True))
+    return f"{first or 'a table'} joined with {' and '.join(map(str, others))}" if others else first
 
 
 def _origin(name: str | None) -> str:

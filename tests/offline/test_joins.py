@@ -56,6 +56,7 @@ def test_a_join_equals_the_wide_table(log, limit, tmp_path, assert_same):
     wide = log.rename(columns={"a": "score", "b": "new.score"})
     assert_same(report, evaluate(wide, label="y", scores=["score", "new.score"], **options))
     assert report.notes == ()
+    assert report.source == "old.parquet joined with labels.parquet and new.csv"
 
 
 @pytest.mark.parametrize("joins_labels", [False, True])
