@@ -56,7 +56,7 @@ def real_tables() -> Iterator[RealTable]:
         is_dummy = numbers.nunique() <= 2
         factors = frame.drop(columns=numbers.columns)
         parts = [numbers.loc[:, ~is_dummy], numbers.loc[:, is_dummy]]
-        X = pd.concat(parts + [pd.get_dummies(factors)] if factors.size else parts, axis=1)
+        X = pd.concat([*parts, pd.get_dummies(factors)] if factors.size else parts, axis=1)
         y = np.unique(y.astype(str), return_inverse=True)[1] if loss == "log_loss" else y * 1.0
         yield RealTable(name, loss, X.to_numpy(float), y, int((~is_dummy).sum()))
     for name, text, target in [

@@ -34,6 +34,11 @@ class KnownOutputs(NamedTuple):
 
 def as_features(model: Any, X: Any, *, reset: bool) -> Matrix:
     """Return X for the kernels, and record or check its column names. NaN is found later."""
+    if _is_plain(X) and not hasattr(model, "feature_names_in_"):
+        if reset:
+            model.n_features_in_ = X.shape[1]
+        if getattr(model, "n_features_in_", None) == X.shape[1]:
+            return X
     if issparse(X):
         X = _checked_sparse(X)
     elif np.ma.is_masked(X):
@@ -57,6 +62,12 @@ def as_features(model: Any, X: Any, *, reset: bool) -> Matrix:
         np.require(X.indptr, index_type, ["C", "A"]),
         X.shape[1],
     )
+
+
+def _is_plain(X: Any) -> bool:
+    """Say whether X needs none of the conversions, which small fits feel."""
+    is_table = type(X) is np.ndarray and X.ndim == 2 and X.size > 0
+    return is_table and X.dtype in (np.float64, np.float32) and X.flags.aligned
 
 
 def _text_column(X: Any) -> Any:

@@ -44,6 +44,8 @@ cdef enum:
     MOST_ROWS = 256  # in a block
     ROWS_AHEAD = 8  # the most between the prefetch of a dense row and its use
     BLOCK_VALUES = 2048  # 16 KB, half of the smallest first-level cache
+    RAW_ROWS = 4  # in a block
+    RAW_WIDTH = 512  # From here on, a scaled copy of a block costs more than reading X does.
     BLOCK_ENTRIES = 256  # of sparse rows, each of which needs a cache line of parameters
 
 cdef enum Sweep:
@@ -59,6 +61,7 @@ cdef struct Block:
     int64_t numbers[MOST_ROWS + ROWS_AHEAD]  # of its rows in X, and of the next few
     bint by_columns  # Its rows follow each other in column-major X, and are read in place.
     bint by_entries  # X is sparse, and its rows are not expanded.
+    bint is_raw  # Rows are read unscaled: they are sparse, or too long for a block to be cached.
     Py_ssize_t entries  # sparse X only: about how many it stores
     Py_ssize_t n_outputs
     Py_ssize_t stride  # of `outputs`: 1, or n_outputs padded to a multiple of 8
@@ -184,6 +187,50 @@ cdef inline void sweep_entries(
                 add_scaled(outputs, values[entry], table + columns[entry] * step, stride)
 
 
+cdef inline void sweep_raw_rows(
+    const cython.floating* values, const Rows* rows, Block* block, double* table, Sweep sweep
+) noexcept nogil:
+    """Do the same for up to four long, dense rows, in one pass over `table`."""
+    cdef Py_ssize_t i, j, lane, n = rows.n_columns, whole = n // 8 * 8
+    cdef const cython.floating* x[RAW_ROWS]
+    cdef double factors[RAW_ROWS]
+    cdef double sums[RAW_ROWS][8]
+    memset(sums, 0, sizeof(sums))
+    for i in range(RAW_ROWS):
+        x[i] = values + block.numbers[min(i, block.count - 1)] * n
+        factors[i] = block.outputs[i] if i < block.count else 0.0
+    if sweep == BACKWARDS:
+        add_four_rows(n, table, x[0], x[1], x[2], x[3], factors)
+        return
+    for j in range(0, whole, 8):
+        for i in range(RAW_ROWS):
+            prefetch(x[i] + j + 128)
+            add_eight_products(sums[i], x[i] + j, table + j)
+    for i in range(block.count):
+        for j in range(whole, n):
+            sums[i][0] += x[i][j] * table[j]
+        block.outputs[i] = 0
+        for lane in range(8):
+            block.outputs[i] += sums[i][lane]
+
+
+cdef inline void add_eight_products(
+    unaliased sums, const cython.floating* x, const double* params
+) noexcept nogil:
+    cdef Py_ssize_t lane
+    for lane in range(8):
+        sums[lane] += x[lane] * params[lane]
+
+
+cdef inline void add_four_rows(
+    Py_ssize_t n, unaliased total, const cython.floating* a, const cython.floating* b,
+    const cython.floating* c, const cython.floating* d, const double* factors,
+) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(n):
+        total[j] += factors[0] * a[j] + factors[1] * b[j] + factors[2] * c[j] + factors[3] * d[j]
+
+
 cdef void sweep_block(
     const Rows* rows, Block* block, double* table, Py_ssize_t step, Sweep sweep
 ) noexcept nogil:
@@ -193,6 +240,10 @@ cdef void sweep_block(
         sweep_columns(<const float*>rows.values, rows, block, table, sweep)
     elif block.by_columns:
         sweep_columns(<const double*>rows.values, rows, block, table, sweep)
+    elif block.is_raw and not block.by_entries and rows.value_size == 4:
+        sweep_raw_rows(<const float*>rows.values, rows, block, table, sweep)
+    elif block.is_raw and not block.by_entries:
+        sweep_raw_rows(<const double*>rows.values, rows, block, table, sweep)
     elif not block.by_entries and sweep == BACKWARDS:
         add_dense_gradient(block, table)
     elif not block.by_entries:
@@ -253,8 +304,8 @@ cdef class Reader:
     shift: the intercept's. Without these three arguments it sees X as it is, and gives only
     `predict`. Each method reads the rows order[start:stop], or start:stop if `order` is None.
 
-    A row's offset is added to its outputs before the loss. With `expand`, sparse rows are read as
-    dense ones, which keeps the digits of a column that lies far from zero.
+    A row's offset is added to its outputs before the loss. With `expand`, every row is centred as
+    it is read, which keeps the digits of a column that lies far from zero.
     """
 
     cdef Rows rows
@@ -288,7 +339,13 @@ cdef class Reader:
         block.n_outputs, block.stride = n_outputs, 1 if n_outputs == 1 else padded(n_outputs)
         block.width, self.step = padded(self.rows.n_columns), n_outputs
         block.by_entries = self.rows.indptr != NULL and not expand
-        if block.by_entries:
+        block.is_raw = block.by_entries or (
+            self.rows.indptr == NULL and not (expand or self.rows.strided)
+            and n_outputs == 1 and self.rows.n_columns >= RAW_WIDTH
+        )
+        if block.is_raw and not block.by_entries:
+            self.block_rows = RAW_ROWS
+        elif block.by_entries:
             entries = 1 + row_start(&self.rows, self.rows.n_rows) // max(self.rows.n_rows, 1)
             self.block_rows = min(max(BLOCK_ENTRIES // entries // 8 * 8, 16), MOST_ROWS)
             block.entries = min(self.block_rows * entries, 4 * BLOCK_ENTRIES)
@@ -372,44 +429,44 @@ cdef class Reader:
     def n_read(self):
         """The numbers that `predict` reads from the coefficients, padding included."""
         n_outputs = self.block.n_outputs
-        if self.block.by_entries and n_outputs == 1:
+        if self.block.is_raw and n_outputs == 1:
             return self.rows.n_columns
         return self.block.width * n_outputs + 8
 
     cdef void load(self, const double* params) noexcept nogil:
         """Lay the parameters out by X's columns, and clear the sums.
 
-        Sparse rows are neither scaled nor shifted as they are read. Their scales go into the
+        Raw rows are neither scaled nor shifted as they are read. Their scales go into the
         parameters, and their shifts into the outputs of an empty row.
         """
         cdef Py_ssize_t i, k, place, n = self.columns.shape[0], n_outputs = self.block.n_outputs
-        cdef bint is_sparse = self.block.by_entries
+        cdef bint is_raw = self.block.is_raw
         cdef double value, empty
         memset(self.sums, 0, 3 * self.block.stride * sizeof(double))
         if n_outputs == 1:  # The same as below, with the sum in a register.
             empty = self.shift[n] * params[n]
             for i in range(n):
                 place = self.columns[i] * self.step
-                self.params[place] = params[i] * self.scale[i] if is_sparse else params[i]
+                self.params[place] = params[i] * self.scale[i] if is_raw else params[i]
                 self.gradient[place] = 0
-            self.sums[0] = empty + (block_sum(params, &self.shift[0], n) if is_sparse else 0)
+            self.sums[0] = empty + (block_sum(params, &self.shift[0], n) if is_raw else 0)
             return
         for i in range(n):
             place = self.columns[i] * self.step
             for k in range(n_outputs):
                 value = params[i * n_outputs + k]
-                self.params[place + k] = value * self.scale[i] if is_sparse else value
+                self.params[place + k] = value * self.scale[i] if is_raw else value
                 self.gradient[place + k] = 0
-                self.sums[k] += value * self.shift[i] if is_sparse else 0.0
+                self.sums[k] += value * self.shift[i] if is_raw else 0.0
         for k in range(n_outputs):
             self.sums[k] += self.shift[n] * params[n * n_outputs + k]
 
     cdef void unload(self, double* gradient) noexcept nogil:
         cdef Py_ssize_t i, k, place, n = self.columns.shape[0], n_outputs = self.block.n_outputs
         cdef const double* slopes = self.sums + self.block.stride
-        if self.block.by_entries and n_outputs == 1:
+        if self.block.is_raw and n_outputs == 1:
             for i in range(n):
-                place = self.columns[i] * 2
+                place = self.columns[i] * self.step
                 gradient[i] = self.gradient[place] * self.scale[i] + slopes[0] * self.shift[i]
         else:
             for i in range(n):
@@ -617,6 +674,8 @@ cdef class Reader:
         self.check_span(None, start, stop)
         if self.columns is None or block.n_outputs != 1 or lengths.shape[0] != self.rows.n_rows:
             raise ValueError("lengths do not match X.")
+        if block.is_raw and not block.by_entries:
+            raise ValueError("Dense rows must be expanded to be measured.")
         with nogil:
             if not self.block.by_entries:
                 empty = self.shift[self.columns.shape[0]] ** 2

@@ -7,6 +7,7 @@ from libc.stdint cimport INT32_MAX, int32_t, int64_t
 
 from skevalopt._kernels.blas cimport Syrk, routine
 from skevalopt._kernels.columns cimport require
+from skevalopt._kernels.lanes cimport long_dot, unaliased
 from skevalopt._kernels.rows cimport Rows, column_at, row_start, rows_of, value_at
 from skevalopt._kernels.simd cimport prefetch
 
@@ -20,6 +21,14 @@ ctypedef fused stored:
 cdef enum:
     BLOCK_ROWS = 256  # With fewer, BLAS spends its time on reading the sums.
     BLOCK_VALUES = 1 << 14
+
+
+cdef inline void add_row(
+    Py_ssize_t n, unaliased total, double factor, const cython.floating* row
+) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(n):
+        total[j] += factor * row[j]
 
 
 @cython.final
@@ -140,11 +149,17 @@ cdef class Columns:
 
     def add_gram(
         self, const int64_t[::1] numbers not None, const double[::1] factors,
-        cython.floating[:, ::1] total not None,
+        cython.floating[:, ::1] total not None, const double[::1] targets=None,
+        double[::1] products=None,
     ):
-        """Add the outer products of these rows to the lower triangle of `total`."""
+        """Add the outer products of these rows to the lower triangle of `total`.
+
+        Also add each row times its target to `products`. The targets have their factors already.
+        """
         self.check(numbers, factors)
         require(total.shape[0] == total.shape[1] == self.side)
+        require(targets is None or (len(targets), len(products)) == (len(numbers), self.side))
+        cdef Py_ssize_t i
         cdef int count, side = self.side
         cdef Py_ssize_t start = 0, size = max(<Py_ssize_t>BLOCK_ROWS, BLOCK_VALUES // side)
         cdef cython.floating one = 1
@@ -158,9 +173,63 @@ cdef class Columns:
                     &numbers[start], NULL if factors is None else <double*>&factors[start], count,
                     &block[0, 0],
                 )
+                for i in range(0 if targets is None else count):
+                    add_row(side, &products[0], targets[start + i], &block[i, 0])
                 (ssyrk if sizeof(one) == 4 else dsyrk)(
                     "U", "N", &side, &count, &one, &block[0, 0], &side, &one, &total[0, 0], &side
                 )
+                start += count
+
+    def multiply(
+        self, const int64_t[::1] numbers not None, const double[::1] params not None,
+        double[::1] outputs not None,
+    ):
+        """Set each of these rows' output to its product with `params`."""
+        self.check(numbers, outputs)
+        require(params.shape[0] == self.side)
+        self.visit(numbers, <double*>&params[0], outputs, False)
+
+    def multiply_transposed(
+        self, const int64_t[::1] numbers not None, const double[::1] factors not None
+    ):
+        """Return the sum of these rows, each times its factor."""
+        self.check(numbers, factors)
+        cdef double[::1] total = (result := np.zeros(self.side))
+        self.visit(numbers, &total[0], factors, True)
+        return result
+
+    cdef visit(
+        self, const int64_t[::1] numbers, double* params, const double[::1] by_row, bint backwards
+    ):
+        cdef const Rows* rows = &self.rows
+        cdef Py_ssize_t i, j, entry, count, start = 0, side = self.side, n = numbers.shape[0]
+        cdef Py_ssize_t size = 1 + 2048 // side if not rows.strided else 64
+        cdef double[:, ::1] block = np.empty((size, side))
+        cdef double* own = <double*>&by_row[0] if n else NULL
+        # Shifting afterwards would cancel the digits of a column that lies far from zero.
+        cdef bint by_entries = rows.indptr != NULL and np.abs(self.shift).max() < 1e4
+        cdef double total = 0, empty = long_dot(&self.shift[0], params, side)
+        with nogil:
+            for i in range(n if by_entries else 0):
+                total = total + own[i] if backwards else empty
+                for entry in range(row_start(rows, numbers[i]), row_start(rows, numbers[i] + 1)):
+                    j = self.places[column_at(rows, entry)] - 1
+                    if j >= 0 and backwards:
+                        params[j] += own[i] * value_at(rows, entry) * self.scale[j]
+                    elif j >= 0:
+                        total += params[j] * value_at(rows, entry) * self.scale[j]
+                if not backwards:
+                    own[i] = total
+            if by_entries and backwards:
+                add_row(side, params, total, &self.shift[0])
+            while start < n and not by_entries:
+                count = min(size, n - start)
+                self.fill(&numbers[start], NULL, count, &block[0, 0])
+                for i in range(count):
+                    if backwards:
+                        add_row(side, params, own[start + i], &block[i, 0])
+                    else:
+                        own[start + i] = long_dot(&block[i, 0], params, side)
                 start += count
 
     def add_sparse_gram(
@@ -193,6 +262,16 @@ cdef class Columns:
                         total[max(places[a], places[b]), min(places[a], places[b])] += (
                             values[a] * values[b]
                         )
+
+
+def add_row_products(const double[:, ::1] block not None, double[:, ::1] total not None):
+    """Add the products of a block's rows with each other to the lower triangle of `total`."""
+    require(0 < block.shape[0] == total.shape[0] == total.shape[1])
+    require(0 < block.shape[1] and block.shape[0] * block.shape[1] < INT32_MAX)
+    cdef int side = block.shape[0], depth = block.shape[1]
+    cdef double one = 1
+    with nogil:
+        dsyrk("U", "T", &side, &depth, &one, &block[0, 0], &depth, &one, &total[0, 0], &side)
 
 
 def mirror(cython.floating[:, ::1] matrix not None):

@@ -75,6 +75,20 @@ static inline double lanes_dot(const double* a, const double* b, ptrdiff_t n) {
     return lanes_total(even + odd);
 }
 
+/* Of any length, with enough running sums that no addition waits for another. */
+static inline double lanes_long_dot(const double* a, const double* b, ptrdiff_t n) {
+    lanes sums[4];
+    memset(sums, 0, sizeof sums);
+    ptrdiff_t j = 0;
+    for (; j + 4 * LANES <= n; j += 4 * LANES)
+        for (int part = 0; part < 4; part++)
+            sums[part] += LANES_AT(a + j + part * LANES) * LANES_AT(b + j + part * LANES);
+    for (; j + LANES <= n; j += LANES) sums[0] += LANES_AT(a + j) * LANES_AT(b + j);
+    double total = lanes_total((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    for (; j < n; j++) total += a[j] * b[j];
+    return total;
+}
+
 /* Of any length. Short runs are summed in float32, which is twice as fast, and those in float64. */
 static inline double lanes_narrow_dot(const float* a, const float* b, ptrdiff_t n) {
     double total = 0;

@@ -3,13 +3,14 @@ cython = [py, '-m', 'cython']
 package = 'skevalopt._kernels'
 
 kernels = [
-  'batch', 'counting', 'descent', 'encoding', 'gram', 'lasso', 'lists', 'losses', 'moments',
-  'partitioning', 'ranking', 'resampling', 'scopes', 'secants', 'selection', 'sorting', 'stepping',
+  'batch', 'counting', 'descent', 'dual', 'encoding', 'gram', 'lasso', 'lists', 'losses',
+  'moments', 'newton', 'partitioning', 'ranking', 'resampling', 'scopes', 'secants',
+  'selection', 'sorting', 'stepping',
 ]
 declarations = files(
   'blas.pxd', 'block_losses.pxd', 'columns.pxd', 'dense_loop.pxd', 'elementary.pxd', 'entries.pxd',
   'errors.pxd', 'hashing.pxd', 'lanes.pxd', 'lazy_loop.pxd', 'lazy_rows.pxd', 'margins.pxd',
-  'radix.pxd', 'rows.pxd', 'rules.pxd', 'scratch.pxd', 'simd.pxd', 'training.pxd',
+  'quadratic.pxd', 'radix.pxd', 'rows.pxd', 'rules.pxd', 'scratch.pxd', 'simd.pxd', 'training.pxd',
 )
 
 numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)

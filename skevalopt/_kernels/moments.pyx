@@ -41,6 +41,25 @@ cdef void add_row(
         reach[j] = max(reach[j], fabs(offset) * counts)
 
 
+cdef void add_four_rows(
+    const double* x, Py_ssize_t step, const double* weights, Py_ssize_t n, unaliased origin,
+    unaliased total, unaliased squares, unaliased differing, unaliased reach,
+) noexcept nogil:
+    """Do as `add_row` does four times, with one visit to each sum."""
+    cdef Py_ssize_t i, j
+    cdef double offset, a, b, c, furthest
+    cdef double own[4]
+    for i in range(4):
+        own[i] = weights[i] if weights else 1
+    for j in range(n):
+        a, b, c, furthest = total[j], squares[j], differing[j], reach[j]
+        for i in range(4):
+            offset = x[i * step + j] - origin[j]
+            add_value(offset, own[i], &a, &b, &c)
+            furthest = max(furthest, fabs(offset) if own[i] > 0 else 0.0)
+        total[j], squares[j], differing[j], reach[j] = a, b, c, furthest
+
+
 cdef void add_row_within(
     const double* x, double weight, Py_ssize_t width, unaliased origin, unaliased low,
     unaliased high, unaliased total, unaliased squares, unaliased differing, unaliased outside,
@@ -77,7 +96,15 @@ def dense_sums(X, const double[::1] weights, origin, bounds, Py_ssize_t start, P
         table[5:7, :rows.n_columns] = bounds
     cdef double[:, ::1] sums = table
     cdef double* block = &sums[7, 0]
+    cdef bint by_fours = rows.indptr == NULL and rows.value_size == 8 and not rows.strided
     with nogil:
+        while by_fours and not bounded and rows.n_columns > 256 and start + 4 <= stop:
+            add_four_rows(
+                <const double*>rows.values + start * rows.n_columns, rows.n_columns,
+                <double*>&weights[start] if weighted else NULL, rows.n_columns,
+                &sums[4, 0], &sums[0, 0], &sums[1, 0], &sums[2, 0], &sums[3, 0],
+            )
+            start += 4
         while start < stop:
             count = min(<Py_ssize_t>GATHERED, stop - start)
             if rows.strided:

@@ -15,7 +15,7 @@ from skevalopt._base.arrays import Array, Floats, check_length
 from skevalopt.linear_model._classes import as_labels, class_numbers, find_classes, weigh_classes
 from skevalopt.linear_model._estimator import GradientDescentModel, can_stream, with_init
 from skevalopt.linear_model._problem import CLASSIFICATION_LOSSES, Options, Response, check_options
-from skevalopt.linear_model._solvers import predicted_classes
+from skevalopt.linear_model._solvers import SOLVERS, predicted_classes
 
 
 def _has_probabilities(model: Any) -> bool:
@@ -142,7 +142,7 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
             )
 
     def _options(self, *, streaming: bool) -> Options:
-        return check_options(self, CLASSIFICATION_LOSSES, streaming=streaming)
+        return check_options(self, CLASSIFICATION_LOSSES, SOLVERS, streaming=streaming)
 
     def _read_targets(
         self, y: Any, n_rows: int, weights: Floats | None, options: Options, *, streaming: bool

@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skevalopt._base.arrays import Array, Floats, as_finite_floats, as_weights, check_finite
+from skevalopt._base.blas import one_blas_thread
 from skevalopt._base.features import (
     KnownOutputs,
     Model,
@@ -27,8 +28,9 @@ from skevalopt._base.features import (
 from skevalopt._base.randomness import RandomState
 from skevalopt._base.warn import warn
 from skevalopt.linear_model._columns import column_number, penalty_factors
-from skevalopt.linear_model._problem import LBFGS, Dataset, Options, Problem, Response, pose
+from skevalopt.linear_model._problem import Dataset, Options, Problem, Response, pose
 from skevalopt.linear_model._solvers import (
+    SOLVERS,
     Solution,
     Stop,
     StreamState,
@@ -44,11 +46,13 @@ from skevalopt.optim import UpdateRule
 Kind = TypeVar("Kind")
 
 SHARED_PARAMETERS = """update_rule : str or UpdateRule, default="auto"
-        "lbfgs", "sgd", "momentum", "nesterov", "adagrad", "adadelta", "rmsprop", "adam", or a rule
-        of :mod:`skevalopt.optim`, whose settings a search can tune (``update_rule__beta1``).
-        "auto" is "lbfgs" for a loss without kinks. It is "adam" for the others, in `partial_fit`,
-        and with any of `batch_size`, `eta0`, `learning_rate`, ``tol=None``, `average`,
-        `early_stopping` or ``precondition=False``.
+        "sgd", "momentum", "nesterov", "adagrad", "adadelta", "rmsprop", "adam", or a rule of
+        :mod:`skevalopt.optim`, whose settings a search can tune (``update_rule__beta1``); or a
+        solver of the whole table: "lbfgs", "newton", "cholesky", "dual_cholesky",
+        "coordinate_descent", "gram_coordinate_descent", "dual_coordinate_descent" or
+        "interior_point". "auto" is the solver with the lowest estimate of time. It is "adam" in
+        `partial_fit`, and with any of `batch_size`, `eta0`, `learning_rate`, ``tol=None``,
+        `average`, `early_stopping` or ``precondition=False``.
     batch_size : int, None or "auto", default="auto"
         Rows a step: 1 is stochastic descent, None is all rows.
     eta0 : float or "auto", default="auto"
@@ -73,10 +77,10 @@ SHARED_PARAMETERS = """update_rule : str or UpdateRule, default="auto"
     fit_intercept : bool, default=True
         Whether to fit an intercept. It is never penalised.
     max_iter : int, default=10000
-        The most epochs, or iterations of L-BFGS, that `fit` runs.
+        The most epochs, or iterations of a solver, that `fit` runs.
     tol : float or None
-        By default 0.0001 for values and 0.0005 for classes. L-BFGS stops when a bound on what is
-        left to gain is below this share of the objective. The stochastic rules stop when the
+        By default 0.0001 for values and 0.0005 for classes. A solver stops when a bound on what
+        is left to gain is below this share of the objective. The stochastic rules stop when the
         objective, in the coordinates of the descent, gains less than this; with None they run
         `max_iter` epochs.
     shuffle : bool, default=True
@@ -111,7 +115,7 @@ SHARED_ATTRIBUTES = """update_rule_ : str or UpdateRule
     column_units_ : ndarray of shape (n_features,) or None
         After `fit` with ``alpha="auto"``, the penalty is that of ``coef_ * column_units_``.
     n_iter_ : int
-        The epochs, or iterations of L-BFGS, of the last call.
+        The epochs, or iterations of a solver, of the last call.
     t_ : float
         The number of steps taken, plus 1.
     loss_curve_ : list of float
@@ -314,7 +318,8 @@ class GradientDescentModel(Parameters):
             data, response = self._read(X, y, sample_weight, options)
             problem = pose(data, response, self._with_factors(options))
             start = self._start(response, options.warm_start, coef_init, intercept_init)
-            return self._adopt(problem, choose_solver(problem).solve([problem], start)[0])
+            with one_blas_thread():
+                return self._adopt(problem, choose_solver(problem).solve([problem], start)[0])
 
     def _adopt(self, problem: Problem, solution: Solution) -> Self:
         """Keep a whole fit, and warn if it may have missed the optimum."""
@@ -434,9 +439,9 @@ class GradientDescentModel(Parameters):
 
 def can_stream(model: Any) -> bool:
     """Say whether a model has `partial_fit`, or raise the reason why it does not."""
-    if model.update_rule == LBFGS:
+    if model.update_rule in (*SOLVERS,):
         raise AttributeError(
-            "update_rule='lbfgs' reads all rows for each step, so it has no partial_fit; "
+            f"update_rule={model.update_rule!r} needs all rows at once, so it has no partial_fit; "
             "use update_rule='auto'."
         )
     return True

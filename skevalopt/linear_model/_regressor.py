@@ -22,6 +22,7 @@ from skevalopt.linear_model._problem import (
     deviances,
     residual_losses,
 )
+from skevalopt.linear_model._solvers import SOLVERS
 
 
 @lru_cache(maxsize=64)
@@ -102,7 +103,7 @@ class GradientDescentRegressor(RegressorMixin, GradientDescentModel):
         epsilon = check_number(self.epsilon, "epsilon", low=0, ends=ends)
         power = check_number(self.power, "power", low=1, high=10, ends="[]")
         losses = regression_losses(epsilon, quantile, power)
-        return check_options(self, losses, streaming=streaming)
+        return check_options(self, losses, SOLVERS, streaming=streaming)
 
     def _read_targets(
         self, y: Any, n_rows: int, weights: Floats | None, options: Options, *, streaming: bool

@@ -16,12 +16,13 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 
 from skevalopt._base.arrays import Array
+from skevalopt._base.blas import one_blas_thread
 from skevalopt._base.features import KnownOutputs, Model, as_features, linear_outputs
 from skevalopt.linear_model._classifier import GradientDescentClassifier
 from skevalopt.linear_model._estimator import GradientDescentModel, training_weights
-from skevalopt.linear_model._problem import LBFGS, Dataset, Location, Options, Problem, pose
+from skevalopt.linear_model._problem import Dataset, Location, Options, Problem, pose
 from skevalopt.linear_model._regressor import GradientDescentRegressor
-from skevalopt.linear_model._solvers import Solution, choose_solver
+from skevalopt.linear_model._solvers import SOLVERS, Solution, choose_solver
 
 # With a looser `tol` or a lower `max_iter`, a fit ends where its path takes it. It must then take
 # the path of a separate fit.
@@ -113,7 +114,7 @@ class _Candidate(NamedTuple):
 def _seeks_optimum(options: Options) -> bool:
     """Say whether the result of a fit depends on its objective alone."""
     return (
-        options.update_rule in ("auto", LBFGS)
+        options.update_rule in ("auto", *SOLVERS)
         and options.loss.smooth
         and options.loss.is_convex
         and 0 < (options.tol or 0) <= _LOOSEST_TOL
@@ -187,6 +188,7 @@ class _Family:
                     results |= self._solve([candidate], {split: part.copied})
                 yield *key, self._fitted(candidate.estimator, results.pop(key))
 
+    @one_blas_thread()
     def _solve(
         self, candidates: list[_Candidate], bases: dict[int, Problem]
     ) -> dict[tuple[int, int], tuple[Problem, Solution] | Exception]:
@@ -199,11 +201,11 @@ class _Family:
                     problem = base.under(
                         self._twin(candidate.estimator)._with_factors(candidate.options)
                     )
+                    if candidate.place not in solvers:
+                        solvers[candidate.place] = choose_solver(problem, len(candidates))
                 except Exception as error:
                     results[candidate.place, split] = error
                     continue
-                if candidate.place not in solvers:
-                    solvers[candidate.place] = choose_solver(problem, len(candidates))
                 key = solvers[candidate.place], bool(problem.penalty.l1)
                 groups.setdefault(key, {})[candidate.place, split] = problem
         for (solver, _), group in groups.items():
@@ -252,7 +254,7 @@ class _Split:
         """X itself, in which the other rows have no weight."""
         family, whole = self.family, self.family.data
         weights = np.bincount(np.asarray(self.rows), self.weights, whole.n_rows).astype(float)
-        data = Dataset(whole.X, weights, fixed=whole.fixed, counts=self.counts)
+        data = Dataset(whole.X, weights, fixed=whole.fixed, counts=self.counts, whole=whole)
         return pose(data, family.response, family.options, frame=family.whole.target)
 
     @cached_property

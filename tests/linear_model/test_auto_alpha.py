@@ -82,14 +82,10 @@ def test_on_plain_measures_it_is_scikit_learns_default_after_scaling():
 
 
 @pytest.mark.parametrize("penalty", ["l2", "l1", "elasticnet"])
-@pytest.mark.parametrize("loss", [*regression_losses(), "log_loss", "squared_hinge"])
+@pytest.mark.parametrize("loss", [*regression_losses(), "log_loss", "hinge", "squared_hinge"])
 def test_no_unit_origin_or_form_changes_the_predictions(loss, penalty):
     X, y, rng = mixed_table()
-    is_regression, has_kink = (
-        loss in regression_losses(),
-        loss in ("quantile", "epsilon_insensitive"),
-    )
-    options = {"penalty": penalty, "tol": 1e-5 if has_kink else 1e-13, "random_state": 0}
+    is_regression, options = loss in regression_losses(), {"penalty": penalty, "tol": 1e-13}
 
     def fitted(table, weights=None, unit=1, rows=slice(None)):
         if not is_regression:
@@ -99,14 +95,14 @@ def test_no_unit_origin_or_form_changes_the_predictions(loss, penalty):
         return np.delete(model.fit(table[rows], unit * y[rows], weights).predict(table) / unit, 7)
 
     expected, counts = fitted(X), rng.integers(1, 4, len(y))
-    close = {"rtol": 0, "atol": (0.05 if has_kink else 1e-4) * expected.std()}
+    close = {"rtol": 0, "atol": 1e-4 * expected.std()}
     assert_allclose(
         fitted(np.add(X, [5, -9, 1e4, 2, 1, -3]) * [1e-6, 1e6, -1, 3, 1e-3, 9]), expected, **close
     )
     assert_allclose(fitted(X, unit=1e5), expected, **close)
     assert_allclose(fitted(X, np.full(len(y), 1 / len(y))), expected, **close)
     wide = sparse.hstack([sparse.csr_array(X), sparse.csr_array((len(y), 200))], format="csr")
-    assert_allclose(fitted(sparse.csr_array(X) if has_kink else wide), expected, **close)
+    assert_allclose(fitted(wide), expected, **close)
     repeated = rng.permutation(np.arange(len(y)).repeat(counts))
     assert_allclose(fitted(X, counts), fitted(X, rows=repeated), **close)
 

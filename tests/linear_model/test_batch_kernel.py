@@ -35,7 +35,7 @@ FORMS = [
 ]
 SHAPES = {
     "n_rows": st.integers(1, 600),
-    "n_columns": st.integers(1, 20),
+    "n_columns": st.integers(1, 21).map(lambda n: 515 if n == 21 else n),
     "n_outputs": st.sampled_from([1, 3, 8, 11]),
     "form": st.sampled_from(FORMS),
     "shuffled": st.booleans(),
@@ -73,7 +73,7 @@ def test_losses_and_gradients(name, n_rows, n_columns, n_outputs, form, shuffled
     weights = rng.integers(3, size=n_rows) / 2 if weighted else np.ones(n_rows)
     columns = np.flatnonzero(rng.random(n_columns) < 0.8)
     scale, shift = rng.normal(size=(2, len(columns) + 1))
-    params = rng.normal(size=(len(scale), n_outputs)) / 3
+    params = rng.normal(size=(len(scale), n_outputs)) / max(3, n_columns / 7)
     read = np.arange(n_rows) if rows is None else rows
 
     seen = np.column_stack([X[:, columns], np.zeros(n_rows)]) * scale + shift
@@ -100,7 +100,9 @@ def test_losses_and_gradients(name, n_rows, n_columns, n_outputs, form, shuffled
         assert_allclose(gradient, expected, atol=1e-11 * max(1, abs(expected).max()))
 
     lengths = np.empty(n_rows)
-    batch.Reader(form(X), 1, columns, scale, shift).measure(0, n_rows, lengths)
+    batch.Reader(form(X), 1, columns, scale, shift, expand=n_columns > 20).measure(
+        0, n_rows, lengths
+    )
     assert_allclose(lengths, (seen**2).sum(axis=1), atol=1e-11)
 
 
@@ -117,7 +119,7 @@ def test_several_models_in_one_read(name, n_rows, n_columns, n_outputs, form, n_
     weights, weighting = rng.integers(3, size=(3, n_rows)) / 2, rng.integers(3, size=n_models)
     columns = np.flatnonzero(rng.random(n_columns) < 0.8)
     scale, shift = rng.normal(size=(2, len(columns) + 1))
-    params = rng.normal(size=(len(scale), n_models, n_outputs)) / 3
+    params = rng.normal(size=(len(scale), n_models, n_outputs)) / max(3, n_columns / 7)
     start = int(rng.integers(n_rows))
 
     gradient, flat = np.empty_like(params), (len(scale), -1)

@@ -1,7 +1,8 @@
-"""The default solver ends at the optimum that other solvers find."""
+"""L-BFGS ends at the optimum that other solvers find."""
 
 import itertools
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,11 +14,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import ElasticNet, LassoLars, LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
 
-from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
+from skevalopt import linear_model
 from skevalopt.linear_model._problem import Objective
 from skevalopt.optim import Adam
 
 pytestmark = pytest.mark.filterwarnings("error")
+GradientDescentClassifier = partial(linear_model.GradientDescentClassifier, update_rule="lbfgs")
+GradientDescentRegressor = partial(linear_model.GradientDescentRegressor, update_rule="lbfgs")
 X, y = datasets.load_diabetes(return_X_y=True, scaled=False)
 
 
@@ -194,8 +197,6 @@ def test_too_few_iterations_warn_unless_they_were_asked_for():
 
 
 STOCHASTIC = [
-    {"loss": "quantile", "alpha": "auto"},
-    {"loss": "epsilon_insensitive", "alpha": "auto"},
     {"batch_size": 16},
     {"eta0": 0.01},
     {"learning_rate": "adaptive"},
@@ -207,7 +208,7 @@ STOCHASTIC = [
 
 @pytest.mark.parametrize("options", [*STOCHASTIC, {"tol": None}, {"batch_size": None}])
 def test_auto_is_adam_where_anything_asks_for_stochastic_steps(options):
-    model = GradientDescentRegressor(max_iter=20, random_state=0, **options)
+    model = GradientDescentRegressor(update_rule="auto", max_iter=20, random_state=0, **options)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         assert model.fit(X, y).update_rule_ == "adam"
@@ -221,8 +222,8 @@ def test_lbfgs_names_what_it_cannot_follow(options):
 
 
 def test_the_rule_of_the_last_call_is_recorded():
-    model, rule = GradientDescentRegressor().fit(X, y), Adam()
-    assert (model.update_rule_, model.partial_fit(X, y).update_rule_) == ("lbfgs", "adam")
+    model, rule = GradientDescentRegressor(update_rule="auto").fit(X, y), Adam()
+    assert (model.update_rule_, model.partial_fit(X, y).update_rule_) == ("cholesky", "adam")
     assert model.set_params(update_rule=rule).fit(X, y).update_rule_ is rule
     assert not hasattr(model.set_params(update_rule="lbfgs"), "partial_fit")
 

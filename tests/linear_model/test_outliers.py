@@ -63,7 +63,9 @@ def test_the_gradient_vanishes(options, n_classes, lazy):
     assert abs(slopes.mean(axis=0) if model.fit_intercept else model.intercept_).max() < 1e-4
 
 
-@pytest.mark.parametrize("options", [{"loss": "hinge"}, {"update_rule": Adam(weight_decay=1e-3)}])
+@pytest.mark.parametrize(
+    "options", [{"loss": "hinge", "update_rule": "adam"}, {"update_rule": Adam(weight_decay=1e-3)}]
+)
 def test_where_lbfgs_cannot_finish_the_column_is_named(options):
     X, y = long_rows(2, factor=1)
     table = pd.DataFrame(X).add_prefix("x")

@@ -3,11 +3,18 @@
 import numpy as np
 
 from skevalopt._base.arrays import Floats
-from skevalopt.linear_model._problem._loss import Location, Loss, Sample, Units, weighted_mean
+from skevalopt.linear_model._problem._loss import (
+    DualForm,
+    Location,
+    Loss,
+    Sample,
+    Units,
+    weighted_mean,
+)
 
 
 class MarginLoss(Loss):
-    """One class against the rest, with a margin of 1."""
+    """One class against the rest, with a margin of 1. `parameter` is its steepest slope."""
 
     of_classes = follows_base_rate = True
 
@@ -34,12 +41,22 @@ class MarginLoss(Loss):
         outputs = self.link(shares)
         return (outputs if len(shares) > 2 else np.diff(outputs) / 2) - location.centre
 
+    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
+        low, high = (
+            np.where(targets > 0, -self.parameter, 0),
+            np.where(targets > 0, 0, self.parameter),
+        )
+        return DualForm(targets - offsets, low, high, softness=self.smooth / self.curvature)
+
     def link(self, shares: Floats) -> Floats:
         """Return the best output of each class. Two classes share half of their difference."""
         return 2 * shares - 1
 
 
 class LogLoss(MarginLoss):
+    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
+        return DualForm(targets, offsets, 0.0, is_logistic=True)
+
     def link(self, shares: Floats) -> Floats:
         logs = np.log(shares)
         return logs - logs.mean() if len(shares) > 2 else 2 * logs
@@ -47,7 +64,7 @@ class LogLoss(MarginLoss):
 
 CLASSIFICATION_LOSSES: dict[str, Loss] = {
     "log_loss": LogLoss("log_loss", 0.25, 0.02, 0.5, can_separate=True, competes=True),
-    "hinge": MarginLoss("hinge", 1.0, 0.1, 1.0, smooth=False),
-    "squared_hinge": MarginLoss("squared_hinge", 2.0, 0.1, 2.0, piecewise=True),
-    "modified_huber": MarginLoss("modified_huber", 2.0, 0.1, 2.0, piecewise=True),
+    "hinge": MarginLoss("hinge", 1.0, 0.1, 1.0, 1.0, smooth=False),
+    "squared_hinge": MarginLoss("squared_hinge", 2.0, 0.1, 2.0, np.inf, piecewise=True),
+    "modified_huber": MarginLoss("modified_huber", 2.0, 0.1, 2.0, 4.0, piecewise=True),
 }

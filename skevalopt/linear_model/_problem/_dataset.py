@@ -24,6 +24,7 @@ _SAMPLE_VALUES = 1 << 16
 # A value that fills more of a column than this is its baseline, as zero is for a rare word. The
 # median of 127 rows is then that value, except once in a billion times.
 _BASELINE_SHARE, _SAMPLE_ROWS = 0.75 + 1e-9, 127
+_FEWEST_ROWS = 17  # So few hold a baseline twice, as surely.
 _RARE_FEATURES = 4  # A row with more of them shares out the same room among them all.
 _OUTLIER_UNITS, _MOST_TRIMS = 6, 8
 _NOISE = 4  # times the precision of a value: a column that varies no more than this is constant
@@ -86,7 +87,7 @@ class Extreme(NamedTuple):
 class Dataset:
     """X with a weight for each row. Each statistic is computed when it is first asked for.
 
-    A split of a table may keep its X and give no weight to the other rows. It says in `counts` how
+    A split of `whole` keeps its X and gives no weight to the other rows. It says in `counts` how
     many rows it has, repeats included, and how many have weight. The `fixed` column, whose
     coefficient is not fitted, counts as zero.
     """
@@ -99,8 +100,9 @@ class Dataset:
         lazy: bool | None = None,
         fixed: int | None = None,
         counts: tuple[int, int] | None = None,
+        whole: "Dataset | None" = None,
     ) -> None:
-        self.X, self.weights, self.fixed = X, weights, fixed
+        self.X, self.weights, self.fixed, self.whole = X, weights, fixed, whole
         self.lazy = is_lazy(X) if lazy is None else lazy
         n_weighted = X.shape[0] if weights is None else int(np.count_nonzero(weights))
         self.n_rows: int = counts[0] if counts else X.shape[0]
@@ -122,7 +124,7 @@ class Dataset:
     def _origin_and_sums(self) -> tuple[Floats, Floats]:
         with np.errstate(all="ignore"):
             if not self.lazy:
-                origin = self._sample[:, self._sample.shape[1] // 2].copy()
+                origin = self._medians()
                 return origin, self._sums(origin, None)
             origin = np.zeros(self.X.shape[1])
             sums = self._sums(origin, None)
@@ -192,7 +194,7 @@ class Dataset:
             )
         else:
             task = partial(moments.dense_sums, X, self.weights, origin, bounds)
-            chunk_rows = max(_CHUNK_VALUES // n_columns, n_rows // 256, 256)
+            chunk_rows = max(_CHUNK_VALUES // n_columns, n_rows // 256, 128)
         sums, *others = map_chunks(task, n_rows, chunk_rows)
         for part in others:
             sums[:3] += part[:3]
@@ -202,13 +204,22 @@ class Dataset:
             sums[:, common] = part._sums(origin[common], bounds[:, common])
         return sums
 
-    @cached_property
-    def _sample(self) -> Floats:
-        """The sorted values of each column in a few rows, drawn by weight."""
-        rows = sample_rows(self.X.shape[0], self.weights, _SAMPLE_ROWS)
-        sample = np.ascontiguousarray(dense_rows(self.X, rows).T)
+    def _sample(self, size: int = _SAMPLE_ROWS, columns: Array | None = None) -> Floats:
+        """Return the sorted values of each column in a few rows, drawn by weight."""
+        rows = sample_rows(self.X.shape[0], self.weights, size)
+        sample = np.ascontiguousarray(dense_rows(self.X, rows, columns).T)
         sample.sort()
         return sample
+
+    def _medians(self) -> Floats:
+        """Return a middle value of each column, which is its baseline if it has one."""
+        is_wide = self.X.shape[1] > 2 * _SAMPLE_ROWS
+        sample = self._sample(_FEWEST_ROWS if is_wide else _SAMPLE_ROWS)
+        medians = sample[:, sample.shape[1] // 2].copy()
+        if is_wide and len(tied := np.flatnonzero((np.diff(sample) == 0).any(axis=1))):
+            sample = self._sample(columns=tied)
+            medians[tied] = sample[:, sample.shape[1] // 2]
+        return medians
 
     @cached_property
     def extreme(self) -> Extreme:
@@ -224,7 +235,8 @@ class Dataset:
 
     def _usual_distances(self) -> Floats:
         """Return each column's median distance from its median, in a sample of rows."""
-        distances = np.sort(abs(self._sample - self._origin_and_sums[0][:, None]))
+        sample = self._sample()
+        distances = np.sort(abs(sample - sample[:, sample.shape[1] // 2, None]))
         # Ties with the median are left out: a rare flag or count is not an extreme value.
         middle = distances.shape[1] - 1 - np.count_nonzero(distances, axis=1) // 2
         return distances[np.arange(len(middle)), middle]
@@ -262,7 +274,9 @@ def sample_rows(n_rows: int, weights: Floats | None, size: int) -> Array:
     if weights is None and n_rows <= size:
         return np.arange(n_rows)
     size = min(size, max(4 * n_rows, _SAMPLE_ROWS))
-    places = (np.arange(size) + np.resize(_jitter(), size)) / size
+    places = (
+        np.arange(size) + (_jitter()[:size] if size < 4099 else np.resize(_jitter(), size))
+    ) / size
     if weights is None:
         return np.minimum((places * n_rows).astype(np.int64), n_rows - 1)
     cumulative = np.cumsum(weights)

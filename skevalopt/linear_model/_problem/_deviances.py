@@ -15,6 +15,7 @@ class Deviance(Loss):
     """Half the Tweedie deviance, whose power is `parameter`."""
 
     averages_by_weight = follows_base_rate = True
+    has_dual = False
 
     def check_domain(self, y: Floats, weights: Floats | None, *, whole: bool) -> None:
         allows_zero = self.parameter < 2

@@ -40,6 +40,17 @@ class Sample(NamedTuple):
     n_seen: int  # those rows
 
 
+class DualForm(NamedTuple):
+    """A row's loss, as ``_kernels/dual.pyx`` describes it. Arrays have a number for each row."""
+
+    centre: Floats
+    low: Floats | float
+    high: Floats | float
+    width: float = 0.0
+    softness: float = 0.0
+    is_logistic: bool = False
+
+
 @dataclass(frozen=True)
 class Loss:
     """A loss at unit scale, where y and the outputs are about 1 in size."""
@@ -57,6 +68,7 @@ class Loss:
     competes: bool = False  # With several outputs, adding one number to all changes nothing.
 
     of_classes: ClassVar[bool] = False
+    has_dual: ClassVar[bool] = True
     averages_by_weight: ClassVar[bool] = False  # Its mean divides by the weight, not by the rows.
     # The intercept of a stream follows the best constant, which its first chunks can miss by more
     # than steps would ever make up.
@@ -84,6 +96,10 @@ class Loss:
     def best_constant(self, location: Location) -> Floats | float | None:
         """Return the best intercepts beside zero coefficients, if the location knows them."""
         return location.centre
+
+    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
+        """Return the loss of one output, if it `has_dual`. A class's target is its sign."""
+        raise NotImplementedError
 
     def raw_shape(self, null_loss: float) -> tuple[float, float]:
         """Return `curvature` and `slope` for unscaled targets, whose loss at 0 is `null_loss`."""

@@ -1,6 +1,7 @@
 """The objective and its gradient, from one read of X on all threads."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
@@ -17,8 +18,8 @@ from skevalopt.linear_model._problem._target import Target
 
 _WAVE_VALUES = 1 << 19  # in the spans' gradients that wait to be added up
 _ROUNDING = 2e-15  # of a mean loss, relatively
-# Sparse rows are expanded, if they are not too wide, where a column is this many spreads from zero.
-_FAR_FROM_ZERO, _WIDEST_EXPANDED = 1e4, 1 << 12
+# Rows are centred as they are read where a column is this far from zero, unless wide and sparse.
+_FAR_FROM_ZERO, _WIDEST_EXPANDED = 1e3, 1 << 12
 
 
 class Sums(NamedTuple):
@@ -56,7 +57,8 @@ class Objective:
         self.shape = len(scale), target.n_outputs
         self.kernel_loss = target.kernel_loss | {"barrier": barrier}
         self.constant = target.constant()
-        expand = X.shape[1] <= _WIDEST_EXPANDED and abs(shift).max() > _FAR_FROM_ZERO
+        may_expand = X.shape[1] <= _WIDEST_EXPANDED or isinstance(X, np.ndarray)
+        expand = may_expand and abs(shift).max() > _FAR_FROM_ZERO
         self.new_reader = partial(
             batch.Reader,
             X,
@@ -134,6 +136,14 @@ class Objective:
         gradient += self.strengths.ridge * params
         value = loss + self.constant + self.strengths.value(params)
         return Point(params, float(value), gradient, curvatures)
+
+    def repenalised(self, point: Point, strengths: Strengths) -> tuple[Point, "Objective"]:
+        """Return the point and the objective under another penalty, without a read of X."""
+        other, (params, value, gradient, curvatures, _) = copy(self), point
+        other.strengths = strengths
+        loss = value - self.constant - self.strengths.value(params)
+        means = Sums(loss, gradient - self.strengths.ridge * params, curvatures)
+        return other.penalised(params, means), other
 
     def row_curvatures(self, point: Point, rows: Array) -> Floats:
         """Return these rows' parts of the curvature at a point."""

@@ -1,6 +1,6 @@
 """An estimator's parameters, checked."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,7 +29,7 @@ class Options:
 
     loss: Loss
     update_rule: Any  # "auto" only where any solver that seeks the optimum may be chosen
-    formula: Formula  # under L-BFGS, that of the rule with which partial_fit would go on
+    formula: Formula  # under a solver, that of the rule with which partial_fit would go on
     batch_size: int | None  # None is automatic
     eta0: float | None  # None is automatic
     learning_rate: str
@@ -52,7 +52,9 @@ class Options:
     penalty_factors: Floats | None = None  # one a column, once X is known
 
 
-def check_options(model: Any, losses: Mapping[str, Loss], *, streaming: bool) -> Options:
+def check_options(
+    model: Any, losses: Mapping[str, Loss], solvers: Collection[str], *, streaming: bool
+) -> Options:
     """Return the options of an estimator, or refuse the first that is not valid."""
     check_option(model.loss, "loss", losses)
     check_option(model.learning_rate, "learning_rate", SCHEDULES)
@@ -70,11 +72,11 @@ def check_options(model: Any, losses: Mapping[str, Loss], *, streaming: bool) ->
         l1_ratio = given if model.penalty == "elasticnet" else l1_ratio
     rule = model.update_rule
     if not isinstance(rule, UpdateRule):
-        check_option(rule, "update_rule", ("auto", LBFGS, *RULE_NAMES))
+        check_option(rule, "update_rule", ("auto", *solvers, *RULE_NAMES))
     options = Options(
         loss=losses[model.loss],
         update_rule=rule,
-        formula=formula_of(DEFAULT_RULE if rule in ("auto", LBFGS) else rule),
+        formula=formula_of(DEFAULT_RULE if rule in ("auto", *solvers) else rule),
         batch_size=_batch_size(model.batch_size),
         eta0=None if _is_auto(model.eta0, "eta0") else check_number(model.eta0, "eta0", low=0),
         learning_rate=model.learning_rate,
@@ -101,10 +103,10 @@ def check_options(model: Any, losses: Mapping[str, Loss], *, streaming: bool) ->
         stochastic = streaming or options.tol is None or options.batch_size is not None
         if stochastic or _stochastic_setting(options):
             return replace(options, update_rule=DEFAULT_RULE)
-    if rule == LBFGS and (name := _stochastic_setting(options) if options.loss.smooth else "loss"):
-        cause = "needs a loss without kinks" if name == "loss" else "takes no stochastic steps"
+    if rule in (*solvers,) and (name := _stochastic_setting(options)):
         raise InvalidOptionError(
-            f"update_rule='lbfgs' {cause}, so it cannot follow {name}={getattr(model, name)!r}; "
+            f"update_rule={rule!r} takes no stochastic steps, so it cannot follow "
+            f"{name}={getattr(model, name)!r}; "
             f"leave {name} at its default, or use update_rule='auto'."
         )
     return options

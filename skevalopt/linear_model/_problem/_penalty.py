@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
+from skevalopt._kernels import lasso
 from skevalopt.linear_model._problem._dataset import Moments
 from skevalopt.linear_model._problem._options import Options
 from skevalopt.linear_model._problem._target import Target
@@ -24,9 +25,14 @@ class Strengths(NamedTuple):
         """Which rows have no penalty."""
         return (self.ridge if self.lasso is None else self.ridge + self.lasso)[:, 0] == 0
 
+    @property
+    def thresholds(self) -> Floats:
+        """The L1 strengths as a vector, also where there are none."""
+        return np.zeros(len(self.ridge)) if self.lasso is None else self.lasso[:, 0]
+
     def value(self, params: Floats) -> float:
         value = np.vdot(self.ridge * params, params) / 2
-        return float(value if self.lasso is None else value + (self.lasso * abs(params)).sum())
+        return float(value if self.lasso is None else value + (self.lasso.T @ abs(params)).sum())
 
     def least_slopes(self, params: Floats, gradient: Floats) -> Floats:
         """Return the smallest subgradient, given the gradient of all but the L1 part."""
@@ -41,19 +47,9 @@ class Strengths(NamedTuple):
         The dual point is the rows' slopes. An L2 part makes it feasible as it is. Under an L1 part
         alone it is shrunk until it is, which costs at most that share of the loss.
         """
-        ridge, lasso = self.ridge, self.lasso
-        held = ~self.is_free
-        if lasso is None:
-            slopes = gradient[held]
-            return float(np.vdot(slopes, slopes / ridge[held])) / 2
-        loss = value - self.value(params)
-        ridge, lasso, params = ridge[held], lasso[held], params[held]
-        slopes = gradient[held] - ridge * params
-        penalty, along = value - loss, float(np.vdot(slopes, params))
-        share = 1 / max(float((abs(slopes) / lasso).max(initial=0)), 1)
-        excess = np.maximum(abs(slopes) - lasso, 0)
-        conjugate = float(np.vdot(excess, excess / ridge)) / 2 if ridge.all() else inf
-        return penalty + min((1 - share) * loss + share * along, along + conjugate)
+        penalty, along, conjugate, ratio = lasso.penalty_sums(params, gradient, *self)
+        share = 1 / max(ratio, 1)
+        return penalty + min((1 - share) * (value - penalty) + share * along, along + conjugate)
 
 
 class Penalty:
@@ -91,6 +87,11 @@ class Penalty:
         """Whether all coefficients, in the user's units, are penalised alike."""
         return self.units is None and self.factors is None
 
+    @property
+    def is_ridge(self) -> bool:
+        """Whether every column has an L2 penalty, and none an L1 penalty."""
+        return bool(self.l2 and not self.l1 and (self.factors is None or self.factors.all()))
+
     def in_coordinates(self, columns: Array | slice, scale: Floats) -> Strengths:
         """Return the penalty on parameters that are coefficients over `scale`, then any others."""
         sizes, factors = scale.copy(), np.ones(len(scale)) if self.factors is not None else 1.0
@@ -101,6 +102,9 @@ class Penalty:
             own = self.factors[columns]
             np.asarray(factors)[: len(own)] = own
         with np.errstate(over="ignore"):
-            ridge = np.minimum(self.l2 * sizes * sizes * factors, _STRONGEST)[:, None]
-            lasso = np.minimum(self.l1 * sizes * factors, _STRONGEST)[:, None] if self.l1 else None
-        return Strengths(ridge, lasso)
+            ridge = self.l2 * factors * sizes
+            ridge *= sizes
+            sizes *= self.l1 * factors
+        np.minimum(ridge, _STRONGEST, out=ridge)
+        bounds = np.minimum(sizes, _STRONGEST, out=sizes)[:, None] if self.l1 else None
+        return Strengths(ridge[:, None], bounds)

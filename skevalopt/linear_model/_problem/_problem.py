@@ -7,7 +7,7 @@ from skevalopt.linear_model._problem._dataset import Dataset, Moments
 from skevalopt.linear_model._problem._loss import Location, Sample
 from skevalopt.linear_model._problem._objective import Objective
 from skevalopt.linear_model._problem._options import Options
-from skevalopt.linear_model._problem._penalty import Penalty
+from skevalopt.linear_model._problem._penalty import Penalty, Strengths
 from skevalopt.linear_model._problem._target import Response, Target
 
 
@@ -34,9 +34,18 @@ class Problem(NamedTuple):
             cache[key] = standard_coordinates(self.data.moments, centred)
         return cache[key]
 
+    @property
+    def side(self) -> int:
+        """The number of columns that are fitted, and one for the intercept."""
+        return len(self.coordinates.scale)
+
+    def strengths(self, coordinates: Coordinates) -> Strengths:
+        return self.penalty.in_coordinates(coordinates.columns, coordinates.scale)
+
     def objective(self, coordinates: Coordinates, barrier: float = 0.0) -> Objective:
-        strengths = self.penalty.in_coordinates(coordinates.columns, coordinates.scale)
-        return Objective(self.data.X, self.target, strengths, coordinates, barrier)
+        return Objective(
+            self.data.X, self.target, self.strengths(coordinates), coordinates, barrier
+        )
 
 
 def pose(

@@ -1,9 +1,18 @@
 """Losses of the residual, which have the unit of y."""
 
+from math import inf
+
 import numpy as np
 
 from skevalopt._base.arrays import Floats
-from skevalopt.linear_model._problem._loss import Location, Loss, Sample, Units, weighted_mean
+from skevalopt.linear_model._problem._loss import (
+    DualForm,
+    Location,
+    Loss,
+    Sample,
+    Units,
+    weighted_mean,
+)
 
 
 class SquaredLoss(Loss):
@@ -24,6 +33,9 @@ class SquaredLoss(Loss):
     def units(self, location: Location, centred: bool) -> Units:
         centre, spread, _ = location
         return Units(centre, spread, centre, spread, spread**2, parameter=self.parameter / spread)
+
+    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
+        return DualForm(targets, -inf, inf, parameter, 1 / self.curvature)
 
     def raw_shape(self, null_loss: float) -> tuple[float, float]:
         return self.curvature, (2 * self.curvature * null_loss) ** 0.5
@@ -54,6 +66,9 @@ class LinearLoss(SquaredLoss):
     def units(self, location: Location, centred: bool) -> Units:
         return super().units(location, centred)._replace(size=location.spread)
 
+    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
+        return DualForm(targets, -1.0, 1.0, parameter)
+
     def raw_shape(self, null_loss: float) -> tuple[float, float]:
         return self.slope**2 / null_loss, self.slope
 
@@ -66,6 +81,9 @@ class QuantileLoss(LinearLoss):
     def units(self, location: Location, centred: bool) -> Units:
         return super().units(location, centred)._replace(parameter=self.parameter)
 
+    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
+        return DualForm(targets, -parameter, 1 - parameter)
+
 
 class HuberLoss(LinearLoss):
     def units(self, location: Location, centred: bool) -> Units:
@@ -73,6 +91,9 @@ class HuberLoss(LinearLoss):
         # The slope stops growing at epsilon. One that has underflowed is refused by its size.
         slope = min(units.parameter, 1) or 5e-324
         return units._replace(size=location.spread**2 * slope, gain=1 / slope)
+
+    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
+        return DualForm(targets, -parameter, parameter, softness=1.0)
 
     raw_shape = SquaredLoss.raw_shape
 

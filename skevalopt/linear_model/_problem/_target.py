@@ -9,7 +9,7 @@ from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import LARGEST_VALUE
 from skevalopt._kernels import batch
 from skevalopt.linear_model._problem._dataset import Dataset
-from skevalopt.linear_model._problem._loss import Location, Units, weighted_mean
+from skevalopt.linear_model._problem._loss import DualForm, Location, Units, weighted_mean
 from skevalopt.linear_model._problem._options import Options
 
 _STEEPEST = 100  # times the larger of y and its mean: a row's largest slope under a log link
@@ -93,6 +93,12 @@ class Target:
         """Return what each row's loss is multiplied by in the objective."""
         factor = self.gain / self.n_rows
         return np.full(len(self.y), factor) if self.weights is None else factor * self.weights
+
+    def dual_form(self, output: int) -> DualForm:
+        values, offsets = self.values, 0.0 if self.offsets is None else self.offsets
+        if self.loss.of_classes:  # A lone output stands for the second class.
+            values = np.where(values == output + (self.n_outputs == 1), 1.0, -1.0)
+        return self.loss.dual_form(values, offsets, self.units.parameter)
 
     def losses(self, outputs: Floats, rows: Array | slice = slice(None)) -> Floats:
         """Return the unweighted losses of some rows, whose outputs at unit scale are given."""

@@ -1,6 +1,6 @@
 """The solvers. To add one, write its module and list it in ``_choice.SOLVERS``."""
 
-from skevalopt.linear_model._solvers._choice import choose_solver
+from skevalopt.linear_model._solvers._choice import SOLVERS, choose_solver
 from skevalopt.linear_model._solvers._solver import Solution, Stop
 from skevalopt.linear_model._solvers._stochastic import (
     ColumnStore,

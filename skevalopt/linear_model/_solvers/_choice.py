@@ -1,17 +1,49 @@
 """Which solver fits a problem."""
 
-from skevalopt.linear_model._problem import LBFGS, Problem
+from skevalopt._base.checks import InvalidOptionError
+from skevalopt.linear_model._problem import Problem
+from skevalopt.linear_model._solvers._cholesky import Cholesky, GramDescent
+from skevalopt.linear_model._solvers._coordinate import CoordinateDescent
+from skevalopt.linear_model._solvers._dual_cholesky import DualCholesky
+from skevalopt.linear_model._solvers._dual_descent import DualDescent
+from skevalopt.linear_model._solvers._interior_point import InteriorPoint
 from skevalopt.linear_model._solvers._lbfgs import Lbfgs
+from skevalopt.linear_model._solvers._newton import Newton
 from skevalopt.linear_model._solvers._solver import Solver
 from skevalopt.linear_model._solvers._stochastic import Stochastic
 
-_LBFGS, _STOCHASTIC = Lbfgs(), Stochastic()
-SOLVERS: tuple[Solver, ...] = (_LBFGS, _STOCHASTIC)
+# Those that seek the optimum on the whole table, the ones with the least set-up first.
+SOLVERS: dict[str, Solver] = {
+    solver.name: solver
+    for solver in (
+        Cholesky(),
+        GramDescent(),
+        Newton(),
+        DualCholesky(),
+        CoordinateDescent(),
+        DualDescent(),
+        InteriorPoint(),
+        Lbfgs(),
+    )
+}
+_STOCHASTIC: Solver = Stochastic()
+_NEGLIGIBLE = 4e5  # nanoseconds. No further estimate would repay its own time.
 
 
 def choose_solver(problem: Problem, n_penalties: int = 1) -> Solver:
     """Return the solver of a named rule or, for "auto", the cheapest that suits the problem."""
-    if (rule := problem.options.update_rule) != "auto":
-        return _LBFGS if rule == LBFGS else _STOCHASTIC
-    costs = [(solver.cost(problem, n_penalties), solver) for solver in SOLVERS]
-    return min((pair for pair in costs if pair[0] is not None), key=lambda pair: pair[0] or 0)[1]
+    rule = problem.options.update_rule
+    if rule == "auto":
+        best, least = _STOCHASTIC, float("inf")
+        for solver in SOLVERS.values():
+            if least > _NEGLIGIBLE and (cost := solver.cost(problem, n_penalties) or least) < least:
+                best, least = solver, cost
+        return best
+    if not (isinstance(rule, str) and rule in SOLVERS):
+        return _STOCHASTIC
+    if SOLVERS[rule].cost(problem, n_penalties) is None:
+        raise InvalidOptionError(
+            f"update_rule={rule!r} cannot follow loss={problem.options.loss.kernel!r} on this "
+            f"table: it needs {SOLVERS[rule].needs}. Use update_rule='auto'."
+        )
+    return SOLVERS[rule]

@@ -1,57 +1,90 @@
-"""Weighted sums of the rows' outer products, on all threads."""
+"""Weighted sums of the rows' outer products, on all threads, and what reading X costs.
+
+Costs are rough nanoseconds on two cores. Only their ratios matter.
+"""
 
 from functools import partial
 
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._base.features import Matrix
+from skevalopt._base.features import Matrix, row_work
 from skevalopt._base.threads import map_tasks
 from skevalopt._kernels import gram
 from skevalopt.linear_model._problem import Coordinates
 
+MOST_SIDE = 4100  # of a matrix: 134 MB, of which a solver holds up to three
 _WORK_A_CALL = 1 << 32  # multiplications between two looks for Ctrl-C
 _WORK_A_THREAD = 1 << 23
 _PART_VALUES = 1 << 18  # in the partial sums together, unless there are only two
-_ENTRY_COST = 40  # of a pair of stored values, in multiplications by BLAS
+_ENTRY_COST = 30  # of a pair of stored values, in multiplications by BLAS
 
 
-def reads_entries(X: Matrix, side: int) -> bool:
+def read_cost(X: Matrix, n_outputs: int) -> float:
+    """Return the cost of an objective and its gradient."""
+    return 0.36 * X.shape[0] * row_work(X, n_outputs) + 5e4
+
+
+def _reads_entries(X: Matrix, side: int) -> bool:
     """Say whether the stored values alone give the products sooner than dense rows do."""
     return hasattr(X, "nnz") and _ENTRY_COST * (X.nnz / X.shape[0] + 1) ** 2 < side * (side + 40)
 
 
 def gram_cost(X: Matrix, n_rows: int, side: int) -> float:
-    """Return about how many nanoseconds `gram_matrix` takes on one thread."""
-    if reads_entries(X, side):
-        return n_rows * 0.8 * (X.nnz / X.shape[0] + 4) ** 2 + 4 * side**2
-    return n_rows * (side * (0.5 + 0.013 * side) + 10) + 2 * side**2
+    """Return the cost of `gram_matrix` on one thread."""
+    if _reads_entries(X, side):
+        return n_rows * (X.nnz / X.shape[0] + 4) ** 2 + 20 * side**2
+    return n_rows * (side * (1.2 + 0.034 * side) + 10) + 4 * side**2
 
 
 def gram_matrix(
     X: Matrix, coordinates: Coordinates, rows: Array, roots: Floats | None, dtype: type = np.float64
 ) -> Array:
     """Return the sum of the outer products of these rows, each row times its root."""
+    return gram_sums(X, coordinates, rows, roots, None, dtype)[0]
+
+
+def gram_sums(
+    X: Matrix,
+    coordinates: Coordinates,
+    rows: Array,
+    roots: Floats | None,
+    targets: Floats | None,
+    dtype: type,
+) -> tuple[Array, Floats]:
+    """Also return the sum of the same rows times their targets."""
     view, side = coordinates.view(X), len(coordinates.columns) + 1
     shift = coordinates.shift[:side]
     # Centring afterwards would cancel the digits of a column that lies far from zero.
-    by_entries = reads_entries(X, side) and abs(shift).max() < 30
-    add = view.add_sparse_gram if by_entries else view.add_gram
+    by_entries = _reads_entries(X, side) and abs(shift).max() < 30
     most = min(max(_PART_VALUES // side**2, 2), 16, len(rows) * side**2 // _WORK_A_THREAD)
-    totals = np.zeros((2 ** int(np.log2(max(most, 1))), side, side), float if by_entries else dtype)
+    n_parts = 1 << max(most, 1).bit_length() - 1
+    totals: list[Array] = [
+        np.zeros((side, side), float if by_entries else dtype) for _ in range(n_parts)
+    ]
+    products = np.zeros((n_parts, side))
 
     def add_part(first: int, stop: int, part: int) -> None:
-        span = slice(*(first + (stop - first) * i // len(totals) for i in (part, part + 1)))
-        add(rows[span], None if roots is None else roots[span], totals[part])
+        span = slice(*(first + (stop - first) * i // n_parts for i in (part, part + 1)))
+        own_roots, own = (None if each is None else each[span] for each in (roots, targets))
+        if not by_entries:
+            return view.add_gram(rows[span], own_roots, totals[part], own, products[part])
+        view.add_sparse_gram(rows[span], own_roots, totals[part])
+        if own is not None:
+            factors = own if own_roots is None else own * own_roots
+            products[part] += view.multiply_transposed(rows[span], factors)
 
-    step = len(totals) * max(_WORK_A_CALL // side**2, 512)
+    step = len(rows) + 1 if by_entries else n_parts * max(_WORK_A_CALL // side**2, 512)
     for first in range(0, len(rows), step):
-        map_tasks(partial(add_part, first, min(first + step, len(rows))), range(len(totals)))
-    total = totals[0] if len(totals) == 1 else totals.sum(axis=0)
+        map_tasks(partial(add_part, first, min(first + step, len(rows))), range(n_parts))
+    total = totals.pop()
+    while totals:
+        total += totals.pop()
     gram.mirror(total)
     if by_entries:
         sums, weight = total[-1].copy(), total[-1, -1]
         total[-1] = total[:, -1] = sums[-1] = 0
-        total += np.outer(shift, half := sums + weight / 2 * shift)
-        total += np.outer(half, shift)
-    return total.astype(dtype, copy=False)
+        half = sums + weight / 2 * shift
+        for row, own_shift, own_half in zip(total, shift, half, strict=True):
+            row += own_shift * half + own_half * shift
+    return total.astype(dtype, copy=False), products.sum(axis=0)

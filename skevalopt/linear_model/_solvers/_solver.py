@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import groupby
 from typing import Any, Protocol
 
+import numpy as np
+
+from skevalopt._base.arrays import Floats
 from skevalopt._base.features import Model
-from skevalopt.linear_model._problem import Problem
+from skevalopt.linear_model._problem import Coordinates, Problem
 
 # `tol` is a share of the objective, which is about 0.5 for a constant model. A perfect fit must end
 # too, so the objective counts as no smaller than this.
-_LEAST_OBJECTIVE = 1e-9
+LEAST_OBJECTIVE = 1e-9
 
 
 class Stop(Enum):
@@ -36,6 +40,7 @@ class Solution:
 
 class Solver(Protocol):
     name: str
+    needs: str  # of a problem, in words
 
     def cost(self, problem: Problem, n_penalties: int) -> float | None:
         """Estimate the nanoseconds for the problem under this many penalties; None if unsuited."""
@@ -43,13 +48,44 @@ class Solver(Protocol):
     def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
         """Solve problems that differ only in their rows' weights and their penalties.
 
-        Those of one split are neighbours, with the strongest penalty first.
+        Those of one split are neighbours, with the strongest penalty first. The caller keeps BLAS
+        to one thread, here and in `cost`: its idle threads would spin on the cores that ours need.
         """
 
 
 def objective_size(value: float) -> float:
     """Return what `tol` is a share of. An outlier of y adds to a robust loss, but not to this."""
-    return min(max(value, _LEAST_OBJECTIVE), 1)
+    return min(max(value, LEAST_OBJECTIVE), 1)
+
+
+def by_split(problems: Sequence[Problem]) -> list[list[Problem]]:
+    """Return the runs of problems that have the same rows."""
+    return [list(path) for _, path in groupby(problems, lambda problem: problem.data)]
+
+
+def first_params(problem: Problem, coordinates: Coordinates, start: Model | None) -> Floats:
+    """Return the parameters of a start that is not far off, or else of the best constant."""
+    target = problem.target
+    if start is not None:
+        own = Model(start.coef[:, coordinates.columns], start.intercept)
+        with np.errstate(all="ignore"):
+            params = coordinates.from_user(own, target).T.copy()
+        if problem.objective(coordinates).at(params).value <= 2 * target.null_objective:
+            return params
+    params = np.zeros((len(coordinates.scale), target.n_outputs))
+    params[-1] = target.best_outputs * coordinates.shift[-1]
+    return params
+
+
+def solution_at(
+    problem: Problem, coordinates: Coordinates, params: Floats, values: list[float], name: str
+) -> Solution:
+    """Return the solution of a solver that has converged, after steps with these objectives."""
+    curve: list[float] = []
+    for value in values:
+        record(problem, curve, float(value))
+    model = coordinates.whole_model(params.T, problem.target, problem.data.X.shape[1])
+    return Solution(model, Stop.CONVERGED, curve, name)
 
 
 def record(problem: Problem, curve: list[float], value: float) -> None:

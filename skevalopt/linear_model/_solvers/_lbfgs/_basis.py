@@ -59,6 +59,18 @@ def column_basis(objective: Objective, gram: Floats, rows: Array, roots: Floats)
     return Basis(directions * (kept / np.maximum(values, 1)), directions[:, ~kept])
 
 
+def narrow_basis(objective: Objective, gram: Array, factor: float) -> Basis | None:
+    """Return the same in float32, for `factor` times a Gram matrix, if that has a factorisation."""
+    ridge = objective.strengths.ridge[:, 0] / factor
+    matrix, diagonal = gram.copy(), gram.diagonal() + ridge.clip(None, 1e30)
+    np.fill_diagonal(matrix, np.where(diagonal > 0, diagonal, 1))
+    root, failed = lapack.spotrf(matrix.T, clean=True, overwrite_a=True)
+    if failed or factor < 1e-20:
+        return None
+    inverse = lapack.strtri(root, overwrite_c=True)[0]
+    return Basis(np.multiply(inverse, factor**-0.5, out=inverse), np.zeros((len(gram), 0)))
+
+
 def inverse_root(matrix: Floats) -> Floats:
     """Return T such that ``T @ T.T`` is the inverse of a curvature, damped if that is singular."""
     units = np.sqrt(matrix.diagonal() + 1e-300)

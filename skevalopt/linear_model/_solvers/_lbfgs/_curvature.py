@@ -5,65 +5,28 @@ as long.
 """
 
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._base.features import Matrix, row_work, spans_of
+from skevalopt._base.features import row_work, spans_of
 from skevalopt._base.threads import map_tasks
 from skevalopt._kernels import batch
 from skevalopt.linear_model._problem import Dataset, Objective, Point, sample_rows
-from skevalopt.linear_model._solvers._gram import gram_cost, gram_matrix
-from skevalopt.linear_model._solvers._lbfgs._basis import Basis, blocks, column_basis, inverse_root
+from skevalopt.linear_model._solvers._gram import gram_matrix
+from skevalopt.linear_model._solvers._lbfgs._basis import (
+    Basis,
+    blocks,
+    column_basis,
+    inverse_root,
+    narrow_basis,
+)
+from skevalopt.linear_model._solvers._lbfgs._costs import NARROW_SIDE, Estimate, Kind
 
-_MOST_PARAMETERS, _MOST_WITH_LASSO = 2049, 1025  # in a matrix: 34 MB and 8 MB
-_LEAST_SAMPLE = 2048
-_ROWS_A_COLUMN = 24  # in the smallest sample, whose eigenvalues are then within 50% of the truth
 _LIGHT_TAIL = 16  # standard deviations
 _LEAST_CURVATURE = 1e-30
 _WEAK_PENALTY = 0.1  # of the curvature that the rows give a column
-
-
-class Kind(Enum):
-    DIAGONAL = auto()  # each parameter's own curvature
-    SHARED = auto()  # the columns' correlations, taken to be the same for every output
-    FULL = auto()  # also how several outputs pull on each other
-
-
-class Estimate(NamedTuple):
-    cost: float  # in iterations of L-BFGS
-    kind: Kind
-    sample_size: int = 0
-
-
-def estimates_for(X: Matrix, shape: tuple[int, int], has_lasso: bool) -> list[Estimate]:
-    """Return the estimates that suit this problem's size, the closest last."""
-    (side, n_outputs), n_rows = shape, X.shape[0]
-    size, most = side * n_outputs, _MOST_WITH_LASSO if has_lasso else _MOST_PARAMETERS
-    # Costs are in reads of one dense value, a little under a nanosecond.
-    iteration = n_rows * row_work(X, n_outputs) + 30 * size + 400_000
-    if has_lasso and size <= most:
-        iteration += 20 * size**2  # for the step on the matrix
-    kinds = []
-    if n_outputs > 1 and (size if has_lasso else side) <= most:
-        kinds.append((Kind.SHARED, side, 0.5))
-    if size <= most:
-        kinds.append((Kind.FULL, size, 0.05))
-    estimates = [Estimate(0.0, Kind.DIAGONAL)]
-    for kind, width, factoring in kinds:
-        sample_size = max(_LEAST_SAMPLE, _ROWS_A_COLUMN * side)
-        while True:
-            sample_size = min(sample_size, n_rows)
-            cost = 2 * gram_cost(X, sample_size, side) + 50 * sample_size + factoring * width**3
-            cost += (width > side) * sample_size * width * (8 + 0.03 * width)
-            estimates.append(Estimate(cost / iteration, kind, sample_size))
-            if sample_size == n_rows:
-                break
-            sample_size *= 4
-    return estimates
 
 
 @dataclass(frozen=True)
@@ -83,15 +46,22 @@ class Whitener:
         if self.balanced:
             gradient = balance(gradient)
         if self.basis is not None:
-            gradient = (self.basis.T @ gradient.reshape(len(self.basis), -1)).reshape(shape)
+            gradient = _product(self.basis.T, gradient)
         return np.multiply(gradient, self.factors, out=np.empty(shape, dtype)).ravel()
 
     def colour(self, whitened: Array) -> Floats:
         """Return the step for a whitened one."""
         step = np.multiply(whitened, self.factors, dtype=np.float64)
         if self.basis is not None:
-            step = (self.basis @ step.reshape(len(self.basis), -1)).reshape(step.shape)
+            step = _product(self.basis, step)
         return balance(step) if self.balanced else step
+
+
+def _product(basis: Array, values: Floats) -> Floats:
+    """Multiply in the basis's own precision, or NumPy would widen a copy of it each time."""
+    size = 1.0 if basis.dtype == values.dtype else abs(values).max() or 1.0
+    own = (values / size).astype(basis.dtype, copy=False).reshape(len(basis), -1)
+    return np.multiply(basis @ own, size, dtype=np.float64).reshape(values.shape)
 
 
 def balance(params: Floats) -> Floats:
@@ -163,6 +133,18 @@ class Curvature:
 
     @cached_property
     def basis(self) -> Basis:
+        # With few digits the matrix is only a guide, which a penalty keeps from going astray.
+        objective, (rows, _) = self.objective, self._sample
+        is_guide = not self.lower_bound and objective.shape[0] >= NARROW_SIDE
+        if is_guide and objective.strengths.ridge[:-1].min() > 1e-5 * self._by_output.mean():
+            key = "narrow gram", objective.coordinates, self.estimate.sample_size
+            if key not in (cache := self.data.cache):
+                roots = self._roots / np.sqrt(self._by_output.mean())
+                cache[key] = gram_matrix(
+                    objective.X, objective.coordinates, rows, roots, np.float32
+                )
+            if guide := narrow_basis(objective, cache[key], self._by_output.mean()):
+                return guide
         return column_basis(self.objective, self._gram, self._sample[0], self._roots)
 
     def misses_directions(self) -> bool:
@@ -261,7 +243,9 @@ def _draw_sample(objective: Objective, data: Dataset, size: int) -> tuple[Array,
     chances = np.ones(n_rows)
     if not has_light_tails:
         map_tasks(
-            lambda span: objective.new_reader(1).measure(*span, chances),
+            lambda span: objective.new_reader(1, expand=isinstance(X, np.ndarray)).measure(
+                *span, chances
+            ),
             spans_of(n_rows, row_work(X, 1), objective.shape[0]),
         )
         chances = np.nan_to_num(chances).clip(1, 1e200)

@@ -8,7 +8,8 @@ from skevalopt._base.arrays import Array, Floats
 from skevalopt._kernels import lasso, secants
 from skevalopt.linear_model._problem import Point
 from skevalopt.linear_model._solvers._lbfgs._basis import DAMPING
-from skevalopt.linear_model._solvers._lbfgs._curvature import Curvature, Kind, Whitener
+from skevalopt.linear_model._solvers._lbfgs._costs import Kind
+from skevalopt.linear_model._solvers._lbfgs._curvature import Curvature, Whitener
 
 _FEWEST_PAIRS, _MOST_PAIRS = 10, 40
 _MEMORY_VALUES = 1 << 17  # More pairs than the fewest are kept while they fit the cache.

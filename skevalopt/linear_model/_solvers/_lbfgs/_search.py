@@ -24,13 +24,13 @@ from skevalopt.linear_model._problem import (
     standard_coordinates,
 )
 from skevalopt.linear_model._solvers._lbfgs._basis import blocks
-from skevalopt.linear_model._solvers._lbfgs._curvature import (
-    Curvature,
+from skevalopt.linear_model._solvers._lbfgs._costs import (
     Estimate,
     Kind,
-    balance,
     estimates_for,
+    plain_iterations,
 )
+from skevalopt.linear_model._solvers._lbfgs._curvature import Curvature, balance
 from skevalopt.linear_model._solvers._lbfgs._directions import Proposal, directions_from
 from skevalopt.linear_model._solvers._lbfgs._line_search import Request, search_line
 from skevalopt.linear_model._solvers._solver import Solution, Stop, objective_size, record
@@ -80,7 +80,10 @@ class Search:
         """Run rounds, and set `stop`."""
         yield from self._begin()
         first_matrix = self.estimates[:2][-1]  # or the diagonal, if no matrix fits
-        estimate = self._affordable(max(0.5, min(first_matrix.cost, _FIRST_BUDGET)))
+        pays = first_matrix.cost <= _FIRST_BUDGET or (
+            plain_iterations(self.problem) > first_matrix.cost + _QUICK_ITERATIONS
+        )
+        estimate = self._affordable(max(0.5, first_matrix.cost * pays))
         idle_rounds = 0
         while True:
             before = self.point.value

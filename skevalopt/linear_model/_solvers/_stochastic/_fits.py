@@ -18,7 +18,7 @@ _HEAD_START_EPOCHS = 50
 
 
 class Stochastic:
-    name = "adam"
+    name, needs = "adam", "nothing"
 
     def cost(self, problem: Problem, n_penalties: int) -> float:
         return float("inf")  # It suits every problem, but only nears the optimum.

@@ -1,0 +1,227 @@
+"""Coordinate descent on working sets, for an L1 penalty on many columns.
+
+Few coefficients differ from zero. So each iteration reads all of X once, to find the columns that
+pull hardest against their penalty, and solves the problem on those and the non-zero ones alone.
+It ends on the duality gap. Along a path, a penalty starts from the last one's model and gradient.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import issparse
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._base.features import Model
+from skevalopt._base.threads import map_tasks
+from skevalopt._kernels import batch, gram, lasso
+from skevalopt.linear_model._problem import Point, Problem, Strengths
+from skevalopt.linear_model._solvers._gram import read_cost
+from skevalopt.linear_model._solvers._lbfgs import minimise
+from skevalopt.linear_model._solvers._newton import copied_columns, run_newton
+from skevalopt.linear_model._solvers._solver import (
+    Solution,
+    by_split,
+    first_params,
+    objective_size,
+    record,
+    solution_at,
+)
+
+_FIRST_SIZE, _FIRST_SPARSE_SIZE = 64, 1024
+_FAR_FROM_ZERO = 1e4  # standard deviations, at which sweeps over sparse columns lose digits
+_MOST_DENSE = 2048  # columns in a working set that needs their matrix
+_MOST_ITERATIONS, _MOST_STEPS, _MOST_SWEEPS = 60, 30, 300  # L-BFGS finishes what takes longer.
+
+
+class CoordinateDescent:
+    name, needs = "coordinate_descent", "a loss without kinks, one output, and an L1 penalty"
+
+    def cost(self, problem: Problem, n_penalties: int) -> float | None:
+        X, loss, side = problem.data.X, problem.options.loss, problem.side
+        if not (loss.smooth and loss.is_convex and problem.penalty.l1):
+            return None
+        if problem.target.n_outputs > 1:
+            return None
+        if issparse(X) and abs(problem.coordinates.shift).max() > _FAR_FROM_ZERO:
+            return None
+        reads, n_rows = (6 + 2 * n_penalties) * (read_cost(X, 1) + 30 * side), X.shape[0]
+        if issparse(X):
+            return reads + (1 + n_penalties / 2) * 60 * (X.nnz + 4 * n_rows)
+        size, n_matrices = min(side, n_rows), 1 if loss.is_quadratic else 6 + 4 * n_penalties
+        return reads + n_matrices * n_rows * size * (2 + 0.02 * size) + 0.02 * size**3
+
+    def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
+        paths = map_tasks(lambda path: self._follow(path, start), by_split(problems))
+        return [solution for path in paths for solution in path]
+
+    def _follow(self, path: list[Problem], start: Model | None) -> list[Solution]:
+        first, coordinates, solutions = path[0], path[0].coordinates, []
+        kind = _QuadraticSet if first.options.loss.is_quadratic else _DenseSet
+        working_set = (_SparseSet if issparse(first.data.X) else kind)(first)
+        objective = first.objective(coordinates)
+        point = objective.at(first_params(first, coordinates, start))
+        for problem in path:
+            point, objective = objective.repenalised(
+                point, strengths := problem.strengths(coordinates)
+            )
+            curve: list[float] = []
+            tol, is_free = problem.options.tol or 0.0, strengths.is_free
+            for _ in range(min(_MOST_ITERATIONS, problem.options.max_iter) + 1):
+                gap = strengths.duality_gap(point.params, point.value, point.gradient)
+                # The free columns have just been solved for, so little of their gradient is left.
+                free = np.square(point.gradient[is_free]).sum() / max(point.curvatures[0], 1e-300)
+                gap += free * (2 if is_free.sum() == 1 else 1e4)
+                if is_done := gap <= tol * objective_size(point.value) / 2:
+                    break
+                places, is_settled = working_set.choose(point, strengths)
+                if len(curve) == problem.options.max_iter or len(places) > working_set.most:
+                    break
+                # The gap falls only with the root of what is left to gain.
+                accuracy = tol**2 / 50 if is_settled else 0.03 * min(gap / point.value, 1) ** 2
+                params = np.zeros(point.params.shape)
+                own = Strengths(strengths.ridge[places], strengths.thresholds[places, None])
+                params[places, 0] = working_set.solve(
+                    places, point, own, max(accuracy, tol**2 / 50)
+                )
+                before, point = point.value, objective.at(params)
+                record(problem, curve, point.value)
+                if not point.value < before and len(curve) > 2 and curve[-3] <= point.value:
+                    break
+            solutions.append(solution_at(problem, coordinates, point.params, [], self.name))
+            solutions[-1].curve = curve
+            if not is_done or (problem.options.loss.can_separate and is_free[:-1].any()):
+                solutions[-1] = minimise(problem, solutions[-1].model, curve)
+            elif not curve:
+                record(problem, curve, point.value)
+        return solutions
+
+
+class _DenseSet:
+    """Solves by Newton's method, on a copy of the columns."""
+
+    first_size, most = _FIRST_SIZE, _MOST_DENSE
+    weakest = 0.7  # of its penalty. No column that pulls less is likely to enter.
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.rows = problem, problem.data.weighted_rows()
+        self.roots = np.sqrt(problem.target.row_weights()[self.rows])
+
+    def choose(self, point: Point, strengths: Strengths) -> tuple[Array, bool]:
+        """Return the next set, the intercept last, and whether it has nearly stopped growing."""
+        params = point.params[:, 0]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            pulls = abs(point.gradient[:, 0]) / strengths.thresholds
+        pulls[is_kept := (params != 0) | (strengths.thresholds == 0)] = np.inf
+        n_kept, n_pulling = int(is_kept.sum()), int((pulls > 1).sum())
+        n_new = n_pulling - n_kept
+        size = n_kept + min(2 * n_new + n_kept // 8 + 8, max(self.first_size, n_kept))
+        near = np.flatnonzero(pulls > self.weakest)
+        if len(near) > size:
+            near = np.sort(near[np.argpartition(pulls[near], -size)[-size:]])
+        return near, bool(n_new <= n_kept // 10)
+
+    def solve(self, places: Array, point: Point, strengths: Strengths, tol: float) -> Floats:
+        """Return the best parameters at these places, to within `tol` of the objective."""
+        columns = copied_columns(self.problem, self.problem.coordinates.within(places), self.rows)
+        params = point.params[places, 0]
+        run_newton(self.problem, columns, self.rows, strengths, params, tol**0.5 / 30, _MOST_STEPS)
+        return params
+
+
+class _QuadraticSet(_DenseSet):
+    """Solves on the columns' Gram matrix, of which only new columns' entries are computed."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.known = np.zeros(0, np.int64)
+        self.columns, self.gram = np.zeros((0, len(self.rows))), np.zeros((0, 0))
+
+    def solve(self, places: Array, point: Point, strengths: Strengths, tol: float) -> Floats:
+        coordinates, fitted = self.problem.coordinates, places[:-1]
+        params, slopes = point.params[places, 0], point.gradient[places, 0]
+        params[-1] -= slopes[-1] / point.curvatures[0]  # The columns are centred.
+        if not len(fitted):
+            return params
+        if len(self.known) > 2 * len(places):
+            kept = np.flatnonzero(np.isin(self.known, fitted))
+            self.known, self.columns = self.known[kept], self.columns[kept]
+            self.gram = self.gram[np.ix_(kept, kept)]
+        if len(new := np.setdiff1d(fitted, self.known, assume_unique=True)):
+            layout = coordinates.columns[new], coordinates.scale[new], coordinates.shift[new]
+            block = gram.Columns(self.problem.data.X, *layout).take(self.rows, self.roots)
+            crossed = self.columns @ block
+            self.gram = np.block([[self.gram, crossed], [crossed.T, block.T @ block]])
+            self.known, self.columns = (
+                np.append(self.known, new),
+                np.vstack([self.columns, block.T]),
+            )
+        order = np.argsort(self.known)
+        order = order[np.searchsorted(self.known, fitted, sorter=order)]
+        matrix = self.gram.take(order, axis=0).take(order, axis=1)
+        matrix.reshape(-1)[:: len(matrix) + 1] += strengths.ridge[:-1, 0]
+        enough = tol * objective_size(point.value) / 100
+        lasso.minimise(matrix, strengths.thresholds[:-1], params[:-1], slopes[:-1], enough)
+        return params
+
+
+class _SparseSet(_DenseSet):
+    """Solves by proximal Newton steps, each found by sweeps over the stored values."""
+
+    first_size, most, weakest = _FIRST_SPARSE_SIZE, 2**30, 0.5
+    places: Array | None = None
+    columns: lasso.SparseColumns
+
+    def choose(self, point: Point, strengths: Strengths) -> tuple[Array, bool]:
+        """Keep the last set if it has all that pull: sweeping its zeros costs less than a copy."""
+        places, is_settled = super().choose(point, strengths)
+        pulling = places[abs(point.gradient[places, 0]) > strengths.thresholds[places]]
+        if self.places is None or not np.isin(pulling, self.places).all():
+            own = self.problem.coordinates.within(places)
+            self.places = places
+            self.columns = lasso.SparseColumns(self.problem.data.X, own.columns, own.scale)
+        return self.places, is_settled
+
+    def solve(self, places: Array, point: Point, strengths: Strengths, tol: float) -> Floats:
+        target = self.problem.target
+        own, weights = self.problem.coordinates.within(places), target.row_weights()
+        columns, params = self.columns, point.params[places, 0]
+        shift = own.shift[:-1]
+        outputs = columns.multiply(params) + own.shift @ params
+        outputs += 0 if target.offsets is None else target.offsets
+
+        def at(params: Floats, outputs: Floats) -> tuple[float, Floats, Floats]:
+            counted = (outputs * (weights > 0))[:, None]  # A row without weight could overflow.
+            losses, *others = batch.differentiate_outputs(
+                target.kernel_loss, counted, target.values
+            )
+            value = float(weights @ losses) + strengths.value(params[:, None])
+            return value, weights * others[0][:, 0], weights * others[1][:, 0]
+
+        penalty = strengths.ridge[:, 0], strengths.thresholds
+        value, *rows = at(params, outputs)
+        enough, share = tol * objective_size(point.value), 1e-2
+        for _ in range(_MOST_STEPS):
+            step, moves = columns.newton_step(
+                rows[0],
+                rows[1],
+                *penalty,
+                params,
+                bool(own.shift[-1]),
+                share,
+                enough / 10,
+                _MOST_SWEEPS,
+            )
+            step[-1] -= shift @ step[:-1]  # The kernel's columns are not centred.
+            for length in 0.5 ** np.arange(20):
+                with np.errstate(all="ignore"):
+                    reached, *trial = at(params + length * step, outputs + length * moves)
+                if reached <= value + 1e-15 * abs(value):
+                    break
+            else:
+                break
+            params, outputs, rows = params + length * step, outputs + length * moves, trial
+            value, gain = reached, value - reached
+            if gain * share <= enough:
+                break
+            share = min(max(enough / gain / share, 1e-4), 1e-2)
+        return params

@@ -1,0 +1,111 @@
+"""Dual coordinate descent, for an L2 penalty on a table that is too wide for a matrix.
+
+A step costs one row's stored values, and kinks do not slow it. It is quick where the penalty is
+strong beside the length of a row, as on text. Each iteration runs a few epochs, and then measures
+the objective and the duality gap.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from skevalopt._base.arrays import Floats
+from skevalopt._base.features import Model
+from skevalopt._base.threads import map_tasks
+from skevalopt._kernels import dual
+from skevalopt.linear_model._problem import Problem
+from skevalopt.linear_model._solvers._lbfgs import minimise
+from skevalopt.linear_model._solvers._solver import Solution, Stop, objective_size, record
+
+_MOST_EPOCHS = 20  # in an iteration
+_MOST_SMOOTH_ITERATIONS = 8  # L-BFGS finishes what takes longer.
+_LONGEST_ROW = 1e4  # over the penalty. Longer rows take more epochs than a stochastic rule.
+_FAR_FROM_ZERO = 1e5  # standard deviations. Centring inside the steps would lose too many digits.
+
+
+class DualDescent:
+    name = "dual_coordinate_descent"
+    needs = "an L2 penalty on every column that is not tiny, and no deviance or multinomial loss"
+
+    def cost(self, problem: Problem, n_penalties: int) -> float | None:
+        data, target, loss = problem.data, problem.target, problem.options.loss
+        if not problem.penalty.is_ridge or not loss.has_dual or target.is_softmax:
+            return None
+        moments, (n_rows, n_columns) = problem.moments, data.X.shape
+        inverses = _inverse_ridges(problem)
+        spreads, far = inverses * moments.variance, (inverses * moments.mean) @ moments.mean
+        if not far <= _FAR_FROM_ZERO**2 * (spread := spreads.sum()):
+            return None
+        length = (spread if problem.options.fit_intercept else spread + far) * target.gain
+        length *= data.weight / data.n_rows / data.n_weighted
+        if not data.lazy and spread**2 > 2 * data.n_weighted * (spreads @ spreads):
+            length = min(length, 4)  # Among so many columns, the rows are nearly orthogonal.
+        if not length < _LONGEST_ROW:
+            return None
+        values = 2.2 * data.X.nnz if hasattr(data.X, "nnz") else 0.5 * n_rows * n_columns
+        n_epochs = 5 + 8 * loss.curvature * length
+        if not loss.smooth:
+            n_epochs = 20 + length * (10 if data.lazy else 40)
+        each = n_epochs * (values + 60 * n_rows) + 20 * n_columns
+        return n_penalties * each * (1 + target.n_outputs) / 2
+
+    def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
+        return map_tasks(self._solve, problems)
+
+    def _solve(self, problem: Problem) -> Solution:
+        data, target, _, options, moments = problem
+        inverses, weights = _inverse_ridges(problem), target.row_weights()
+        features = dual.Features(data.X, inverses, moments.mean if options.fit_intercept else None)
+        intercepts = target.best_outputs * options.fit_intercept
+        kernels = [
+            dual.Dual(features, weights, *target.dual_form(output), intercept)
+            for output, intercept in enumerate(intercepts)
+        ]
+        curve: list[float] = []
+        tol, is_done = (options.tol or 0.0) / 6, False
+        size = objective_size(target.null_objective) / len(kernels)
+        most = (
+            min(options.max_iter, _MOST_SMOOTH_ITERATIONS)
+            if options.loss.smooth
+            else options.max_iter
+        )
+        while not is_done and len(curve) < most:
+            allowed = tol * size / 1.5 ** min(len(curve), 5)
+            measures = map_tasks(partial(_iterate, allowed=allowed), kernels)
+            value, gap, slope = np.abs(measures).sum(axis=0)
+            record(problem, curve, float(value))
+            # The gap holds for this intercept, which at unit scale is well within 1 of the best.
+            is_done = gap + slope <= 3 * tol * objective_size(
+                value
+            ) and gap <= tol * objective_size(value)
+            size = objective_size(value) / len(kernels)
+        coef, intercept = zip(*(kernel.model() for kernel in kernels), strict=True)
+        model = Model(
+            target.stretch * np.array(coef), target.centre + target.stretch * np.array(intercept)
+        )
+        if options.loss.smooth and not is_done:
+            return minimise(problem, model, curve)
+        return Solution(model, Stop.CONVERGED if is_done else Stop.MAX_ITER, curve, self.name)
+
+
+def _iterate(kernel: dual.Dual, allowed: float) -> tuple[float, float, float]:
+    """Run epochs until the gap looks small. It is seen before each step, so it lags by an epoch."""
+    gap = kernel.epoch(True, np.inf)
+    for _ in range(_MOST_EPOCHS - 1):
+        gap, before = kernel.epoch(False, 8 * abs(gap) ** 0.5), gap
+        if gap * min(2 * gap / (before or np.inf), 1) <= allowed:
+            break
+    return kernel.measure()
+
+
+def _inverse_ridges(problem: Problem) -> Floats:
+    """Return 1 over each column's L2 strength, or 0 for a column that is not fitted."""
+    moments, n = problem.moments, len(problem.moments.mean)
+    is_fitted = moments.variance > 0
+    if not problem.options.fit_intercept:
+        is_fitted |= moments.mean != 0
+    if problem.penalty.is_uniform:
+        return np.where(is_fitted, 1 / problem.penalty.l2, 0.0)
+    ridge = problem.penalty.in_coordinates(slice(n), np.ones(n)).ridge[:, 0]
+    return np.divide(1, ridge, out=np.zeros(n), where=is_fitted & (ridge > 1e-300))

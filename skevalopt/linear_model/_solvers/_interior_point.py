@@ -1,0 +1,184 @@
+"""A primal-dual interior-point method, with Mehrotra's corrector, for the losses with kinks.
+
+Each kink, of a row's loss or of the L1 penalty, is a term ``max(low * r, high * r)`` of a linear
+function r of the parameters. A logarithmic barrier smooths it, and each Newton step shrinks the
+barrier. That takes 10 to 40 steps, however the columns are correlated.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import lapack
+
+from skevalopt._base.arrays import Floats
+from skevalopt._base.features import Model, row_work, spans_of
+from skevalopt._base.threads import map_tasks
+from skevalopt.linear_model._problem import Problem
+from skevalopt.linear_model._solvers._gram import MOST_SIDE, gram_cost, gram_matrix, read_cost
+from skevalopt.linear_model._solvers._solver import (
+    Solution,
+    Stop,
+    objective_size,
+    record,
+    solution_at,
+)
+
+_MOST_STEPS = 200
+_MARGIN = 50  # The last steps each gain two digits, so a small gap costs little.
+
+
+class InteriorPoint:
+    name, needs = "interior_point", f"a loss with a kink, and under {MOST_SIDE:,} columns"
+
+    def cost(self, problem: Problem, n_penalties: int) -> float | None:
+        X, side = problem.data.X, problem.side
+        if problem.options.loss.smooth or side > MOST_SIDE:
+            return None
+        step = gram_cost(X, X.shape[0], side) / 2 + 4 * read_cost(X, 1) + 0.013 * side**3
+        return n_penalties * problem.target.n_outputs * 20 * (step + 80 * X.shape[0] + 1e5)
+
+    def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
+        with np.errstate(all="ignore"):
+            return [self._solve(problem) for problem in problems]
+
+    def _solve(self, problem: Problem) -> Solution:
+        paths = [_Path(problem, output) for output in range(problem.target.n_outputs)]
+        curve: list[float] = []
+        most, going = min(problem.options.max_iter, _MOST_STEPS), paths
+        while len(curve) < most and (going or not curve):
+            going = [path for path in going if path.advance()]
+            record(problem, curve, sum(path.value for path in paths))
+        stop = Stop.CONVERGED if all(path.is_done for path in paths) else Stop.ROUNDING
+        params = np.column_stack([path.best for path in paths])
+        solution = solution_at(problem, problem.coordinates, params, [], self.name)
+        solution.curve = curve
+        solution.stop = Stop.MAX_ITER if going and most == problem.options.max_iter else stop
+        return solution
+
+
+class _Path:
+    """The iterates of one output.
+
+    A term's dual is ``low + span * share``. Its r is `above - below`, and both are positive.
+    """
+
+    def __init__(self, problem: Problem, output: int) -> None:
+        target, self.problem, self.coordinates = problem.target, problem, problem.coordinates
+        X, self.rows = problem.data.X, problem.data.weighted_rows()
+        self.view, n = self.coordinates.view(X), len(self.rows)
+        self.spans = [slice(*span) for span in spans_of(n, row_work(X, 1), 0)]
+        strengths = problem.strengths(self.coordinates)
+        self.ridge, self.lassoed = (
+            strengths.ridge[:, 0].copy(),
+            np.flatnonzero(strengths.thresholds),
+        )
+        self.ridge[-1] = not problem.options.fit_intercept  # Its place must not look flat.
+        form, weights = target.dual_form(output), target.row_weights()[self.rows]
+        centre, low, high = (np.broadcast_to(part, len(target.y))[self.rows] for part in form[:3])
+        terms = [(centre, weights * low, weights * high)]
+        if form.width:  # A flat stretch has a kink at each end.
+            terms = [
+                (centre + form.width, 0 * low, weights * high),
+                (centre - form.width, weights * low, 0 * high),
+            ]
+        self.n_kinks, thresholds = len(terms), strengths.thresholds[self.lassoed].clip(None, 1e6)
+        terms.append((0 * thresholds, -thresholds, thresholds))
+        self.centres, self.low, high = (np.concatenate(parts) for parts in zip(*terms, strict=True))
+        self.span = high - self.low
+        self.params = np.zeros(len(self.ridge))
+        self.params[-1] = target.best_outputs[output] * problem.options.fit_intercept
+        residuals = self._forwards(self.params) - self.centres
+        self.share, self.rest = np.full((2, len(residuals)), 0.5)
+        room = np.ones(len(residuals))
+        room[n * self.n_kinks :] = np.minimum(1 / thresholds, 1)
+        self.above, self.below = residuals.clip(0) + room, room - residuals.clip(None, 0)
+        self.infeasible = 1.0  # the share that is left of the first duals' fault
+        self.best, self.value = self.params, self._objective(self.params, residuals)
+        self.is_done = self.value == 0
+
+    def _forwards(self, params: Floats) -> Floats:
+        outputs = np.empty(len(self.rows))
+        map_tasks(
+            lambda span: self.view.multiply(self.rows[span], params, outputs[span]), self.spans
+        )
+        return np.concatenate([outputs] * self.n_kinks + [params[self.lassoed]])
+
+    def _by_row(self, terms: Floats) -> Floats:
+        return terms[: len(self.rows) * self.n_kinks].reshape(self.n_kinks, -1).sum(axis=0)
+
+    def _backwards(self, terms: Floats) -> Floats:
+        factors = self._by_row(terms)
+        parts = map_tasks(
+            lambda span: self.view.multiply_transposed(self.rows[span], factors[span]), self.spans
+        )
+        total = np.sum(parts, axis=0)
+        total[self.lassoed] += terms[len(terms) - len(self.lassoed) :]
+        return total
+
+    def _objective(self, params: Floats, residuals: Floats) -> float:
+        kinks = self.low @ residuals + self.span @ residuals.clip(0)
+        return max(float(kinks + self.ridge[:-1] @ params[:-1] ** 2 / 2), 0.0)
+
+    def _factor(self, curvatures: Floats) -> Floats | None:
+        roots = np.sqrt(self._by_row(curvatures))
+        matrix = gram_matrix(self.problem.data.X, self.coordinates, self.rows, roots)
+        diagonal = matrix.diagonal() + self.ridge
+        diagonal[self.lassoed] += curvatures[len(curvatures) - len(self.lassoed) :]
+        for damping in 10.0 ** np.arange(-14, 0, 3):  # for a singular matrix
+            np.fill_diagonal(matrix, diagonal * (1 + damping))
+            root, failed = lapack.dpotrf(matrix.T, clean=False)
+            if not failed:
+                return root
+        return None
+
+    def advance(self) -> bool:
+        """Take a step, and say whether another is due."""
+        above, below, share, rest, span = self.above, self.below, self.share, self.rest, self.span
+        softness = 1 / (above / rest + below / share)
+        if self.is_done or (root := self._factor(curvatures := span * softness)) is None:
+            return False
+        duals, pull = self.low + span * share, self.ridge * self.params
+
+        def direction(up: Floats, down: Floats) -> tuple[Floats, Floats, Floats, Floats, float]:
+            """Return the steps that change `above * rest` and `below * share` by these amounts."""
+            lag = up / rest - down / share
+            step = lapack.dpotrs(root, -pull - self._backwards(duals - curvatures * lag))[0]
+            d_share = softness * (self._forwards(step) - lag)
+            d_above, d_below = (up + above * d_share) / rest, (down - below * d_share) / share
+            ratios = -d_share / share, d_share / rest, -d_above / above, -d_below / below
+            return step, d_share, d_above, d_below, 1 / max(*map(np.max, ratios), 1e-300)
+
+        up, down = above * rest, below * share
+        gap = span @ (up + down)
+        _, d_share, d_above, d_below, reach = direction(-up, -down)
+        reach = min(reach, 1)
+        left = (1 - reach) + reach**2 * (span @ (d_share * (d_below - d_above))) / gap
+        barrier = min(max(left, 0.01), 1) ** 3 * gap / (2 * span.sum())
+        step, d_share, d_above, d_below, reach = direction(
+            barrier - up + reach * d_above * d_share, barrier - down - reach * d_below * d_share
+        )
+        length = min(0.995 * reach, 1)
+        if not (length > 1e-12 and np.isfinite(step).all()):
+            return False
+        self.params, self.infeasible = self.params + length * step, self.infeasible * (1 - length)
+        self.share, self.rest = share + length * d_share, rest - length * d_share
+        self.above, self.below = above + length * d_above, below + length * d_below
+        return self._judge()
+
+    def _judge(self) -> bool:
+        """Keep the best model so far, and say whether more than `tol` may be left to gain."""
+        value = self._objective(self.params, self.above - self.below)
+        gap = self.span @ (self.above * self.rest + self.below * self.share)
+        lowest = value - gap - self.infeasible * (1 + abs(self.params).sum())
+        allowed = max(self.problem.options.tol or 0, 1e-10) * objective_size(value)
+        params = self.params
+        if (is_close := min(value - lowest, value) <= allowed / _MARGIN) or gap < 1e-15 * value:
+            # A coefficient is zero if its dual is further from its ends than it is from zero.
+            slack = np.minimum(self.share, self.rest)[len(self.span) - len(self.lassoed) :]
+            params = params.copy()
+            params[self.lassoed] *= abs(params[self.lassoed]) > slack
+            value = self._objective(params, self._forwards(params) - self.centres)
+            self.is_done = value - max(lowest, 0) <= allowed / (10 if is_close else 1)
+        if self.is_done or value < self.value:
+            self.best, self.value = params, value
+        return not self.is_done and gap >= 1e-15 * value

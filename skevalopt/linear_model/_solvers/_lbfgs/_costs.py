@@ -1,0 +1,91 @@
+"""What L-BFGS's iterations and its estimates of the curvature cost."""
+
+from enum import Enum, auto
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from skevalopt._base.features import Matrix
+from skevalopt.linear_model._problem import Problem, sample_rows
+from skevalopt.linear_model._solvers._gram import gram_cost, read_cost
+
+_MOST_PARAMETERS, _MOST_WITH_LASSO = 2049, 1025  # in a matrix: 34 MB and 8 MB
+NARROW_SIDE = 300  # From here on, a matrix that only guides the steps is summed in float32.
+_LEAST_SAMPLE = 2048
+_ROWS_A_COLUMN = 24  # in the smallest sample, whose eigenvalues are then within 50% of the truth
+_PROBED_ROWS = 48
+
+
+class Kind(Enum):
+    DIAGONAL = auto()  # each parameter's own curvature
+    SHARED = auto()  # the columns' correlations, taken to be the same for every output
+    FULL = auto()  # also how several outputs pull on each other
+
+
+class Estimate(NamedTuple):
+    cost: float  # in iterations of L-BFGS
+    kind: Kind
+    sample_size: int = 0
+
+
+def iteration_cost(X: Matrix, shape: tuple[int, int]) -> float:
+    return read_cost(X, shape[1]) + 20 * shape[0] * shape[1] + 8e4
+
+
+def estimates_for(X: Matrix, shape: tuple[int, int], has_lasso: bool) -> list[Estimate]:
+    """Return the estimates that suit this problem's size, the closest last."""
+    (side, n_outputs), n_rows, iteration = shape, X.shape[0], iteration_cost(X, shape)
+    size, most = side * n_outputs, _MOST_WITH_LASSO if has_lasso else _MOST_PARAMETERS
+    if has_lasso and size <= most:
+        iteration += 10 * size**2  # for the step on the matrix
+    kinds = []
+    if n_outputs > 1 and (size if has_lasso else side) <= _MOST_WITH_LASSO:
+        kinds.append((Kind.SHARED, side, 0.3))
+    if size <= most:
+        kinds.append((Kind.FULL, size, 0.03 if n_outputs > 1 or side < NARROW_SIDE else 0.015))
+    estimates = [Estimate(0.0, Kind.DIAGONAL)]
+    for kind, width, factoring in kinds:
+        sample_size = max(_LEAST_SAMPLE, _ROWS_A_COLUMN * side)
+        while True:
+            sample_size = min(sample_size, n_rows)
+            cost = gram_cost(X, sample_size, side) / (4 if side >= NARROW_SIDE else 2)
+            cost += 25 * sample_size + factoring * width**3
+            cost += (width > side) * sample_size * width * (4 + 0.02 * width)
+            estimates.append(Estimate(cost / iteration, kind, sample_size))
+            if sample_size == n_rows:
+                break
+            sample_size *= 4
+    return estimates
+
+
+def plain_iterations(problem: Problem) -> float:
+    """Estimate the iterations that a fit would take without the columns' correlations.
+
+    They grow with the root of the condition number. That is large where columns repeat each other,
+    and where the rows are about as many as the distinct columns; a penalty caps it.
+    """
+    data, n_columns, loss = problem.data, problem.side - 1, problem.options.loss
+    if data.lazy or not n_columns:
+        repeats = 2.0
+    elif (repeats := data.cache.get("repeats", 0.0)) == 0:
+        repeats = data.cache["repeats"] = _repeats(problem)
+    ratio = n_columns / data.n_weighted
+    tall = ratio if ratio < 1 else min(repeats / ratio, 1)
+    root = (repeats if tall == ratio or tall == 1 else 1) * (1 + tall**0.5) / (1.01 - tall**0.5)
+    if problem.penalty.is_ridge and n_columns:
+        ridge = problem.strengths(problem.coordinates).ridge.sum() / n_columns
+        root = min(root, (1 + repeats * (1 + ratio) * loss.curvature / (ridge or inf)) ** 0.5)
+    return (4 + 4 * root) * (8 if problem.penalty.l1 else 1)
+
+
+def _repeats(problem: Problem) -> float:
+    """Return about how many columns carry each distinct direction, from a few rows' products."""
+    data = problem.data
+    rows = np.unique(sample_rows(data.X.shape[0], data.weights, _PROBED_ROWS))
+    block = problem.coordinates.view(data.X).take(rows)[:, :-1]
+    values = np.linalg.eigvalsh(block @ block.T)
+    values = values[values <= 4 * np.median(values)]  # A few large directions cost few iterations.
+    if len(values) < 8 or not values.mean() > 0:
+        return 1.0
+    return max(block.shape[1] * values.var() / values.mean() ** 2 / len(values), 1.0)
