@@ -127,7 +127,7 @@ def show_counts() -> None:
                 continue
             with warnings.catch_warnings():
                 warnings.simplefilter("error")
-                model = GradientDescentRegressor(loss).fit(X, y)
+                model = GradientDescentRegressor(loss, alpha=ALPHA).fit(X, y)
                 warnings.simplefilter("ignore")
                 exact = TweedieRegressor(
                     power=power, alpha=ALPHA, solver="newton-cholesky", tol=1e-10

@@ -20,7 +20,7 @@ from skevalopt.linear_model import GradientDescentClassifier, GradientDescentReg
 from skevalopt.scoring import get_scorer
 
 TURNS = 4  # These fits wait on memory, so other work on the machine sways them most.
-FIVE_EPOCHS = {"max_iter": 5, "tol": None, "random_state": 0}
+FIVE_EPOCHS = {"alpha": 1e-4, "max_iter": 5, "tol": None, "random_state": 0}
 METRICS = ["accuracy", "precision", "recall", "f1", "roc_auc", "average_precision", "neg_log_loss"]
 
 
