@@ -45,7 +45,8 @@ def as_features(model: Any, X: Any, *, reset: bool) -> Matrix:
         raise ValueError("X has masked values; remove or fill them.")
     options = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "reset": reset}
     try:
-        X = validate_data(model, X, ensure_all_finite=False, **options)
+        is_ready = issparse(X) and X.format == "csr" and X.dtype.char in "fd" and all(X.shape)
+        X = validate_data(model, X, skip_check_array=is_ready, ensure_all_finite=False, **options)
     except (ValueError, TypeError) as error:
         if "feature names" not in str(error) and (column := _text_column(X)) is not None:
             raise ValueError(

@@ -4,7 +4,7 @@ package = 'skevalopt._kernels'
 
 kernels = [
   'batch', 'counting', 'descent', 'dual', 'encoding', 'gram', 'lasso', 'lists', 'losses',
-  'moments', 'newton', 'partitioning', 'ranking', 'resampling', 'scopes', 'secants',
+  'moments', 'newton', 'partitioning', 'ranking', 'records', 'resampling', 'scopes', 'secants',
   'selection', 'sorting', 'stepping',
 ]
 declarations = files(

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -27,4 +28,10 @@ def spreads(
     origin: NDArray[Any],
     ties: NDArray[Any],
     baseline_share: float,
+) -> NDArray[Any]: ...
+def merge(
+    weight: NDArray[Any] | float,
+    earlier: Sequence[NDArray[Any]],
+    later_weight: NDArray[Any] | float,
+    later: Sequence[NDArray[Any]],
 ) -> NDArray[Any]: ...

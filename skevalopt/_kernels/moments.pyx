@@ -209,3 +209,32 @@ def spreads(weight, mean, variance, reach, origin, ties, double baseline_share):
             else:
                 found[0, j], found[1, j] = sqrt(variances[j]), offset
     return result
+
+
+def merge(weight, earlier, later_weight, later):
+    """Return the statistics of two sets of rows together. A weight may be common to the columns.
+
+    A set has the columns' mean, variance, reach, origin and ties. The origin with more ties stays.
+    """
+    cdef const double[:] mean, variance, reach, origin, ties
+    cdef const double[:] mean2, variance2, reach2, origin2, ties2
+    mean, variance, reach, origin, ties = earlier
+    mean2, variance2, reach2, origin2, ties2 = later
+    cdef Py_ssize_t j, n = mean.shape[0]
+    cdef const double[:] weights = np.broadcast_to(weight, n)
+    cdef const double[:] weights2 = np.broadcast_to(later_weight, n)
+    if set(map(len, [*earlier, *later])) != {n}:
+        raise ValueError("The statistics do not match.")
+    result = np.empty((5, n))
+    cdef double[:, ::1] merged = result
+    cdef double share, gap, moved
+    with nogil:
+        for j in range(n):
+            share = weights2[j] / (weights2[j] + weights[j])
+            gap, moved = mean2[j] - mean[j], origin2[j] - origin[j]
+            merged[0, j] = mean[j] + share * gap
+            merged[1, j] = (1 - share) * (variance[j] + share * gap * gap) + share * variance2[j]
+            merged[2, j] = max(max(reach[j], reach2[j]), fabs(moved))
+            merged[3, j] = origin[j] if ties[j] > ties2[j] else origin2[j]
+            merged[4, j] = max(ties[j], ties2[j]) if moved else ties[j] + ties2[j]
+    return result

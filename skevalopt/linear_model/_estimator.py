@@ -387,7 +387,7 @@ class GradientDescentModel(Parameters):
             return Model(np.zeros(shape), np.zeros(shape[0]))
         intercept = _as_start(self.intercept_, "intercept_", shape[:1])
         if "coef_" in vars(self):
-            return Model(np.array(_as_start(self.coef_, "coef_", shape)), intercept)
+            return Model(np.array(_as_start(self.coef_, "coef_", shape), order="C"), intercept)
         return Model(self._coef.reshape(shape), intercept)
 
     def _start(

@@ -44,25 +44,19 @@ class Moments(NamedTuple):
 
     def then(self, later: "Moments") -> "Moments":
         """Return the statistics of these rows and the later ones together."""
-        share = later.weight / (later.weight + self.weight)
-        gap, moved = later.mean - self.mean, later.origin - self.origin
-        return Moments(
-            self.n_rows + later.n_rows,
-            self.n_weighted + later.n_weighted,
-            self.weight + later.weight,
-            self.mean + share * gap,
-            (1 - share) * (self.variance + share * gap**2) + share * later.variance,
-            np.maximum(np.maximum(self.reach, later.reach), abs(moved)),
-            np.where(self.ties > later.ties, self.origin, later.origin),
-            np.where(moved == 0, self.ties + later.ties, np.maximum(self.ties, later.ties)),
-        )
+        counts = self.n_rows + later.n_rows, self.n_weighted + later.n_weighted
+        columns = moments.merge(self.weight, self[3:], later.weight, later[3:])
+        return Moments(*counts, self.weight + later.weight, *columns)
 
     def without_noise(self, dtype: Any) -> "Moments":
         """Return the statistics with the columns that vary only by rounding made constant."""
-        if not (self.origin.any() and self.reach.any()):
+        moved = np.flatnonzero(self.origin != 0)  # Among sparse columns, these are few.
+        reach, least = self.reach[moved], _NOISE * np.finfo(dtype).eps * abs(self.origin[moved])
+        if not len(noisy := moved[(reach > 0) & (reach <= least)]):
             return self
-        varies = self.reach > _NOISE * np.finfo(dtype).eps * abs(self.origin)
-        return self._replace(variance=self.variance * varies, reach=self.reach * varies)
+        variance, reach = self.variance.copy(), self.reach.copy()
+        variance[noisy] = reach[noisy] = 0
+        return self._replace(variance=variance, reach=reach)
 
     def spreads(self) -> Floats:
         """Return each column's spread, and how far from its origin that is measured."""

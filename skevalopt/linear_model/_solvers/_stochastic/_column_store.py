@@ -15,6 +15,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.features import Model, csr_of, without_repeats
+from skevalopt._kernels import records
 from skevalopt.linear_model._problem import Dataset, Moments
 from skevalopt.linear_model._solvers._stochastic._state import Arrears, RuleMemory, StreamState
 
@@ -31,16 +32,14 @@ class UndoLog:
     def __init__(self) -> None:
         self._entries: list[tuple[Array, Array, Array]] = []
 
-    def overwrite(self, array: Array, index: Array, values: Array) -> None:
-        if array.ndim == 2:  # NumPy moves a row faster if it is a single item.
-            row = f"V{array.strides[0]}"
-            array, values = array.view(row)[:, 0], values.view(row)[:, 0]
-        self._entries.append((array, index, array.take(index)))
-        array[index] = values
+    def overwrite(self, array: Array, index: Array, fields: Array) -> None:
+        """Set ``array[index]`` to ``fields.T``. The log keeps the old values in `fields`."""
+        table = array.reshape(len(array), -1)
+        records.exchange(table, index, fields.reshape(table.shape[1], len(index)), self._entries)
 
     def undo(self) -> None:
-        for array, index, values in reversed(self._entries):
-            array[index] = values
+        for table, index, fields in reversed(self._entries):
+            records.exchange(table, index, fields, [])
 
 
 class ColumnStore:
@@ -86,8 +85,8 @@ class ColumnStore:
 
     def read(self, columns: Array, state: StreamState, model: Model) -> tuple[StreamState, Model]:
         """Return the state of these columns, and bring their model up to date."""
-        places = np.append(self.places.take(columns), _INTERCEPT)
-        fields = self.records.take(places, axis=0).T
+        places = np.append(records.gather(self.places[:, None], columns), np.int64(_INTERCEPT))
+        fields = records.gather(self.records, places)
         own, zeros, whole = fields[:, :-1], np.zeros(len(columns)), state.moments
         missed = whole.weight - own[_WEIGHT]
         kept = Moments(0, 0, own[_WEIGHT], *own[:_WEIGHT])
@@ -130,16 +129,18 @@ class ColumnStore:
             given["lead"] = np.column_stack(memory.iterate) - np.column_stack(model)
         parts = {name: part[..., : n + 1] for name, part in given.items() if part is not None}
         self._lay_out(memory.layout, {name: part.shape[:-1] for name, part in parts.items()})
-        records = np.zeros((n + 1, self.records.shape[1]))
+        fields = np.empty((self.records.shape[1], n + 1))
         for field, name in enumerate(_STATISTICS):
-            records[:n, field] = getattr(moments, name)
-        records[:, _WEIGHT:_STATE] = moments.weight, self.clock, state.counts["averaged"]
+            fields[field, :n], fields[field, n] = getattr(moments, name), 0
+        fields[_WEIGHT:_STATE] = [[moments.weight], [self.clock], [state.counts["averaged"]]]
         if parts:
-            records[:, _STATE:] = np.vstack([part.reshape(-1, n + 1) for part in parts.values()]).T
+            np.concatenate(
+                [part.reshape(-1, n + 1) for part in parts.values()], out=fields[_STATE:]
+            )
         if within is not None:
-            records = records[np.append(within, n)]
+            fields = fields.take(np.append(within, n), axis=1)
         places = self._place(columns, log)
-        log.overwrite(self.records, places, records)
+        log.overwrite(self.records, places, fields)
         totals = Moments(*moments[:3], *np.zeros((len(_STATISTICS), 0)))
         return replace(state, moments=totals, rule=RuleMemory(*memory[:2]), columns=self)
 
@@ -150,9 +151,9 @@ class ColumnStore:
         kept = _STATE
         for (name, shape), other in zip(shapes.items(), self.shapes.items(), strict=False):
             kept += prod(shape) * (layout == self.layout and (name, shape) == other)
-        records = np.zeros((len(self.records), _STATE + sum(map(prod, shapes.values()))))
-        records[:, :kept] = self.records[:, :kept]
-        self.records, self.layout, self.shapes = records, layout, shapes
+        table = np.zeros((len(self.records), _STATE + sum(map(prod, shapes.values()))))
+        table[:, :kept] = self.records[:, :kept]
+        self.records, self.layout, self.shapes = table, layout, shapes
 
     def _place(self, columns: Array, log: UndoLog) -> Array:
         """Return the places of these columns' records, then the intercept's. New ones get one."""
@@ -160,14 +161,14 @@ class ColumnStore:
         new = np.flatnonzero(places == 0)
         first, self.count = self.count, self.count + len(new)
         if self.count > len(self.seen):
-            size = min(2 * self.count, len(self.places) + _FIRST_COLUMN)
-            seen, records = np.zeros(size, np.int64), np.zeros((size, self.records.shape[1]))
-            seen[:first], records[:first] = self.seen[:first], self.records[:first]
-            self.seen, self.records = seen, records
+            size = min(4 * self.count, len(self.places) + _FIRST_COLUMN)
+            seen, table = np.zeros(size, np.int64), np.zeros((size, self.records.shape[1]))
+            seen[:first], table[:first] = self.seen[:first], self.records[:first]
+            self.seen, self.records = seen, table
         places[new] = np.arange(first, self.count)
         self.seen[first : self.count] = columns[new]
         log.overwrite(self.places, columns[new], places[new])
-        return np.append(places, _INTERCEPT)
+        return np.append(places, np.int64(_INTERCEPT))
 
 
 def _ranked(columns: Array, width: int) -> tuple[Array, Array]:

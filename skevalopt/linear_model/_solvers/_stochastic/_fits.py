@@ -85,6 +85,6 @@ def fit_sparse_chunk(
     own = solution.model
     solution.state = store.write(columns, solution.state, own, log)
     for coef, own_coef in zip(model.coef, own.coef, strict=True):
-        log.overwrite(coef, columns, own_coef)
+        log.overwrite(coef, columns, own_coef.copy())
     solution.model = Model(model.coef, own.intercept)
     return problem, solution
