@@ -363,3 +363,17 @@ def test_kernels_refuse_arrays_that_do_not_match():
     ]:
         with pytest.raises(ValueError):
             call()
+
+
+@pytest.mark.parametrize("penalty", ["l2", "l1", "elasticnet", None])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_newtons_method_on_several_classes_equals_lbfgs(penalty, intercept):
+    X, y, weights = table("squared_error", 300, 6)
+    y, options = np.digitize(y, [-1, 0.5, 2]), {"penalty": penalty, "fit_intercept": intercept}
+    model, other = (
+        Classifier(update_rule=rule, tol=1e-10, **options).fit(X, y, weights)
+        for rule in ("newton", "lbfgs")
+    )
+    assert model.update_rule_ == "newton" and model.n_iter_ < 10
+    assert_allclose(model.predict_proba(X), other.predict_proba(X), atol=1e-4)
+    assert model.loss_curve_[-1] == pytest.approx(other.loss_curve_[-1], rel=1e-9)

@@ -14,6 +14,7 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import log_loss
 
 from skevalopt._base.features import Model
+from skevalopt._kernels import records
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
 from skevalopt.linear_model._solvers._stochastic import _column_store
 
@@ -177,3 +178,17 @@ def test_a_chunks_columns_are_ranked_as_numpy_does(data, width, dtype):
     assert (distinct.dtype, ranks.dtype) == (np.int64, dtype)
     assert_array_equal(distinct, np.unique(columns))
     assert_array_equal(distinct[ranks], columns)
+
+
+@given(st.integers(1, 40), st.integers(1, 20), st.sampled_from([np.int32, np.float64]))
+def test_scattered_rows_are_read_written_and_restored(n_rows, width, dtype):
+    table = np.arange(n_rows * width, dtype=dtype).reshape(n_rows, width)
+    before, rows = table.copy(), np.random.default_rng(width).permutation(n_rows)[::2].copy()
+    assert_array_equal(records.gather(table, rows), before[rows].T)
+    log = _column_store.UndoLog()
+    log.overwrite(table, rows, np.full((width, len(rows)), -1, dtype))
+    assert_array_equal((table == -1).all(axis=1), np.isin(np.arange(n_rows), rows))
+    log.undo()
+    assert_array_equal(table, before)
+    with pytest.raises(ValueError):
+        records.gather(table, rows + n_rows)

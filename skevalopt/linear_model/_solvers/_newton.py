@@ -24,16 +24,17 @@ _MOST_STEPS = 40  # A fit that takes longer has far rows or flat valleys, and L-
 
 class Newton:
     name = "newton"
-    needs = "the log loss of two classes or a deviance, and at most 4 million values"
+    needs = "the log loss or a deviance, and at most 4 million values"
 
     def cost(self, problem: Problem, n_penalties: int) -> float | None:
-        n, side, loss = problem.data.n_weighted, problem.side, problem.options.loss
-        if not (loss.smooth and loss.is_convex and problem.target.n_outputs == 1):
+        n, loss = problem.data.n_weighted, problem.options.loss
+        side = problem.side * (n_outputs := problem.target.n_outputs)
+        if not (loss.smooth and loss.is_convex):
             return None
         if loss.piecewise or max(n, side) * side > _MOST_VALUES:
             return None
         step = (
-            n * (12 + side * (1.2 + 0.036 * side))
+            n * (12 * n_outputs + side * (1.2 + 0.036 * side))
             + (0.1 if problem.penalty.l1 else 0.013) * side**3
         )
         return 2 * n * side + (3 + 4 * n_penalties) * step + 1e5 * n_penalties
@@ -57,9 +58,7 @@ class Newton:
             curve: list[float] = []
             is_done = False
             if noise < 1e-6 or not strengths.is_free[:-1].any():
-                curve, is_done = run_newton(
-                    problem, columns, rows, strengths, params[:, 0], tol, steps
-                )
+                curve, is_done = run_newton(problem, columns, rows, strengths, params, tol, steps)
             solutions.append(solution_at(problem, coordinates, params, curve, self.name))
             if not is_done:
                 solutions[-1] = minimise(problem, solutions[-1].model, curve)
@@ -87,13 +86,16 @@ def run_newton(
     """Change `params` in place. Return the objective of each step, and whether it has converged."""
     target, ridge = problem.target, strengths.ridge[:, 0].copy()
     ridge[-1] = not problem.options.fit_intercept  # Its place must not look flat.
+    flat, n_outputs = params.T.flatten(), target.n_outputs
     kernel = newton.Newton(
         columns,
         target.values[rows],
         target.row_weights()[rows],
         None if target.offsets is None else target.offsets[rows],
         target.kernel_loss,
-        ridge,
-        None if strengths.lasso is None else strengths.thresholds,
+        np.tile(ridge, n_outputs),
+        None if strengths.lasso is None else np.tile(strengths.thresholds, n_outputs),
     )
-    return kernel.run(params, target.constant(), tol, LEAST_OBJECTIVE, max_iter)
+    outcome = kernel.run(flat, target.constant(), tol, LEAST_OBJECTIVE, max_iter)
+    params.T[...] = flat.reshape(params.T.shape)
+    return outcome

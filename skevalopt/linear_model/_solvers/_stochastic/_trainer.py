@@ -88,8 +88,7 @@ class Trainer:
         if earlier:
             self._resume(earlier)
 
-        self.strengths = ridge, lasso = penalty.in_coordinates(slice(None), coordinates.scale)
-        own_strengths = np.vstack([ridge.T, 0 * ridge.T if lasso is None else lasso.T])
+        self.strengths = strengths = penalty.in_coordinates(slice(None), coordinates.scale)
         self.active = self._active_columns()
         self.constant = target.constant(rows)
         self.kernel = descent.Descent(
@@ -101,7 +100,7 @@ class Trainer:
             target.kernel_loss,
             penalty.l2,
             penalty.l1,
-            None if penalty.is_uniform else own_strengths,
+            None if penalty.is_uniform else np.array([strengths.ridge[:, 0], strengths.thresholds]),
             formula.struct,
             coordinates.scale,
             coordinates.shift,
