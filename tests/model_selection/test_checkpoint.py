@@ -196,10 +196,9 @@ print(search.fit(*load_diabetes(return_X_y=True)).n_fits_, search.n_restored_)
 """
 
 
-def test_a_killed_search_goes_on_in_another_process(tmp_path):
+def test_a_killed_search_goes_on_in_another_process(tmp_path, monkeypatch, capsys):
     (tmp_path / "die").touch()
-    runs = [
-        subprocess.run([sys.executable, "-c", SCRIPT], cwd=tmp_path, capture_output=True, text=True)
-        for _ in range(2)
-    ]
-    assert [(run.returncode, run.stdout) for run in runs] == [(9, ""), (0, "2 4\n")]
+    monkeypatch.chdir(tmp_path)
+    assert subprocess.run([sys.executable, "-c", SCRIPT]).returncode == 9
+    exec(SCRIPT, {"__name__": "__main__"})
+    assert capsys.readouterr().out == "2 4\n"

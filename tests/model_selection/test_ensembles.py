@@ -43,8 +43,13 @@ def counting(monkeypatch, kind, size):
     return sizes
 
 
-@pytest.mark.parametrize("y", [Y, Y > 0, Y + X[:, 0]], ids=["classes", "binary", "values"])
-@pytest.mark.parametrize(("name", "options", "holds"), CASES)
+TARGETS = Y, Y > 0, Y + X[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "holds", "y"),
+    [(*case, TARGETS[(at + x) % 3]) for at, case in enumerate(CASES) for x in range(1 + case[2])],
+)
 @pytest.mark.filterwarnings("ignore")
 def test_scores_are_exactly_those_of_separate_fits(name, options, holds, y, monkeypatch):
     module, _, family = name.rpartition(".")

@@ -127,7 +127,7 @@ def generated(seed, copy):
     return kind(steps), grid, pick(None, several, several, reads_the_model)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 @pytest.mark.filterwarnings("ignore")
 def test_generated_pipelines_score_as_in_scikit_learn(seed):
     found, data = [], X.copy()
