@@ -12,7 +12,7 @@ KERNEL_TESTS := tests/metrics tests/optim tests/linear_model tests/stats/test_in
 .PHONY: demo test lint bench docs levels sanitize wheel oldest fuzz clean
 .PRECIOUS: .venv/%.group
 
-demo: .venv/installed
+demo: .venv/installed .venv/demo.group
 	$(PY) examples/quickstart.py
 	$(PY) examples/offline_report.py
 

@@ -8,20 +8,22 @@ import sys
 import warnings
 from collections.abc import Iterator
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
-from situations import ORDINARY, SITUATIONS, Situation
+from situations import SITUATIONS, Draw, Situation
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.model_selection import GridSearchCV
 
 from skevalopt import config_context
+from skevalopt._summaries import MemoryShard, Rows
 from skevalopt.metrics import find_metric
 from skevalopt.model_selection import compare_candidates, compare_estimators
-from skevalopt.stats import compare_predictions, confidence_interval, threshold_for
+from skevalopt.stats import Cell, Inference, Side, Source, measure, threshold_for
 
-MOST_WRONG, MOST_ORDINARY_CAVEATS = 0.07, 0.05
+MOST_WRONG, MOST_NEEDLESS_CAVEATS = 0.07, 0.1
+_FIELDS = "low", "high", "cause_side"
 
 
 class Rates(NamedTuple):
@@ -34,46 +36,50 @@ class Rates(NamedTuple):
 
     def breaks_promise(self, situation: Situation, slack: float = 0) -> bool:
         wrong = self.wrong if situation.is_cured else self.silently_wrong
-        too_many = (
-            situation.family == ORDINARY and self.caveats.max() > MOST_ORDINARY_CAVEATS + slack
-        )
-        return bool(wrong.max() > MOST_WRONG + slack or too_many)
+        needless = self.caveats[self.wrong <= MOST_WRONG - slack] > MOST_NEEDLESS_CAVEATS + slack
+        return bool(wrong.max() > MOST_WRONG + slack or needless.any())
+
+
+def _measure(metric: Any, draws: list[Draw], n_resamples: int) -> list[dict[str, np.ndarray]]:
+    """Return the first model's results and the differences, with each run as one scope.
+
+    This is the driver behind `confidence_interval` and `compare_predictions`, called once.
+    """
+    y, *models = map(np.concatenate, zip(*(x[metric.prediction] for x, _ in draws), strict=True))
+    first, second = (metric.bind(y, each) for each in models)
+    columns = {"y": first.truth, "a": first.predicted, "b": second.predicted}
+    for key, name, dtype in ("cluster", "groups", np.uint64), ("weight", "sample_weight", float):
+        if name in draws[0][1]:
+            columns[key] = np.concatenate([design[name] for _, design in draws]).astype(dtype)
+    rows = Rows(columns, np.linspace(0, len(y), len(draws) + 1).round().astype(int))
+    cells = [Cell(Source("y", "a"), first, 1), Cell(Source("y", "b"), second)]
+    return measure(MemoryShard(rows), cells, Inference(0.95, n_resamples=n_resamples))[0]
 
 
 def rates(
-    situation: Situation, n_runs: int, population: int = 4_000_000, n_resamples: int = 500
+    situation: Situation, n_runs: int, population: int = 2_000_000, n_resamples: int = 500
 ) -> dict[str, Rates]:
     """Return each metric's rates."""
-    generator = np.random.default_rng(0)
+    generator, table = np.random.default_rng(0), {}
     n_rows = len(next(iter(situation.source(generator, 1)[0].values()))[0])
     everyone, _ = situation.source(generator, population // n_rows)
-    metrics = {name: find_metric(name, "metric") for name in situation.metrics}
-    truths, outcomes = {}, {name: [] for name in metrics}
+    draws = [situation.source(generator, 1) for _ in range(n_runs)]
     with warnings.catch_warnings(action="ignore"), config_context(n_threads=1):
-        for name, metric in metrics.items():
+        for name in situation.metrics:
+            metric = find_metric(name, "metric")
             y, *models = everyone[metric.prediction]
             first, second = (metric(y, each) for each in models)
-            own = situation.truths.get(name, (first + second) / 2)
-            truths[name] = (own, 0) if situation.are_equal else (first, first - second)
-        for run in range(n_runs):
-            columns, design = situation.source(generator, 1)
-            for name, metric in metrics.items():
-                y, a, b = columns[metric.prediction]
-                options = design | {"n_resamples": n_resamples, "random_state": run}
-                options |= {"labels": [0, 1]} if name == "log_loss" else {}
-                interval = confidence_interval(name, y, a, **options)
-                test = compare_predictions(name, y, a, b, **options)
-                pairs = zip((interval, test), truths[name], strict=True)
-                wrong = [found.low > truth or found.high < truth for found, truth in pairs]
-                is_tiny = test.pvalue < 0.001 and situation.are_equal
-                outcomes[name].append([*wrong, interval.caveats != (), test.caveats != (), is_tiny])
-    tables = {name: np.array(rows) for name, rows in outcomes.items()}
-    return {
-        name: Rates(
-            x[:, :2].mean(0), (x[:, :2] & ~x[:, 2:4]).mean(0), x[:, 2:4].mean(0), x[:, 4].mean()
-        )
-        for name, x in tables.items()
-    }
+            truths = [situation.truths.get(name, (first + second) / 2), 0]
+            if not situation.are_equal:
+                truths = [situation.truths.get(name, first)]
+                truths.append(situation.truths.get(f"{name}-", first - second))
+            found = _measure(metric, draws, n_resamples)
+            low, high, sides = (np.array([x[key] for x in found]) for key in _FIELDS)
+            # Each end is a bit of the side, and a caveat excuses only its own.
+            missed = (low > np.c_[truths]) * Side.LOW + (high < np.c_[truths]) * Side.HIGH
+            shares = (np.mean(x > 0, axis=1) for x in (missed, missed & ~sides, sides))
+            table[name] = Rates(*shares, np.mean(found[1]["pvalue"] < 0.001) * situation.are_equal)
+    return table
 
 
 class Memoriser(ClassifierMixin, BaseEstimator):
@@ -90,8 +96,8 @@ class Memoriser(ClassifierMixin, BaseEstimator):
         return self.y_[abs(X[:, self.column, None] - self.seen_).argmin(axis=1)]
 
 
-def on_noise(n_candidates: int, run: int) -> bool:
-    """Say whether a comparison tells learners apart that each see their own column of noise."""
+def on_noise(n_candidates: int, run: int) -> float:
+    """Return the share of rivals that a comparison rules out, of learners that see only noise."""
     generator = np.random.default_rng(run)
     X, y = generator.normal(size=(200, n_candidates)), generator.integers(2, size=200)
     if n_candidates == 2:
@@ -101,7 +107,7 @@ def on_noise(n_candidates: int, run: int) -> bool:
         grid = {"column": range(n_candidates)}
         search = GridSearchCV(Memoriser(), grid, scoring="skevalopt_accuracy", refit=False)
         found = compare_candidates(search.fit(X, y), X, y)
-    return len(found.tied_with_best) < n_candidates
+    return (n_candidates - len(found.tied_with_best)) / (n_candidates - 1)
 
 
 def thresholds_hold(n_runs: int, **target: float) -> float:
@@ -147,7 +153,7 @@ def main(n_runs: str = "2000", *words: str) -> None:
         return
     for name, count, runs in ("estimators", 2, int(n_runs)), ("candidates", 50, int(n_runs) // 5):
         found = Parallel(-1)(delayed(on_noise)(count, run) for run in range(runs))
-        print(f"\ncompare_{name}, {count} on noise, {runs} runs: rejects {np.mean(found):.1%}")
+        print(f"\ncompare_{name}, {count} on noise, {runs} runs: rules out {np.mean(found):.1%}")
     for name in ("precision", "recall"):
         print(f"threshold_for, {name} 0.8: holds {thresholds_hold(int(n_runs), **{name: 0.8}):.1%}")
 

@@ -32,7 +32,8 @@ DEVIANCES = ("mean_poisson_deviance", "mean_gamma_deviance", "mean_tweedie_devia
 class Situation:
     """`is_cured` says that results must be right with or without a caveat.
 
-    `truths` holds the metrics whose true values a large sample would miss.
+    `truths` holds the metrics whose true values a large sample would miss. With a minus sign
+    after its name, a metric has that of the difference.
     """
 
     family: str
@@ -150,8 +151,27 @@ def near_twins(count: float, generator: Generator, factor: int) -> Draw:
     return twins | {"value": (truth, value, value + differs)}, {}
 
 
-def _zipf(count: int, n_rows: int) -> np.ndarray:
-    shares = 1 / np.arange(1, count + 1)
+def wild_errors(spread: float, generator: Generator, factor: int) -> Draw:
+    """1,000 log-normal errors."""
+    errors = generator.lognormal(0, spread, (2, 1000 * factor))
+    return {"value": (0 * errors[0], *errors)}, {}
+
+
+def shared_errors(shape: str, n_rows: int, generator: Generator, factor: int) -> Draw:
+    """The second model has the first one's heavy errors, a tenth smaller."""
+    y, first, _ = heavy_errors(shape, n_rows, generator, factor)[0]["value"]
+    return {"value": (y, first, y + 0.9 * (first - y))}, {}
+
+
+def in_clusters(source: Callable[..., Draw], sizes: Any, generator: Generator, factor: int) -> Draw:
+    """Independent rows, which are given clusters all the same."""
+    groups = np.arange(len(sizes)).repeat(np.asarray(sizes, int))
+    return source(len(groups), generator, factor)[0], {"groups": groups}
+
+
+def zipf(count: int, n_rows: int, exponent: float = 1) -> np.ndarray:
+    """Return sizes that follow Zipf's law."""
+    shares = np.arange(1.0, count + 1) ** -exponent
     return np.ceil(n_rows * shares / shares.sum())
 
 
@@ -162,8 +182,8 @@ def _ordinary() -> Iterator[Situation]:
 
 
 def _few() -> Iterator[Situation]:
-    for n_rows in 12, 30, 100:
-        yield Situation("12 to 100 rows", f"{n_rows} rows", partial(rows, n_rows, 0), USUAL)
+    for n_rows in 4, 7, 12, 30, 100:
+        yield Situation("4 to 100 rows", f"{n_rows} rows", partial(rows, n_rows, 0), USUAL)
     for count, n_rows in (2, 200), (5, 5000), (10, 200), (15, 5000), (30, 1000), (80, 2000):
         for auc in 0.7, 0.9, 0.99:
             own = (
@@ -172,7 +192,15 @@ def _few() -> Iterator[Situation]:
             )
             yield Situation("2 to 80 positives: AUC", *own, BINARY[:1], is_cured=True)
             yield Situation("2 to 80 positives: other metrics", *own, BINARY[1:])
-    for count, n_rows in (20, 300), (20, 1000), (50, 1000), (100, 1000), (100, 5000):
+    for count, n_rows in (
+        (20, 300),
+        (20, 1000),
+        (50, 1000),
+        (100, 300),
+        (100, 600),
+        (100, 1000),
+        (100, 5000),
+    ):
         name, source = f"{count} in {n_rows:,} rows", partial(zipf_classes, count, n_rows)
         yield Situation("20 to 100 Zipf classes", name, source, AVERAGES, is_cured=count <= 50)
     for expected in 0.5, 2, 6:
@@ -181,9 +209,11 @@ def _few() -> Iterator[Situation]:
 
 
 def _dependent() -> Iterator[Situation]:
-    for count in 5, 10, 20:
-        yield Situation("5 to 20 clusters", str(count), partial(clusters, [50] * count), EVERY)
-    yield Situation("Zipf-sized clusters", "100", partial(clusters, _zipf(100, 2000)), EVERY)
+    for count in 3, 5, 8, 10, 20:
+        yield Situation("3 to 20 clusters", str(count), partial(clusters, [50] * count), EVERY)
+    for count, exponent in (100, 1), (30, 1), (400, 0.8), (400, 1.2):
+        own = f"{count}, exponent {exponent}", partial(clusters, zipf(count, 2000, exponent))
+        yield Situation("Zipf-sized clusters", *own, EVERY, is_cured=True)
     source = partial(clusters, [1000] + [10] * 100)
     yield Situation("One cluster of half the rows", "of 101", source, USUAL, is_cured=True)
     for correlation in 0.5, 0.9:
@@ -192,13 +222,26 @@ def _dependent() -> Iterator[Situation]:
 
 
 def _dominated() -> Iterator[Situation]:
-    for n_rows in 200, 1000, 5000:
+    for n_rows in 50, 200, 1000, 5000:
         for shape, square in ("t3", 3), ("log-normal", np.e**2):
             truths = dict(zip(ERRORS, (square, np.sqrt(square), 1 - square / 9), strict=False))
             own = f"{shape}, {n_rows:,} rows", partial(heavy_errors, shape, n_rows)
             yield Situation("t₃ or log-normal errors", *own, ERRORS, truths=truths)
+            own = f"{shape}, {n_rows:,} rows", partial(shared_errors, shape, n_rows)
+            less = 0.19 * square, 0.1 * np.sqrt(square), -0.19 * square / 9
+            truths |= {f"{name}-": value for name, value in zip(ERRORS, less, strict=False)}
+            yield Situation("The same errors, a tenth smaller", *own, ERRORS, False, truths, False)
+            for kind, sizes in ("even", [n_rows // 25] * 25), ("Zipf", zipf(25, n_rows)):
+                source = partial(in_clusters, partial(heavy_errors, shape), sizes)
+                own = f"{shape}, {n_rows:,} rows, {kind}", source
+                yield Situation("Such errors in 25 clusters", *own, ERRORS, truths=truths)
         own = f"{n_rows:,} rows", partial(heavy_amounts, n_rows)
+        yield Situation("Errors of log-normal amounts", *own, ERRORS[::2])
         yield Situation("Deviances of log-normal amounts", *own, DEVIANCES)
+    for spread in 1.5, 2:
+        own = f"spread {spread}", partial(wild_errors, spread)
+        truths = {ERRORS[0]: np.exp(2 * spread**2), ERRORS[3]: np.exp(spread**2 / 2)}
+        yield Situation("Still longer log-normal tails", *own, (*truths,), truths=truths)
     for spread in 0.6, 1.2, 2, 3:
         yield Situation(
             "Log-normal weights", f"spread {spread}", partial(rows, 1000, spread), USUAL

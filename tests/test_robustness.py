@@ -227,7 +227,7 @@ def test_kernels_check_what_they_are_given(call):
 
 
 def read_models(n_outputs=8, n_params=8, n_targets=5, n_weights=5, weighting=(0,) * 8, stop=5):
-    loss = dict.fromkeys(["kind", "parameter", "gain", "offset", "steepest", "caution"], 0)
+    loss = dict.fromkeys(["kind", "parameter", "gain", "offset", "steepest", "barrier"], 0)
     reader = batch.Reader(np.ones((5, 1)), n_outputs, np.arange(1), np.ones(2), np.ones(2))
     data = np.ones(n_targets), np.ones((2, n_weights)), np.array(weighting, np.int64)
     return reader.differentiate_models(

@@ -5,6 +5,7 @@ which are the rows that share a score, so that each can average over the orders 
 """
 
 cimport numpy as cnp
+from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, NAN, exp2, expm1, log2
 from libc.stdint cimport int64_t, uint64_t
 
@@ -164,7 +165,8 @@ cdef double measure_list(Measure measure, List own, Py_ssize_t k, const Room* ro
     if measure == RECIPROCAL_RANK:  # Nothing below the first relevant row counts.
         for i in range(own.size):
             floor = max(floor, own.scores[i] if own.relevance[i] > 0 else -INFINITY)
-    n = sort_top(own, floor, True, room, &n_nonnegative)
+    # A score of minus infinity marks an item that was not returned, which takes no place.
+    n = sort_top(own, floor, floor > -INFINITY, room, &n_nonnegative)
     for i in range(n):
         relevance = double_of(room.rows.payload[i])
         level.size += 1
@@ -194,7 +196,8 @@ def measure_lists(
 ):
     """Return each list's value, NaN where nothing is relevant, and whether the input is proper.
 
-    It is if every score is finite, and every relevance lies from `lowest` to `highest`.
+    It is if every relevance lies from `lowest` to `highest`, and every score is finite or, in the
+    measures of returned items, minus infinity.
     """
     cdef Py_ssize_t n_lists = count_scopes(bounds, len(scores)), position, start, i, n_improper = 0
     cdef Column relevance_column = column_of(relevance, 0, len(scores))
@@ -212,6 +215,7 @@ def measure_lists(
     result = np.empty(n_lists)
     cdef double[::1] out = result
     cdef List own
+    cdef double least = -INFINITY if measure < COVERAGE else -DBL_MAX
     with nogil:
         for i in range(k if measure <= EXPONENTIAL_NDCG else 0):
             discounts[i] = 1 / log2(i + 2)
@@ -224,7 +228,7 @@ def measure_lists(
                 own.n_relevant += own.relevance[i] > 0
                 n_improper += not (
                     (own.relevance[i] >= lowest) & (own.relevance[i] <= highest)
-                    & (own.scores[i] - own.scores[i] == 0)
+                    & (own.scores[i] >= least) & (own.scores[i] < INFINITY)
                 )
             out[position] = (
                 measure_list(measure, own, k, &room) if own.n_relevant or measure == DCG else NAN

@@ -9,6 +9,7 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 from skevalopt._kernels.columns cimport (
     add_powers, bits_of, block_at, block_sum, count_scopes, double_of, require
 )
+from skevalopt._kernels.hashing cimport golden, mix
 from skevalopt._kernels.simd cimport prefetch
 
 import numpy as np
@@ -104,3 +105,35 @@ def power_sums(const double[::1] values not None, const int64_t[::1] bounds not 
             for i in range(4):
                 out[2 + i, scope] = sums[i]
     return result
+
+
+def largest(const double[::1] keys not None, const int64_t[::1] bounds not None, Py_ssize_t count):
+    """Return the rows of each scope's largest keys above 0, in descending order, and then -1."""
+    require(count > 0)
+    result = np.full((count_scopes(bounds, keys.shape[0]), count), -1, np.int64)
+    cdef int64_t[:, ::1] rows = result
+    cdef Py_ssize_t scope, i, place, filled
+    cdef double least
+    with nogil:
+        for scope in range(rows.shape[0]):
+            filled, least = 0, 0
+            for i in range(bounds[scope], bounds[scope + 1]):
+                if not keys[i] > least:
+                    continue
+                place, filled = min(filled, count - 1), min(filled + 1, count)
+                while place and keys[rows[scope, place - 1]] < keys[i]:
+                    rows[scope, place] = rows[scope, place - 1]
+                    place -= 1
+                rows[scope, place] = i
+                if filled == count:
+                    least = keys[rows[scope, count - 1]]
+    return result
+
+
+def add_to_hashes(const double[::1] values not None, uint64_t[::1] hashes not None):
+    """Mix each row's value into its hash. Both zeros count as one."""
+    cdef Py_ssize_t i
+    require(values.shape[0] == hashes.shape[0])
+    with nogil:
+        for i in range(values.shape[0]):
+            hashes[i] = mix((hashes[i] + golden()) ^ bits_of(values[i] + 0.0))

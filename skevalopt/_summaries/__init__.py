@@ -23,10 +23,19 @@ from skevalopt._summaries._routing import (
     numbered,
     ordered_by,
     sum_clusters,
-    with_units,
+    whole_clusters,
 )
 from skevalopt._summaries._rows import Block, Rows, count_parts, group_rows, join_blocks
-from skevalopt._summaries._shards import Each, MemoryShard, Shards, Task, with_unit_weights
+from skevalopt._summaries._shards import (
+    Each,
+    MemoryShard,
+    Shards,
+    Task,
+    count_weights,
+    with_counted_weights,
+    with_unit_weights,
+)
 from skevalopt._summaries._sums import LargestLoss, RowLoss, Sums, SumState, refuse_overflow
 from skevalopt._summaries._sweep import Sweep
 from skevalopt._summaries._sweep_formulas import PRECISION_AREA, ROC_AREA, Cut, Peak, SweepFormula
+from skevalopt._summaries._units import counted_hashes, hash_rows, with_units

@@ -82,8 +82,9 @@ class ClassSweeps(Summary):
                         table[own] += self.weighted * terms.sum(axis=0) / total
                 elif self.weighted:
                     by_class[own], n_uses[own] = areas[own] / total, 1 / total
+                if ordered is not carrier:  # A single shard stays where it is.
+                    stack.close()  # The order before this one.
                 carrier = marked.transform(partial(_gather, key, columns[own]))
-                stack.close()  # The order before this one.
                 stack.enter_context(this_order.pop_all())
         mean = np.minimum(1, (shares * areas).sum(axis=0) / total)
         if key is not None:
@@ -121,7 +122,7 @@ class ClassSweeps(Summary):
 
     def replicates(self, shards: Shards, state: Any, formula: Area, draws: Draws) -> Floats:
         (rows,), sums, total = shards.parts, np.zeros(draws.count), 0
-        for sweep, own in self._sweeps(rows.having({"unit": rows.units()})):
+        for sweep, own in self._sweeps(rows):
             totals = sweep.sorted_draws(draws, own).totals(None, formula.looks_below)
             share = self._share(*totals[:2])
             sums += np.where(share == 0, 0, share * np.minimum(1, formula.of_totals(*totals)))

@@ -22,7 +22,7 @@ _RAREST = 8
 # Below this many rows, a class's score bends too much with one row for a slope to describe it.
 _CURVED_ROWS = 20
 # A mean is doubtful if classes of fewer rows than this have more than this share in it.
-RARE_ROWS, RARE_SHARE = 5, 0.1
+RARE_ROWS, RARE_SHARE = 3, 0.4
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
 """What a summary does, and how a metric names its summary and its formula."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +27,11 @@ class Spread:
     powers: Floats
 
     @classmethod
-    def of(cls, values: Floats, bounds: Array | None = None) -> "Spread":
+    def of(cls, values: Floats, bounds: Array | None = None, counts: Any = None) -> "Spread":
+        """With `counts`, each value is the sum over so many equal rows."""
+        if counts is not None:
+            return cls._of_copies(values / counts, bounds, counts)
+
         def part(own: Array) -> Spread:
             sums = scopes.power_sums(values, own)
             return cls(sums[0], sums[1], sums[2:])
@@ -35,6 +40,15 @@ class Spread:
             return part(bounds)
         first, *rest = map_chunks(lambda a, b: part(np.array([a, b])), len(values))
         return sum(rest, first)
+
+    @classmethod
+    def _of_copies(cls, values: Floats, bounds: Any, counts: Floats) -> "Spread":
+        rows = Rows({"value": values}, bounds)
+        unit = cls.of(values, bounds).unit
+        scaled = values / rows.per_row(unit)
+        with np.errstate(under="ignore"):
+            powers = np.array([rows.reduce(np.add, counts * scaled**k) for k in (1, 2, 3, 4)])
+        return cls(unit, rows.reduce(np.add, counts * (values != 0)), powers)
 
     @property
     def total(self) -> Floats:
@@ -69,14 +83,14 @@ class Spread:
 
 def spreads_of(values: Floats, rows: Rows, baseline: str | None) -> list[Spread]:
     """Return what `Summary.spreads` does, from influence values in the rows' order."""
-    own = Spread.of(values, rows.bounds)
+    own = Spread.of(values, rows.bounds, rows.counts)
     if baseline is None:
         return [own]
-    return [own, Spread.of(values - rows.columns[baseline], rows.bounds)]
+    return [own, Spread.of(values - rows.columns[baseline], rows.bounds, rows.counts)]
 
 
-def add_each(first: list[Spread], second: list[Spread]) -> list[Spread]:
-    """Merge two shards' lists of spreads."""
+def add_each(first: list[Any], second: list[Any]) -> list[Any]:
+    """Merge two shards' lists of spreads, or of anything else that adds."""
     return [a + b for a, b in zip(first, second, strict=True)]
 
 
@@ -226,6 +240,26 @@ class Statistic:
     # Where noise raises the metric: from the estimate, its replicates, a tail's chance and a
     # `Reader` to the most that noise may have added, and to a bias that may differ between models.
     excess: Callable[[float, Floats, float, Reader], tuple[float, float]] | None = None
+
+    @property
+    def is_bounded(self) -> bool:
+        return math.isfinite(self.high - self.low)
+
+    @property
+    def names_rows(self) -> bool:
+        """Whether a few rows can decide it. Counts and ranks give each row little say."""
+        summary = self.summary
+        return summary.needs == "any_rows" and not (summary.is_discrete or self.is_bounded)
+
+    @property
+    def has_tail(self) -> bool:
+        """Whether it is a loss of values, which a single row can make as large as it likes."""
+        return self.positive is None and not self.summary.is_discrete and not self.is_bounded
+
+    @property
+    def is_curved(self) -> bool:
+        """Whether it is such a loss under a root or over a divisor, as RMSE and R² are."""
+        return self.has_tail and self.formula is not None and self.summary.needs == "any_rows"
 
     def rows(self, sample_weight: Any) -> Rows:
         """Return the bound columns as one scope, with a user's weights."""

@@ -113,7 +113,7 @@ class LossQuantile(Summary):
 
     def replicates(self, shards: Shards, state: Floats, formula: None, draws: Draws) -> Floats:
         values = shards.transform(
-            lambda rows: _as_values(self.loss, rows).having({"unit": rows.units()})
+            lambda rows: _as_values(self.loss, rows).having({"unit": rows.columns["unit"]})
         )
         with ordered_by(values, "predicted") as ordered:
             drawn = ordered.transform(partial(_sorted_draws, draws))
@@ -142,4 +142,4 @@ class LossQuantile(Summary):
 
 def _sorted_draws(draws: Draws, rows: Rows) -> tuple[Floats, SortedDraws]:
     order = rows.having({"truth": np.ones(rows.size, bool)}).ranking(1, keep_rows=True)
-    return order.level_arrays()[0], SortedDraws(order, rows.units(), draws)
+    return order.level_arrays()[0], SortedDraws(order, rows.columns["unit"], draws)

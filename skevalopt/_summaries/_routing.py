@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
 
@@ -14,13 +14,13 @@ from skevalopt._base.threads import CHUNK_ROWS, map_chunks
 from skevalopt._kernels import partitioning, scopes
 from skevalopt._summaries._protocol import Spread, add_each
 from skevalopt._summaries._rows import Rows, join_blocks
-from skevalopt._summaries._shards import Shards
+from skevalopt._summaries._shards import MemoryShard, Shards
 
 # Shards that chance fills are planned to half their room. With this many sampled rows to a range,
 # and up to half as many again tied at its edge, it is over 10 standard errors from full.
 _PLANNED_SHARE = 0.5
 _SAMPLES_PER_RANGE = 1024
-_FEW_CLUSTERS, _CACHED_ROWS = 1 << 16, 1 << 17
+FEW_CLUSTERS, _CACHED_ROWS = 1 << 16, 1 << 17
 
 
 @contextmanager
@@ -103,19 +103,13 @@ def sum_clusters(rows: Rows, columns: Iterable[Array | None], marks: Array | Non
     return Rows({"cluster": rows.columns["cluster"][firsts], **named}, bounds)
 
 
-def cluster_spreads(
-    summed: Shards, may_be_few: bool, whole_weight: Any = None
-) -> tuple[list[Spread], bool]:
-    """Return the spread of each column of `sum_clusters`, once each cluster is a single row.
+@contextmanager
+def whole_clusters(summed: Shards, may_be_few: bool) -> Iterator[tuple[Shards, bool]]:
+    """Provide the sums of `sum_clusters` with each cluster as a single row.
 
-    Also say whether the clusters were few enough to be added up without a shuffle. Given each
-    scope's `whole_weight`, the last column holds the clusters' weights, and the others become what
-    leaving a cluster out would change: they are divided by the share of the weight that remains.
+    Also say whether the clusters were few enough to be added up without a shuffle.
     """
-    of_clusters = partial(_spreads, whole_weight)
-    if len(summed) == 1:
-        return summed.total(of_clusters), True
-    most = min(_FEW_CLUSTERS, summed.capacity // 2)
+    most = min(FEW_CLUSTERS, summed.capacity // 2)
 
     def if_few(rows: Rows) -> Rows | None:
         return rows if rows.size <= most else None
@@ -123,13 +117,29 @@ def cluster_spreads(
     def merge(a: Any, b: Any) -> Rows | None:
         return a and b and if_few(_sum_again(Rows(join_blocks([a.columns, b.columns]))))
 
-    if may_be_few and (few := summed.total(if_few, merge=merge)):
-        return of_clusters(few), True
-    n_parts = len(summed) * 5 // 4 + 1  # Room for the chance in how the clusters divide.
-    shuffled, _ = summed.transform(partial(_route_clusters, n_parts)).shuffle(n_parts)
-    spreads = shuffled.transform(_sum_again).total(of_clusters, merge=add_each)
-    shuffled.release()
-    return spreads, False
+    if len(summed) == 1:
+        yield summed, True
+    elif may_be_few and (few := summed.total(if_few, merge=merge)):
+        yield MemoryShard(few), True
+    else:
+        n_parts = len(summed) * 5 // 4 + 1  # Room for the chance in how the clusters divide.
+        shuffled, _ = summed.transform(partial(_route_clusters, n_parts)).shuffle(n_parts)
+        try:
+            yield shuffled.transform(_sum_again), False
+        finally:
+            shuffled.release()
+
+
+def cluster_spreads(
+    summed: Shards, may_be_few: bool, whole_weight: Any = None
+) -> tuple[list[Spread], bool]:
+    """Return the spread of each column of `whole_clusters`, and whether those were few.
+
+    Given each scope's `whole_weight`, the last column holds the clusters' weights, and the others
+    become what leaving a cluster out would change: they are divided by the share that remains.
+    """
+    with whole_clusters(summed, may_be_few) as (clusters, are_few):
+        return clusters.total(partial(_spreads, whole_weight), merge=add_each), are_few
 
 
 def _spreads(whole_weight: Any, rows: Rows) -> list[Spread]:
@@ -150,29 +160,9 @@ def _sum_again(rows: Rows) -> Rows:
 
 def numbered(shards: Shards, key: str) -> Shards:
     """Add a column of row numbers, which run on from shard to shard."""
-    starts = np.cumsum([0, *shards.collect(lambda rows: rows.size)])[:-1].tolist()
-    return shards.transform(
-        lambda rows, start: rows.having({key: np.arange(start, start + rows.size)}), starts
-    )
+    *starts, size = np.cumsum([0, *shards.collect(lambda rows: rows.size)]).tolist()
+    return shards.transform(partial(_number, key, np.min_scalar_type(max(size, 2**16))), starts)
 
 
-def with_units(shards: Shards, cleanup: ExitStack) -> Shards:
-    """Give rows, which must be in their first order, the `Rows.units` that one shard would have."""
-    if len(shards) == 1:
-        return shards
-    shards = numbered(shards, "unit")
-    if "cluster" not in shards.outline()[0]:
-        return shards
-    ordered = cleanup.enter_context(ordered_by(shards, "cluster"))
-    lowest: list[Any] = [None] * len(ordered)
-    for run in ordered.ties:
-        first = ordered.select(run).total(lambda rows: rows.columns["unit"].min(), merge=min)
-        lowest[run.start : run.stop] = [first] * len(run)
-    return ordered.transform(_share_first_unit, lowest)
-
-
-def _share_first_unit(rows: Rows, lowest: int | None) -> Rows:
-    codes, firsts, _ = rows.clusters()
-    units = np.full(len(firsts), np.iinfo(np.int64).max if lowest is None else lowest)
-    np.minimum.at(units, codes, rows.columns["unit"])
-    return rows.having({"unit": units[codes]})
+def _number(key: str, dtype: np.dtype[Any], rows: Rows, start: int) -> Rows:
+    return rows.having({key: np.arange(start, start + rows.size, dtype=dtype)})

@@ -30,7 +30,8 @@ class Rows:
     """Scope ``i`` is the rows from ``bounds[i]`` to ``bounds[i + 1]``, and is never empty.
 
     A summary reads the columns "truth", "predicted" and, if they are there, "weight" (float64),
-    "cluster" and "unit". Other columns ride along.
+    "cluster" and, in a bootstrap, "unit". A row with a "count" stands for so many equal
+    rows, whose weights `with_counted_weights` adds up. Other columns ride along.
     """
 
     position = 0  # Among the shards.
@@ -41,6 +42,7 @@ class Rows:
     ) -> None:
         self.columns = columns
         self.weights: Any = columns.get("weight")
+        self.counts: Any = columns.get("count")
         self.size = len(next(iter(columns.values())))
         self.bounds = np.array([0, self.size]) if bounds is None else bounds
         self.n_scopes = len(self.bounds) - 1
@@ -140,15 +142,6 @@ class Rows:
             self._clusters.append(number_rows(keys, "groups"))
         codes, firsts = self._clusters[0]
         return codes, firsts, np.searchsorted(firsts, self.bounds)
-
-    def units(self) -> Array:
-        """Return what a bootstrap draws for each row: its own number, or its cluster's first."""
-        if "unit" in self.columns:
-            return self.columns["unit"]
-        if "cluster" not in self.columns:
-            return np.arange(self.size)
-        codes, firsts, _ = self.clusters()
-        return firsts[codes]
 
 
 def join_blocks(blocks: Sequence[Block]) -> Block:

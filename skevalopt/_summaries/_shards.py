@@ -102,6 +102,18 @@ def with_unit_weights(shards: Shards) -> tuple[Shards, Array, Array]:
     return shards.transform(partial(_rescale, -np.frexp(highest)[1], equal)), equal, highest > 0
 
 
+def with_counted_weights(shards: Shards) -> Shards:
+    """Give a row that has a count the weight of all the rows that it stands for."""
+    return shards.transform(count_weights) if "count" in shards.outline()[0] else shards
+
+
+def count_weights(rows: Rows) -> Rows:
+    """Do so for rows in memory."""
+    if rows.counts is None:
+        return rows
+    return rows.having({"weight": rows.counts * rows.columns.get("weight", 1)})
+
+
 def _weight_range(rows: Rows) -> Array:
     return np.array([-rows.reduce(np.minimum, rows.weights), rows.reduce(np.maximum, rows.weights)])
 

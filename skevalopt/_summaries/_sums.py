@@ -122,7 +122,7 @@ class Sums(Summary):
 
     def drawn_sums(self, frame: Any, draws: Draws, rows: Rows) -> Floats:
         """Return one shard's sums in each replicate."""
-        return draws.sums(*self._table(rows, frame), rows.units(), self.shape[0])
+        return draws.sums(*self._table(rows, frame), rows.columns["unit"], self.shape[0])
 
     def _pattern_sums(self, frame: Any, firsts: Array, drawn: Array, rows: Rows) -> Floats:
         cells, table = self._table(rows.take(firsts), frame)
@@ -195,7 +195,7 @@ class LargestLoss(Summary):
         return shards.total(partial(self._drawn, draws), merge=np.maximum)
 
     def _drawn(self, draws: Draws, rows: Rows) -> Floats:
-        losses, units = self._losses(rows), rows.units()
+        losses, units = self._losses(rows), rows.columns["unit"]
         if "cluster" in rows.columns:
             codes, firsts, _ = rows.clusters()
             largest = losses[firsts]

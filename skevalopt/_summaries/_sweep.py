@@ -91,6 +91,9 @@ class Sweep(Summary):
         return out
 
     def spreads(self, rows: Rows, slope: Any, baseline: str | None) -> list[Spread]:
+        if rows.counts is not None:
+            return super().spreads(rows, slope, baseline)
+
         def of_range(order: Ranking, position: int, values: Floats) -> list[Spread]:
             bounds = None if order.bounds is None else order.bounds[position]
             own = Spread.of(values, bounds)
@@ -106,7 +109,7 @@ class Sweep(Summary):
         return state.totals.min(axis=0) / unit_weight
 
     def sorted_draws(self, draws: Draws, rows: Rows) -> SortedDraws:
-        return SortedDraws(rows.ranking(self.positive, keep_rows=True), rows.units(), draws)
+        return SortedDraws(rows.ranking(self.positive, keep_rows=True), rows.columns["unit"], draws)
 
     def replicates(self, shards: Shards, state: Any, formula: SweepFormula, draws: Draws) -> Floats:
         drawn = shards.transform(partial(self.sorted_draws, draws))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from skevalopt._base.arrays import Array, as_numbers, as_vector, check_finite, check_length
@@ -23,7 +24,8 @@ from skevalopt.metrics._docs import documented
 K_DOC = "int or None\nHow many of the top places count. None counts them all."
 _DOCS = {
     "y_true": "array-like\nEach row's relevance. A row is relevant if that is above 0.",
-    "y_score": "array-like\nThe scores that order each list, highest first.",
+    "y_score": "array-like\nThe scores that order each list, highest first. An item with\n"
+    "``-inf`` was not returned: it earns nothing, and still counts among the relevant ones.",
     "groups": "array-like\nEach row's list, such as its query. A list's rows need not be adjacent.",
     "sample_weight": "array-like, optional\nA list counts by the mean weight of its rows.",
     "k": K_DOC,
@@ -41,6 +43,8 @@ def list_formula(measure: Measure, k: Any) -> ListFormula:
 def name_improper_value(formula: ListFormula, relevance: Array, scores: Array) -> None:
     """Raise the error that says where the cause of an `ImproperListsError` lies."""
     formula.domain.check(relevance, "y_true")
+    if formula.measure < Measure.COVERAGE:  # Minus infinity marks an item that was not returned.
+        scores = np.where(scores == -np.inf, 0, scores)
     check_finite(scores, "y_score")
 
 

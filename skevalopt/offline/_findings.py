@@ -11,9 +11,10 @@ import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt.metrics import find_metric, precision_recall_fscore_support
-from skevalopt.stats import holm
+from skevalopt.stats import Deciders, coin_toss_pvalue, doubts, holm
 
 Traits = tuple[bool, float, float]  # Whether greater is better; the lowest and the highest value.
+Place = tuple[int, int]  # A scope and a column: a cell's position or, after those, a pair's.
 OUTCOMES = "unclear", "better", "worse"  # By 0, 1 and -1.
 
 
@@ -30,7 +31,7 @@ class Curves:
 class Numbers:
     """A report's numbers as arrays. Scope 0 is the whole log; the segments follow in order.
 
-    Reports that 0.1.0 pickled lack the fields that have a default.
+    Reports that earlier releases pickled may lack the fields that have a default.
     """
 
     segments: list[tuple[str | None, ...]]
@@ -54,6 +55,16 @@ class Numbers:
     n_positive: Array | None = None
     classes: tuple[str, ...] = ()
     confusions: tuple[tuple[str, Array], ...] = ()  # By model: true by predicted class.
+    # By scope and column, for gates: the standard error, and the rows or clusters that it rests on.
+    errors: Floats | None = None
+    fewest_units: Floats | None = None
+    constant: tuple[Place, ...] = ()  # Where a model gives every row the same number.
+    deciders: dict[Place, Deciders] | None = None
+    sure_margins: dict[Place, tuple[float, ...]] | None = None  # One for each of `FLIP_PVALUES`.
+
+    def columns(self, *, paired: bool) -> slice:
+        """Return the columns of the differences, or of the results."""
+        return slice(len(self.cells), None) if paired else slice(len(self.cells))
 
     def caveats_in(self, places: Array | None, scope: int) -> Iterator[list[str]]:
         """Yield the sentences of each of a scope's results or differences."""
@@ -65,11 +76,18 @@ class Numbers:
         tables = self.result_caveats, self.difference_caveats
         return sum(int(np.count_nonzero(places)) for places in tables if places is not None)
 
-    def has_caveat(self, *, paired: bool) -> Array:
-        """Say which differences, or results, have a caveat, by scope and pair or cell."""
+    def is_in_doubt(self, side: str, *, paired: bool) -> Array:
+        """Say whose "low" or "high" end has a caveat, by scope and pair or cell."""
         places = self.difference_caveats if paired else self.result_caveats
         shape = (self.differences if paired else self.estimates).shape[:2]
-        return np.zeros(shape, bool) if places is None else places > 0
+        by_caveat = np.array([doubts(own, side) for own in self.caveats])
+        return np.zeros(shape, bool) if places is None else by_caveat[places]
+
+    def units(self, *, paired: bool) -> Floats:
+        """Return the rows, clusters or positives that each rests on; infinite if not known."""
+        if self.fewest_units is None:
+            return np.full((self.differences if paired else self.estimates).shape[:2], np.inf)
+        return self.fewest_units[:, self.columns(paired=paired)]
 
     def degrees_of_freedom(self, *, paired: bool) -> Floats:
         """Return those of the differences, or of the results; infinite where none are known."""
@@ -138,6 +156,19 @@ class Findings:
         """The places in `OUTCOMES`, by scope and pair."""
         is_clear = self._adjusted < 1 - (self.confidence_level or math.nan)
         return np.where(is_clear, np.sign(self._gains), 0).astype(np.int8)
+
+    def _is_too_few(self, *, paired: bool) -> Array:
+        """Say where even a unanimous sample could be chance, by scope and pair or cell."""
+        chances = coin_toss_pvalue(self._numbers.units(paired=paired))
+        return chances >= 1 - (self.confidence_level or math.nan)
+
+    def _is_set_apart(self, *, paired: bool) -> Array:
+        """Say which results say too little to be drawn or ranked among the others."""
+        numbers = self._numbers
+        estimates = (numbers.differences if paired else numbers.estimates)[:, :, 0]
+        low, high = (numbers.is_in_doubt(side, paired=paired) for side in ("low", "high"))
+        is_in_doubt = np.where(estimates > 0, low, high) if paired else low & high
+        return is_in_doubt | self._is_too_few(paired=paired) | ~np.isfinite(estimates)
 
     def _result_rows(self, scopes: Iterable[int]) -> Iterator[dict[str, Any]]:
         numbers = self._numbers

@@ -1,31 +1,26 @@
-"""Conditions for a release, and the verdict that a report gives on them."""
+"""Conditions for a release, and the form of a verdict on them."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
-
-from skevalopt._base.arrays import Floats
 from skevalopt._base.checks import InvalidOptionError, check_flag, check_number
 from skevalopt._base.tables import Tabular, format_table
 from skevalopt.metrics import CATALOG, Metric, parse_spelling, readable_name
-from skevalopt.offline._findings import Findings, with_nulls
-from skevalopt.offline._names import describe_segment, list_names, printable
-from skevalopt.stats import holm, pvalue_beyond
+from skevalopt.offline._names import list_names, printable
 
-PASS, INCONCLUSIVE, FAIL = _FROM_BEST = "pass", "inconclusive", "fail"
+PASS, INCONCLUSIVE, FAIL = FROM_BEST = "pass", "inconclusive", "fail"
 NOT_JUDGED = "not judged"
 _LIMITS = "at_least", "at_most", "no_worse_by", "better_by"
-_UNDEFINED = "The metric or its interval is undefined on these rows."
 
 
 @dataclass(frozen=True)
 class Gate:
-    """A condition that a model must meet. Give exactly one of the three limits.
+    """A condition that a model must meet. Give exactly one of the four limits.
 
     On the whole log, a gate passes if the whole interval clears the limit, and fails if the whole
-    interval lies beyond it. Otherwise, or if the interval has a caveat, it is inconclusive.
+    interval lies beyond it. Otherwise, or if that end has a caveat, it is inconclusive.
 
     Parameters
     ----------
@@ -33,13 +28,15 @@ class Gate:
         The metric, named as in :func:`evaluate`.
     at_least, at_most : float, optional
         The lowest or the highest value allowed.
-    no_worse_by : float, optional
-        How much worse than the baseline the model may be, in the metric's own direction.
-    better_by : float, optional
-        How much better than the baseline the model must be.
+    no_worse_by : float or str, optional
+        How much worse than the baseline the model may be, in the metric's own direction. Text such
+        as ``"1%"`` is a share of the baseline's value.
+    better_by : float or str, optional
+        How much better than the baseline the model must be, likewise.
     segments : bool
         Judge the segments instead. The gate then fails if any is significantly beyond the limit,
-        after Holm's adjustment for their number, and is inconclusive only if none can be judged.
+        after Holm's adjustment for their number. It is inconclusive if a segment with 1% of the
+        rows seems to be beyond the limit and no valid test can judge it, or if none can be judged.
     model : str, optional
         The model to judge. By default, each one but the baseline.
     """
@@ -48,8 +45,8 @@ class Gate:
     _: KW_ONLY
     at_least: float | None = None
     at_most: float | None = None
-    no_worse_by: float | None = None
-    better_by: float | None = None
+    no_worse_by: float | str | None = None
+    better_by: float | str | None = None
     segments: bool = False
     model: str | None = None
 
@@ -58,30 +55,59 @@ class Gate:
             raise InvalidOptionError(f"metric must be a metric's name, got {self.metric!r:.60}.")
         if len(given := [name for name in _LIMITS if getattr(self, name) is not None]) != 1:
             raise InvalidOptionError(
-                "A Gate needs exactly one of at_least, at_most and no_worse_by; for two limits, "
-                "make two gates."
+                "A Gate needs exactly one of at_least, at_most, no_worse_by and better_by; for two "
+                "limits, make two gates."
             )
-        object.__setattr__(self, given[0], check_number(getattr(self, given[0]), given[0]))
+        check = _check_margin if self._is_paired else check_number
+        object.__setattr__(self, given[0], check(getattr(self, given[0]), given[0]))
         check_flag(self.segments, "segments")
-        if (self.no_worse_by or 0) < 0:
-            raise InvalidOptionError(
-                f"no_worse_by must be 0 or more, got {self.no_worse_by}; it is the size of the "
-                "loss allowed, whichever way the metric points."
-            )
+
+    @property
+    def _is_paired(self) -> bool:
+        return self.at_least is None and self.at_most is None
+
+    @property
+    def _least_gain(self) -> tuple[float, bool]:
+        """The gain over the baseline that is asked for, and whether it is a share of its value."""
+        sign, margin = (-1, self.no_worse_by) if self.better_by is None else (1, self.better_by)
+        if isinstance(margin, str):
+            return sign * float(margin[:-1]) / 100, True
+        return sign * float(margin or 0), False
 
     def __str__(self) -> str:
-        if self.better_by is not None:
-            condition = f"at least {self.better_by:g} better than the baseline"
-        elif self.no_worse_by is None:
-            word, limit = (
-                ("most", self.at_most) if self.at_least is None else ("least", self.at_least)
-            )
-            condition = f"at {word} {limit:g}"
-        elif self.no_worse_by:
-            condition = f"no more than {self.no_worse_by:g} worse than the baseline"
+        margin = self.no_worse_by or self.better_by
+        size = margin if isinstance(margin, str) else f"{margin or 0:g}"
+        if self.at_least is not None:
+            condition = f"at least {self.at_least:g}"
+        elif self.at_most is not None:
+            condition = f"at most {self.at_most:g}"
+        elif self.better_by is None:
+            condition = f"no {f'more than {size} ' * bool(margin)}worse than the baseline"
         else:
-            condition = "no worse than the baseline"
+            condition = f"{f'at least {size} ' * bool(margin)}better than the baseline"
         return f"{readable_name(_title(self))} {condition}{' in each segment' * self.segments}"
+
+
+def _check_margin(margin: Any, name: str) -> float | str:
+    """Return a number, or a percentage in its shortest spelling."""
+    if is_share := isinstance(margin, str):
+        number, sign, rest = margin.strip().partition("%")
+        try:
+            size = float(number) if sign and not rest else math.nan
+        except ValueError:
+            size = math.nan
+        if not math.isfinite(size):
+            raise InvalidOptionError(
+                f"{name} must be a number, or a percentage such as '1%', got {margin!r:.60}."
+            )
+    else:
+        size = check_number(margin, name)
+    if size < 0:
+        raise InvalidOptionError(
+            f"{name} must be 0 or more, got {margin}; it is the size of the margin, whichever way "
+            "the metric points."
+        )
+    return f"{size:.12g}%" if is_share and size else size
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,8 +135,9 @@ class Verdict(Tabular):
 
         Each gate and model has one, whose ``segment`` is None. A gate on segments adds one for each
         segment whose ``status`` is "fail" or "not judged". The other keys are ``gate``, ``model``,
-        ``metric``, ``estimate``, ``low``, ``high``, ``pvalue_adjusted``, ``n`` and ``reason``. With
-        `no_worse_by`, the numbers are those of the model minus the baseline.
+        ``metric``, ``estimate``, ``low``, ``high``, ``pvalue_adjusted``, ``n``, ``reason`` and
+        ``measures``. That says what the numbers are: the model's "value", its "difference" from the
+        baseline or, if the margin is a percentage, that difference as a "share" of the baseline.
         """
         return [row | {"segment": row["segment"] and dict(row["segment"])} for row in self._rows]
 
@@ -153,7 +180,7 @@ def find_cells(
         if is_wrong:
             raise ValueError(f"The gate '{gate}' cannot apply: {problem}.")
 
-    is_paired, titles = gate.at_least is gate.at_most, list(dict.fromkeys(x for _, x in cells))
+    is_paired, titles = gate._is_paired, list(dict.fromkeys(x for _, x in cells))
     refuse_if(
         not has_intervals, "it needs intervals; keep confidence_level, without --no-intervals"
     )
@@ -174,126 +201,3 @@ def find_cells(
             f"{name!r} does not give what that metric reads; choose another metric or model",
         )
     return [(name, equal[0]) for name in judged]
-
-
-def judge(report: Findings, gates: Sequence[Gate]) -> Verdict:
-    """Return the verdict of a report on some gates."""
-    if not gates:
-        raise ValueError("gates is empty, which anything would pass; give at least one Gate.")
-    cells, rows = report._numbers.cells, list[dict[str, Any]]()
-    for gate in gates:
-        for cell in find_cells(
-            gate,
-            cells,
-            list(dict.fromkeys(model for model, _ in cells)),
-            report.baseline,
-            has_intervals=report.confidence_level is not None,
-            has_segments=bool(report._slicings),
-        ):
-            case = _Case(report, gate, *cell)
-            rows += case.on_segments() if gate.segments else [case.on_whole_log()]
-    status = max((row["status"] for row in rows if not row["segment"]), key=_FROM_BEST.index)
-    return Verdict(status, _sentence(status, rows, len(gates)), tuple(rows))
-
-
-def _sentence(status: str, rows: list[dict[str, Any]], n_gates: int) -> str:
-    first, *others = (row for row in rows if row["status"] == status and not row["segment"])
-    if status == PASS:
-        models = list(dict.fromkeys(row["model"] for row in rows))
-        gates = {1: f"the gate “{first['gate']}”", 2: "both gates"}.get(n_gates)
-        verb = "meet" if models[1:] else "meets"
-        return f"Pass: {' and '.join(models)} {verb} {gates or f'all {n_gates} gates'}."
-    claim = "misses" if status == FAIL else "is not shown to meet"
-    sentence = f"{status.capitalize()}: {first['model']} {claim} the gate “{first['gate']}”"
-    own = (x for x in rows if all(x[key] == first[key] for key in ("gate", "model", "status")))
-    if segments := [row["segment"] for row in own if row["segment"]]:
-        sentence += f", {'most of all ' * bool(segments[1:])}in {describe_segment(segments[0])}"
-    if others:
-        sentence += (
-            f"; {len(others)} more {'check is' if len(others) == 1 else 'checks are'} not met"
-        )
-    return f"{sentence}."
-
-
-class _Case:
-    """One gate on one model. Numbers are signed so that the limit is a floor."""
-
-    def __init__(self, report: Findings, gate: Gate, model: str, title: str) -> None:
-        numbers, self.report, self.is_paired = (
-            report._numbers,
-            report,
-            gate.at_least is gate.at_most,
-        )
-        self.heading = {"gate": str(gate), "model": model, "metric": title}
-        self.place = (numbers.pairs if self.is_paired else numbers.cells).index((model, title))
-        self.values = (numbers.differences if self.is_paired else numbers.estimates)[:, self.place]
-        greater_is_better, *bounds = numbers.traits_of(title)
-        if self.is_paired:
-            sign = 1 if greater_is_better else -1
-            self.floor = gate.better_by or -(gate.no_worse_by or 0)
-            bounds = [-np.inf, np.inf]
-        else:
-            sign = -1 if gate.at_least is None else 1
-            self.floor = sign * float(gate.at_least or gate.at_most or 0)
-        self.bounds = sorted(sign * bound for bound in bounds)
-        self.estimate, *ends = sign * self.values[:, :3].T
-        self.low, self.high = ends[::sign]
-        self.has_caveat = numbers.has_caveat(paired=self.is_paired)[:, self.place]
-        self.is_judged = ~self.has_caveat & ~np.isnan(self.estimate + self.low + self.high)
-
-    def _row(self, scope: int, status: str, reason: str, pvalue: Any = None) -> dict[str, Any]:
-        values = with_nulls(self.values[scope, :3])
-        return self.heading | {
-            "segment": self.report._segment(scope),
-            "status": status,
-            **dict(zip(("estimate", "low", "high"), values, strict=True)),
-            "pvalue_adjusted": pvalue,
-            "n": int(self.report._numbers.n_rows[scope]),
-            "reason": reason,
-        }
-
-    def _obstacle(self, scope: int) -> str:
-        numbers = self.report._numbers
-        places = numbers.difference_caveats if self.is_paired else numbers.result_caveats
-        caveats = () if places is None else numbers.caveats[places[scope, self.place]]
-        return " ".join(caveats) or _UNDEFINED
-
-    def on_whole_log(self) -> dict[str, Any]:
-        if not self.is_judged[0]:
-            return self._row(0, INCONCLUSIVE, self._obstacle(0))
-        if self.low[0] >= self.floor:
-            return self._row(0, PASS, "The whole interval clears the limit.")
-        if self.high[0] < self.floor:
-            return self._row(0, FAIL, "The whole interval lies beyond the limit.")
-        return self._row(0, INCONCLUSIVE, "The interval spans the limit; collect more rows.")
-
-    def _pvalues(self) -> Floats:
-        """Return each scope's adjusted p-value of lying below the floor; NaN if not judged."""
-        numbers, level = self.report._numbers, float(self.report.confidence_level or 0)
-        df = numbers.degrees_of_freedom(paired=self.is_paired)[:, self.place]
-        pvalues = pvalue_beyond(self.floor, self.estimate, self.high, df, level, *self.bounds)
-        if (
-            self.is_paired and self.floor <= 0
-        ):  # A loss beyond a margin is never surer than a loss at all.
-            pvalues = np.fmax(pvalues, self.values[:, 3])
-        return np.r_[np.nan, holm(np.where(self.is_judged, pvalues, np.nan)[1:])]
-
-    def on_segments(self) -> Iterator[dict[str, Any]]:
-        pvalues, report = self._pvalues(), self.report
-        failed = np.flatnonzero(pvalues < 1 - float(report.confidence_level or 0))
-        failed = failed[self.estimate[failed].argsort(kind="stable")].tolist()
-        skipped = (np.flatnonzero(~self.is_judged[1:]) + 1).tolist()
-        n_judged = len(pvalues) - 1 - len(skipped)
-        status, reason = PASS, f"No segment is clearly beyond the limit, of {n_judged:,} judged."
-        if failed:
-            status, verb = FAIL, "are" if failed[1:] else "is"
-            reason = f"{len(failed):,} of {n_judged:,} segments {verb} clearly beyond the limit."
-        elif not n_judged:
-            status, reason = INCONCLUSIVE, "No segment can be judged; see their caveats."
-        if n_judged and (n_left := len(skipped) + report._numbers.n_hidden):
-            reason += f" Another {n_left:,} cannot be judged."
-        yield self._row(0, status, reason) | dict.fromkeys(("estimate", "low", "high"))
-        for scope in failed:
-            yield self._row(scope, FAIL, "Clearly beyond the limit.", float(pvalues[scope]))
-        for scope in skipped:
-            yield self._row(scope, NOT_JUDGED, self._obstacle(scope))

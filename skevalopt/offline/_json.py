@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from skevalopt._base.arrays import Array, Floats
 from skevalopt.offline._findings import Findings, Numbers, with_nulls
 from skevalopt.offline._gates import Verdict
+from skevalopt.stats import Caveat, Deciders
 
 FORMAT_VERSION = 1
 
@@ -51,6 +53,17 @@ def json_pieces(report: Findings, verdict: Verdict | None = None) -> Iterator[st
             for key in ("results", "differences")
         },
     }
+    if numbers.errors is not None and numbers.fewest_units is not None:
+        others["for_gates"] = {
+            "errors": with_nulls(numbers.errors.ravel()),
+            "fewest_units": with_nulls(numbers.fewest_units.ravel()),
+            "constant": numbers.constant,
+            "sure_margins": [[*place, own] for place, own in (numbers.sure_margins or {}).items()],
+            "deciders": [[*at, own.noun, own] for at, own in (numbers.deciders or {}).items()],
+        }
+    typed = (each for own in numbers.caveats for each in own if isinstance(each, Caveat))
+    if kinds := {caveat: vars(caveat) for caveat in sorted(typed)}:
+        others["caveats"] = kinds
     if numbers.classes:
         others["classes"] = numbers.classes
         others["by_class"] = list(report._class_rows())
@@ -103,7 +116,7 @@ def _findings(stored: dict[str, Any]) -> Findings:
         pairs=pairs,
         differences=changes,
         curves={},
-        caveats=tuple(caveats),
+        caveats=tuple(tuple(map(partial(_caveat, stored), own)) for own in caveats),
         result_caveats=result_caveats,
         difference_caveats=difference_caveats,
         slicings=tuple((names, counts.get(key, 0)) for key, names in slicings.items()),
@@ -113,10 +126,28 @@ def _findings(stored: dict[str, Any]) -> Findings:
     notes = tuple(map(str, stored.get("notes", ())))
     if "about" in stored:
         numbers = _with_additions(numbers, stored)
+        numbers = replace(numbers, **_for_gates(numbers, stored.get("for_gates")))
     elif about["confidence_level"]:
         notes += (_FROM_FIRST_RELEASE,)
     settings = {key: about[key] for key in _SETTINGS}
     return Findings(by=tuple(about["by"]), notes=notes, _numbers=numbers, **settings)
+
+
+def _caveat(stored: dict[str, Any], sentence: str) -> str:
+    known = stored.get("caveats", {}).get(sentence)
+    return sentence if known is None else Caveat(sentence, known["kind"], known["side"])
+
+
+def _for_gates(numbers: Numbers, stored: dict[str, Any] | None) -> dict[str, Any]:
+    if stored is None:
+        return {}
+    shape = len(numbers.n_rows), len(numbers.cells) + len(numbers.pairs)
+    return {
+        **{key: np.array(stored[key], float).reshape(shape) for key in ("errors", "fewest_units")},
+        "constant": tuple((i, j) for i, j in stored["constant"]),
+        "sure_margins": {(i, j): tuple(map(float, own)) for i, j, own in stored["sure_margins"]},
+        "deciders": {(i, j): Deciders(own, noun) for i, j, noun, own in stored["deciders"]},
+    }
 
 
 def _table(

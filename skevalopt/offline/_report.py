@@ -11,8 +11,9 @@ from skevalopt._base.tables import Tabular
 
 # Reports that 0.1.0 pickled look for Curves and Numbers in this module.
 from skevalopt.offline._findings import Curves, Findings, Numbers  # noqa: F401
-from skevalopt.offline._gates import Gate, Verdict, as_gates, judge
+from skevalopt.offline._gates import Gate, Verdict, as_gates
 from skevalopt.offline._json import json_pieces, parse_report
+from skevalopt.offline._judging import judge
 from skevalopt.offline._render import csv_pieces, render_html, render_markdown, render_plain
 from skevalopt.offline._temporary import write_atomically
 

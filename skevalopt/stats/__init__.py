@@ -1,6 +1,6 @@
 """Intervals and tests on predictions or scores. Nothing here fits a model."""
 
-from skevalopt.stats._caveats import UnreliableResultWarning
+from skevalopt.stats._caveats import Caveat, UnreliableResultWarning
 from skevalopt.stats._delong import delong_test
 from skevalopt.stats._fold_tests import (
     BayesianComparison,
@@ -19,16 +19,26 @@ from skevalopt.stats._threshold import OperatingPoint, threshold_for
 # isort: split
 # For the package's other parts. Only the names in __all__ are public.
 from skevalopt.stats._analytic import wilson
-from skevalopt.stats._caveats import caveats_of, describe_caveats, warn_of
+from skevalopt.stats._caveats import (
+    Cause,
+    Deciders,
+    Side,
+    caveats_of,
+    describe_caveats,
+    doubts,
+    warn_of,
+)
 from skevalopt.stats._cells import Cell, Inference, Source
 from skevalopt.stats._columns import column_names, named_columns
+from skevalopt.stats._dominated import FLIP_PVALUES
 from skevalopt.stats._driver import GROUP_COUNTS, measure
 from skevalopt.stats._fold_tests import ordered_ttest
 from skevalopt.stats._pairwise import holm_adjusted
-from skevalopt.stats._pvalues import holm, pvalue_beyond, wald_test
+from skevalopt.stats._pvalues import coin_toss_pvalue, holm, pvalue_beyond, quantile, wald_test
 
 __all__ = [
     "BayesianComparison",
+    "Caveat",
     "CochranTest",
     "ConfidenceInterval",
     "FriedmanTest",

@@ -32,6 +32,7 @@ from skevalopt._summaries import (
     with_unit_weights,
 )
 from skevalopt.metrics import Metric, find_metric
+from skevalopt.stats._caveats import Deciders
 from skevalopt.stats._cells import Cell, Inference, Source
 from skevalopt.stats._driver import measure
 
@@ -84,7 +85,7 @@ def _count_rows(values: Any, name: str) -> int:
 
 def _sample(y_true: Any, sample_weight: Any, groups: Any) -> Rows:
     n_rows = _count_rows(y_true, "y_true")
-    columns, clusters = {"row": np.broadcast_to(0, n_rows)}, None
+    columns, clusters = {"blank": np.broadcast_to(0, n_rows)}, None
     if (weights := as_weights(sample_weight, n_rows)) is not None:
         columns["weight"] = as_doubles(weights)
     if groups is not None:
@@ -107,10 +108,9 @@ def _bind(
         return statistic, None
     known = metric.one_number(y_true, y_pred, sample_weight=weights, groups=groups)
     if statistic is None:
+        blank = rows.columns["blank"]
         calls = _Calls(metric, (_as_rows(y_true), _as_rows(y_pred)), weights)
-        statistic = Statistic(
-            calls, None, rows.columns["row"], rows.columns["row"], -math.inf, math.inf, "percentile"
-        )
+        statistic = Statistic(calls, None, blank, blank, -math.inf, math.inf, "percentile")
     return statistic, known
 
 
@@ -120,7 +120,8 @@ def _patterns(columns: Sequence[Array]) -> tuple[Array, Array]:
     for column in columns:
         own, firsts = number_rows(column, "y_pred")
         codes, firsts = number_rows(codes * np.array([len(firsts)]) + own, "y_pred")
-    return firsts, np.bincount(codes)
+    order = np.lexsort([column[firsts] for column in columns])  # Whatever the order of the rows.
+    return firsts[order], np.bincount(codes)[order]
 
 
 def measure_arrays(
@@ -131,7 +132,7 @@ def measure_arrays(
     sample_weight: Any,
     groups: Any,
     inference: Inference,
-) -> tuple[str, bool | None, str, dict[str, float]]:
+) -> tuple[str, bool | None, str, dict[str, Any]]:
     """Measure one model, or the first minus the second.
 
     Return the metric's name, whether greater is better, the method and the numbers.
@@ -170,7 +171,7 @@ def measure_arrays(
             "use 'auto', 'percentile' or 'bca'."
         )
     method = min(methods, default="analytic") if inference.method == "auto" else inference.method
-    inference = replace(inference, method=method)
+    inference = replace(inference, method=method, only_differences=len(cells) > 1)
     if method != "analytic":  # Only a bootstrap may advance NumPy's global generator.
         is_plain = rows.weights is None and groups is None
         patterns = None
@@ -181,7 +182,11 @@ def measure_arrays(
         seed = draw_seed(None) if inference.seed is None else inference.seed
         inference = replace(inference, seed=seed % 2**64, patterns=patterns)
     result = measure(MemoryShard(rows), cells, inference)[0][-1]
-    found = {key: float(x[0]) for key, x in result.items()}
+    (names,), _ = result.pop("deciders", [None]), result.pop("sure_margins", None)
+    if names and groups is not None:
+        names = plain_array(groups).ravel()[rows.clusters()[1][list(names)]].tolist()
+    found: dict[str, Any] = {key: float(x[0]) for key, x in result.items()}
+    found["decided_by"] = Deciders(names, "row" if groups is None else "group") if names else ()
 
     n_units, n_undefined = found["n_units"], int(found.get("n_undefined", 0))
     if math.isnan(found["estimate"]) and cells[0].known is None:

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from skevalopt._base.arrays import Array
+from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.threads import map_chunks
 from skevalopt._summaries import Rows, Statistic
+
+Result = dict[str, Any]  # One value a scope for each field.
 
 # A matrix is filled in blocks that fit the processor's cache, yet are worth a turn of Python.
 _CACHED_NUMBERS, _FEWEST_ROWS = 1 << 16, 1024
@@ -23,6 +25,7 @@ class Inference:
     n_resamples: int = 2000
     seed: Any = 0
     patterns: tuple[Array, Array] | None = None
+    only_differences: bool = False  # A bootstrap may then skip each model's own interval.
 
 
 @dataclass(frozen=True)
@@ -92,3 +95,14 @@ class Cell:
     def wants_influence(self, inference: Inference) -> bool:
         """BCa takes its skew from the influence values, if there are any."""
         return self.statistic.method == "analytic" and self.method(inference) in ("analytic", "bca")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An estimate or, with the results of the `models`, the first one's minus the second's."""
+
+    estimate: Floats
+    noise: Floats  # The size of its rounding error.
+    influence: Any  # The `Spread` of its units, if there is a closed form.
+    by_row: Any = None  # That of its rows, which in clusters only a loss of values has.
+    models: tuple[Result, ...] = ()

@@ -7,10 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skevalopt._base.arrays import as_numbers, as_vector, check_finite, check_length
+from skevalopt._base.checks import check_confidence_level
 from skevalopt._base.labels import as_labels, class_indices, classes_of
+from skevalopt._base.warn import silenced
 from skevalopt.metrics import check_binary, positive_code
+from skevalopt.stats._caveats import Cause, caveats_of, warn_of
 from skevalopt.stats._intervals import compare_predictions
+from skevalopt.stats._pvalues import check_alternative, wald_test
 from skevalopt.stats._results import HypothesisTest
+
+# Below this, the normal p-value is under 0.05 for more than 7% of equal models.
+_FEW_OF_A_CLASS = 15
 
 
 def delong_test(
@@ -24,7 +31,8 @@ def delong_test(
 ) -> HypothesisTest:
     """Test whether two models' ROC AUCs differ. It takes one sort a model, and is exact under ties.
 
-    For weights or clusters, use :func:`compare_predictions` with ``"roc_auc"``.
+    This is the published test, with a normal p-value at any size. With few rows of a class, or
+    with weights or clusters, use :func:`compare_predictions` with ``"roc_auc"``.
 
     Parameters
     ----------
@@ -55,12 +63,17 @@ def delong_test(
         positives = truth.codes == positive_code(truth, pos_label)
     if not 2 <= np.count_nonzero(positives) <= len(positives) - 2:
         raise ValueError("y_true needs at least two rows of each class to show how AUC varies.")
-    test = compare_predictions(
-        "roc_auc",
-        positives,
-        y_score_a,
-        y_score_b,
+    with silenced():
+        test = compare_predictions("roc_auc", positives, y_score_a, y_score_b)
+    check_alternative(alternative)
+    numbers = wald_test(
+        test.estimate,
+        test.standard_error,
         alternative=alternative,
-        confidence_level=confidence_level,
+        confidence_level=check_confidence_level(confidence_level),
     )
-    return replace(test, method="DeLong's test")
+    n_positive = int(np.count_nonzero(positives))
+    fewest = min(n_positive, len(positives) - n_positive)
+    cause = Cause.FEW_POSITIVES if fewest == n_positive else Cause.FEW_NEGATIVES
+    caveats = warn_of(caveats_of(cause * (fewest < _FEW_OF_A_CLASS), fewest), "DeLong's test")
+    return replace(test, method="DeLong's test", caveats=caveats, **numbers)

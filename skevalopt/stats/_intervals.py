@@ -32,8 +32,10 @@ class ConfidenceInterval:
         The share of samples whose interval holds the true value.
     method : {"analytic", "percentile", "bca"}
         How the interval was found.
-    caveats : tuple of str
+    caveats : tuple of Caveat
         Why the interval may not hold its level on these data; empty if there is no such sign.
+    decided_by : tuple
+        The positions of the few rows, or the few groups, that make most of the result, if any do.
     """
 
     metric: str
@@ -44,12 +46,13 @@ class ConfidenceInterval:
     confidence_level: float
     method: str
     caveats: tuple[str, ...] = ()
+    decided_by: tuple[Any, ...] = ()
 
     def __repr__(self) -> str:
         return (
             f"{self.metric}: {self.estimate:.4g}, {100 * self.confidence_level:g}% interval "
             f"[{self.low:.4g}, {self.high:.4g}] ({METHOD_NAMES[self.method]})"
-        ) + describe_caveats(self.caveats)
+        ) + describe_caveats(self.caveats, self.decided_by)
 
 
 def _inference(
@@ -114,14 +117,15 @@ def confidence_interval(
     sample = y_true, {"y_pred": y_pred}, sample_weight, groups
     name, _, method, found = measure_arrays(metric, options, *sample, inference)
     fields = {key: found[key] for key in ("estimate", "low", "high", "standard_error")}
-    caveats = warn_of(caveats_of(found["cause"], found["cause_count"]), f"The interval of {name}")
+    fields |= _doubts(found, f"The interval of {name}")
     return ConfidenceInterval(
-        metric=name,
-        confidence_level=float(confidence_level),
-        method=method,
-        caveats=caveats,
-        **fields,
+        metric=name, confidence_level=float(confidence_level), method=method, **fields
     )
+
+
+def _doubts(found: dict[str, Any], subject: str) -> dict[str, Any]:
+    cause = (found[key] for key in ("cause", "cause_count", "cause_side", "decided_by"))
+    return {"caveats": warn_of(caveats_of(*cause), subject), "decided_by": found["decided_by"]}
 
 
 def compare_predictions(
@@ -162,9 +166,8 @@ def compare_predictions(
     name, direction, method, found = measure_arrays(metric, options, *sample, inference)
     numbers = "estimate", "low", "high", "standard_error", "statistic", "pvalue"
     fields: dict[str, Any] = {key: found[key] for key in numbers}
-    fields["df"] = found["df"] if found["df"] < math.inf else None
-    fields["caveats"] = warn_of(
-        caveats_of(found["cause"], found["cause_count"]), f"The test of {name}"
-    )
+    method = "Sign-flip test" if found.get("is_flipped") else method
+    fields["df"] = found["df"] if method == "analytic" and found["df"] < math.inf else None
+    fields |= _doubts(found, f"The test of {name}")
     fields |= {"confidence_level": float(confidence_level), "alternative": alternative}
     return HypothesisTest(method=method, effect=name, greater_is_better=direction, **fields)

@@ -14,7 +14,7 @@ from skevalopt._base.arrays import Floats, check_length
 from skevalopt._base.checks import check_confidence_level, check_number, check_option
 from skevalopt._base.labels import align_labels, as_labels, present_codes
 from skevalopt._base.tables import Tabular, format_table
-from skevalopt.stats._caveats import describe_caveats, warn_of
+from skevalopt.stats._caveats import Cause, caveats_of, describe_caveats, warn_of
 from skevalopt.stats._columns import column_names, named_columns, numbered_names, pair_names
 from skevalopt.stats._pairwise import PairwiseTests, holm_adjusted
 from skevalopt.stats._pvalues import check_alternative, pvalue_from_tails, wald_test
@@ -227,17 +227,15 @@ def cochran_q_test(y_true: ArrayLike, *y_preds: Any, confidence_level: float = 0
         names=tuple(hits),
         accuracies=by_model / len(by_row),
         pairwise=holm_adjusted("McNemar's exact tests of accuracy", list(hits), pairs),
-        caveats=_if_few(
-            np.count_nonzero(by_row % n_models), "judge by the exact tests in pairwise"
-        ),
+        caveats=_if_few(np.count_nonzero(by_row % n_models)),
         confidence_level=level,
     )
 
 
-def _if_few(n_disputed: Any, remedy: str) -> tuple[str, ...]:
+def _if_few(n_disputed: Any) -> tuple[str, ...]:
     """Return the caveat of a chi-squared approximation."""
-    caveat = f"The models differ on only {n_disputed} of the rows; {remedy}."
-    return warn_of((caveat,) if 0 < n_disputed < _FEW_DISPUTED else (), "The test")
+    cause = Cause.FEW_DISPUTED * (0 < n_disputed < _FEW_DISPUTED)
+    return warn_of(caveats_of(cause, n_disputed), "The test")
 
 
 def _hits(y_true: ArrayLike, y_pred: ArrayLike, name: str) -> Hits:
@@ -283,7 +281,7 @@ def _mcnemar(
         alternative=alternative,
         df=None if is_binomial else 1,
         effect="accuracy",
-        caveats=_if_few(discordant * (method == "chi2"), "use method='exact'"),
+        caveats=_if_few(discordant * (method == "chi2")),
         names=names,
         greater_is_better=True,
     )

@@ -24,6 +24,11 @@ def pvalue_from_tails(below: Any, above: Any, alternative: str) -> Any:
     return pvalue if np.ndim(pvalue) else float(pvalue)
 
 
+def coin_toss_pvalue(n_units: Any, alternative: str = "two-sided") -> Floats:
+    """Return the chance that coin tosses favour one model on every unit."""
+    return np.exp2((alternative == "two-sided") - np.clip(n_units, 1, 1000))
+
+
 def _by_df(normal: np.ufunc, student: np.ufunc, df: Any, x: Any) -> Floats:
     df, x = np.broadcast_arrays(df, x)
     result, finite = np.asarray(normal(x)), np.isfinite(df)
@@ -45,21 +50,32 @@ def tail_shares(confidence_level: float, alternative: str) -> tuple[float, float
 
 
 def wald(
-    estimate: Any, error: Any, df: Any, level: float, alternative: str, null_value: float = 0.0
+    estimate: Any,
+    error: Any,
+    df: Any,
+    level: float,
+    alternative: str,
+    null_value: float = 0.0,
+    error_above: Any = None,
 ) -> dict[str, Any]:
-    """Return the statistics, p-values and intervals of `wald_test` for arrays of estimates."""
+    """Return the statistics, p-values and intervals of `wald_test` for arrays of estimates.
+
+    With `error_above`, `error` holds only below the estimate.
+    """
     gap, (below, above) = np.subtract(estimate, null_value), tail_shares(level, alternative)
+    errors = error, error if error_above is None else error_above
+    error = np.where(gap < 0, errors[1], errors[0])
     is_null = (gap == 0) & (error == 0)
     with np.errstate(invalid="ignore", divide="ignore"):
         statistic = np.where(is_null, 0.0, gap / error)
     far = _by_df(ndtr, stdtr, df, -abs(statistic))
     tails = np.where(statistic < 0, [far, 1 - far], [1 - far, far])
-    reach = quantile(df, below or above) * error
+    reach = quantile(df, below or above)
     return {
         "statistic": statistic,
         "pvalue": np.where(is_null, 1.0, pvalue_from_tails(tails[0], tails[1], alternative)),
-        "low": estimate - (reach if below else math.inf),
-        "high": estimate + (reach if above else math.inf),
+        "low": estimate - (reach * errors[0] if below else math.inf),
+        "high": estimate + (reach * errors[1] if above else math.inf),
     }
 
 
@@ -89,18 +105,19 @@ def wald_test(
 
 
 def pvalue_beyond(
-    limit: float,
+    limit: Any,
     estimate: Floats,
     high: Floats,
     df: Floats,
     level: float,
-    low_bound: float,
-    high_bound: float,
+    low_bound: float = -math.inf,
+    high_bound: float = math.inf,
 ) -> Floats:
     """Return 1 minus the level at which an interval's `high` end would just reach a limit above it.
 
     The end is moved out in proportion to the quantile. A bounded metric varies more away from its
     bounds, so where the limit lies further from them than the end, the error is raised to match.
+    A loss, which has one bound, is moved towards that on the log scale.
     """
 
     def spread(value: Any) -> Any:
@@ -110,7 +127,11 @@ def pvalue_beyond(
     with np.errstate(invalid="ignore", divide="ignore"):
         error = (high - estimate) / quantile(df, (1 - level) / 2)
         error *= np.fmax(1, np.nan_to_num(spread(limit) / spread(high), posinf=1))
-        tail = _by_df(ndtr, stdtr, df, (estimate - limit) / error)
+        statistic = (estimate - limit) / error
+        if math.isfinite(high_bound) and math.isinf(low_bound):
+            logs = [np.log((high_bound - x) / (high_bound - estimate)) for x in (limit, high)]
+            statistic = -quantile(df, (1 - level) / 2) * np.nan_to_num(logs[0] / logs[1])
+        tail = _by_df(ndtr, stdtr, df, statistic)
     return np.where(estimate < limit, 2 * tail, 1)
 
 

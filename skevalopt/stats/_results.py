@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from skevalopt.stats._caveats import describe_caveats
 
@@ -43,8 +44,10 @@ class HypothesisTest:
         Whether more of `effect` is better; None when that is not known.
     null_value : float
         The effect under the null hypothesis.
-    caveats : tuple of str
+    caveats : tuple of Caveat
         Why the test may not hold its level on these data; empty if there is no such sign.
+    decided_by : tuple
+        The positions of the few rows, or the few groups, that make most of a paired difference.
     """
 
     method: str
@@ -62,6 +65,7 @@ class HypothesisTest:
     greater_is_better: bool | None = None
     null_value: float = 0.0
     caveats: tuple[str, ...] = ()
+    decided_by: tuple[Any, ...] = ()
 
     def __repr__(self) -> str:
         subject = self.effect if self.names is None else f"{self.effect}, {' - '.join(self.names)}"
@@ -74,7 +78,7 @@ class HypothesisTest:
         df = df and f", df {df}"
         test = f"statistic {self.statistic:.4g}{df}, p = {self.pvalue:.4g} ({self.alternative})"
         lines = self._title(), size, test, self._verdict()
-        return "\n  ".join(lines) + describe_caveats(self.caveats)
+        return "\n  ".join(lines) + describe_caveats(self.caveats, self.decided_by)
 
     def _title(self) -> str:
         if self.method == "analytic":

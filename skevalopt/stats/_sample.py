@@ -1,8 +1,9 @@
 """How many independent rows or clusters a sample has, in all and of each class."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,14 @@ class Sample:
         )
         return {name: both[name] for name in cell.statistic.rests_on if both}
 
+    def basis_of(self, cell: Cell) -> tuple[Callable[[Rows], Array] | None, Floats]:
+        """Return the rows that carry the metric's noise, None for all, and their weight."""
+        if not (classes := self.classes_of(cell)):
+            return None, self.whole.rows.total
+        totals = np.array([sizes.rows.total for sizes in classes.values()])
+        is_positive = np.array([name == "positives" for name in classes])[totals.argmin(axis=0)]
+        return partial(_is_of_class, cell, is_positive), totals.min(axis=0)
+
 
 def survey(shards: Shards, cells: Sequence[Cell], has_equal_weights: Array) -> Sample:
     """Measure the sample that the cells share."""
@@ -79,12 +88,16 @@ def _is_positive(cell: Cell, rows: Rows) -> Array:
     return cell.source.truth_of(rows) == cell.statistic.positive
 
 
+def _is_of_class(cell: Cell, is_positive: Array, rows: Rows) -> Array:
+    return _is_positive(cell, rows) == rows.per_row(is_positive)
+
+
 def _row_sizes(cells: list[Cell], rows: Rows) -> list[Spread]:
     """Return the spread of all the weights, then of each split's positives and negatives."""
     marks = [_is_positive(cell, rows) for cell in cells]
     if rows.weights is not None:
         columns = (rows.weights * own for mark in marks for own in (mark, ~mark))
-        return [Spread.of(rows.weights, rows.bounds), *(Spread.of(x, rows.bounds) for x in columns)]
+        return [Spread.of(x, rows.bounds, rows.counts) for x in chain([rows.weights], columns)]
     counts = [sizes := np.diff(rows.bounds)]
     for mark in marks:
         n_positive = np.count_nonzero(mark) if rows.n_scopes == 1 else rows.reduce(np.add, mark)

@@ -41,6 +41,7 @@ def make_objects():
             {"alpha": [0.001, 0.1, 10]},
             refit=one_standard_error({"alpha": "largest"}),
             race=True,
+            keep_predictions=True,
         ).fit(X, VALUES),
     }
     for kind in RULES:

@@ -50,6 +50,35 @@ def test_trec_evals_definitions(k):
             assert grouped(name, grades[rows], scores[rows], groups=groups[rows], k=k) == expected
 
 
+@pytest.mark.parametrize("k", [3, 10, 60])
+@pytest.mark.parametrize("share", [0.03, 0.6])
+def test_items_that_were_not_returned_earn_nothing(k, share):
+    grades, scores, groups = lists_of_any_length(80, 200)
+    scores = np.where(np.random.default_rng(1).random(len(scores)) < share, scores, -np.inf)
+    judged, run = {str(x): {} for x in groups}, {str(x): {} for x in groups}
+    for row, group in enumerate(map(str, groups)):
+        judged[group][str(row)] = int(grades[row])
+        run[group] |= {str(row): float(scores[row])} if scores[row] > -np.inf else {}
+    names = {
+        "ndcg": "ndcg_cut",
+        "average_precision": "map_cut",
+        "precision": "P",
+        "recall": "recall",
+    }
+    names = {(name, k): f"{theirs}_{k}" for name, theirs in names.items()}
+    names |= {("ndcg", None): "ndcg", ("reciprocal_rank", None): "recip_rank"}
+    returned = {group: own for group, own in run.items() if own}
+    found = pytrec_eval.RelevanceEvaluator(judged, set(names.values())).evaluate(returned)
+    kept = [group for group, own in judged.items() if any(own.values())]
+    for (name, cut), theirs in names.items():
+        expected = np.mean([found[x][theirs] if x in found else 0 for x in kept])
+        assert grouped(name, grades, scores, groups=groups, k=cut) == pytest.approx(expected, 1e-12)
+    assert grouped("ndcg", [0, 0, 1], [2, 1, -np.inf], groups=[0] * 3) == 0
+    assert grouped("recall", [0, 1], [-np.inf] * 2, groups=[0] * 2, k=k) == 0
+    with pytest.raises(ValueError, match="row 1"):
+        grouped("ndcg", [0, 1], [-np.inf, np.nan], groups=[0] * 2)
+
+
 @given(
     st.lists(
         st.tuples(st.sampled_from([0, 0, 0.5, 1, 3]), st.sampled_from([-2, -0.0, 0.0, 1, 2])),

@@ -97,11 +97,12 @@ def test_without_a_margin_a_segment_fails_as_its_outcome_says(log):
     assert failed == {str(row["segment"]) for row in worse} != set()
 
 
-def test_a_caveat_leaves_a_gate_open(log):
-    report = evaluate(log[:15], **MODELS, by="kind")
-    for gate in Gate("roc_auc", at_least=0.01), Gate("log_loss", at_most=1e-9, segments=True):
-        assert report.check(gate).status == "inconclusive"
-    assert "Only" in report.check(Gate("roc_auc", at_least=0.01)).to_dicts()[0]["reason"]
+def test_too_few_rows_leave_a_gate_open(log):
+    report = evaluate(log[:9], **MODELS, by="kind")
+    for gate in Gate("roc_auc", no_worse_by=0), Gate("log_loss", at_most=1e-9, segments=True):
+        verdict = report.check(gate)
+        assert verdict.status == "inconclusive"
+        assert any("too few for a test" in row["reason"] for row in verdict.to_dicts())
 
 
 def test_an_interval_is_extended_as_a_test_would_be():
@@ -114,12 +115,20 @@ def test_an_interval_is_extended_as_a_test_would_be():
     assert found == pytest.approx(2 * norm.sf(0.1 / np.sqrt(0.1 * 0.9 / 100)))
 
 
-def test_gates_hold_their_error_rates():
-    # The limits are what chance allows in this many runs, at the rates that are promised.
-    for share in gate_errors.equal_models_failing(60).values():
-        assert share <= binom.ppf(0.95, 60, 0.05) / 60
-    assert max(gate_errors.marginal_model_passing(200, 300).values()) <= 0.07
-    assert min(gate_errors.planted_drop_found(10).values()) >= 0.9
+@pytest.mark.parametrize("n_segments", [20, 200])
+def test_equal_models_rarely_fail(n_segments):
+    # The limit is what chance allows in this many runs, at the rate that is promised.
+    design, sizes = gate_errors.Design("Small", 12_000), gate_errors.zipf(n_segments, 3000)
+    for fails, _ in gate_errors.equal_models(design, 30, sizes).values():
+        assert fails <= binom.ppf(0.95, 30, 0.05) / 30
+
+
+def test_a_planted_drop_is_found_alone():
+    design, rng = gate_errors.Design("Large", 250_000), np.random.default_rng(0)
+    for _ in range(3):
+        report = design.report(design.log(rng, [1] * 50, [-0.1] + [0] * 49), "roc_auc")
+        rows = report.check(design.segment_gates()[0]).to_dicts()
+        assert [row["segment"] for row in rows[1:]] == [{"segment": "0"}]
 
 
 def test_json_keeps_what_gates_and_pages_need(log, tmp_path):

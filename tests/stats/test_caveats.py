@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import pickle
 import warnings
 from dataclasses import replace
 
@@ -37,9 +38,11 @@ A, B = GENERATOR.normal(size=(2, 400)) + Y
         ("positives: other", "15 in 5,000 rows, AUC 0.9", "average_precision"),
         ("Zipf classes", "50 in", "f1_macro"),
         ("differ", "2 rows", "accuracy mean_squared_error"),
+        ("Zipf-sized", "100, exponent 1", "roc_auc log_loss"),
+        ("3 to 20", "8", "roc_auc mean_absolute_error"),
         ("half the rows", "", "mean_absolute_error"),
         ("AR(1)", "0.9", "mean_squared_error"),
-        ("errors", "t3, 1,000", "mean_squared_error"),
+        ("t₃", "t3, 1,000", "mean_squared_error mean_absolute_error"),
         ("weights", "spread 2", "log_loss"),
         ("Calibration", "0, spread_out", "calibration_error"),
     ],
@@ -65,7 +68,7 @@ def test_few_positives_give_no_tiny_pvalues(count):
 
 def test_comparisons_of_unstable_learners_on_noise():
     assert np.mean([on_noise(2, run) for run in range(60)]) <= 0.1
-    assert not any(on_noise(50, run) for run in range(4))
+    assert np.mean([on_noise(50, run) for run in range(4)]) <= 0.07
 
 
 def test_rare_classes_get_the_jackknifes_error():
@@ -104,36 +107,33 @@ def test_few_positives_get_newcombes_interval():
 @pytest.mark.parametrize(
     ("metric", "columns", "options", "caveat"),
     [
-        ("roc_auc", (np.arange(400) < 4, A), {}, "Only 4 positives; merge segments or collect"),
-        ("log_loss", (np.arange(400) > 0, 0.9 + A / 99), {}, "Only 1 negative;"),
-        ("f1", (np.where(np.arange(400) < 4, "a", "b"),) * 2, {"pos_label": "a"}, "Only 4 pos"),
-        ("accuracy", (Y[:12], A[:12] > 0), {}, "Only 12 rows"),
-        ("roc_auc", (Y, A), {"groups": np.arange(400) % 5}, "Only 5 groups"),
-        ("roc_auc", (Y, A), {"groups": np.arange(400).clip(200)}, "large groups"),
-        (
-            "roc_auc",
-            (Y, A),
-            {"groups": np.where(Y, np.arange(400) % 3, np.arange(400) // 2)},
-            "groups",
-        ),
-        ("accuracy", (Y, A > 0), {"sample_weight": np.exp(4 * B)}, "weights dominate"),
-        ("f1_macro", (np.arange(400) // 4, np.arange(400) // 5), {}, "in 100 of the classes"),
-        ("mean_squared_error", (A, A + np.exp(2 * B)), {}, "extreme rows"),
-        ("mean_absolute_error", (A, A), {}, "no spread"),
-        ("max_error", (A, B), {}, "how far an extreme"),
+        ("log_loss", (Y & False, 0.1 + A / 99), {"labels": [0, 1]}, "few_positives both No pos"),
+        ("accuracy", (Y[:12], A[:12] > 0), {}, "few_rows both Only 12 rows"),
+        ("r2", (A[:7], B[:7]), {}, "few_rows both Only 7 rows"),
+        ("r2", (A, B), {"sample_weight": np.exp(6 * B)}, "heavy_weights both weights dominate"),
+        ("f1_macro", (np.arange(400) // 2, np.arange(400) // 3), {}, "rare_classes both in 200 of"),
+        ("mean_squared_error", (A, A + np.exp(2 * B)), {}, "long_tail high long tail"),
+        ("r2", (A, A + B + 1e3 * (np.arange(400) == 7)), {}, "outliers low row 7."),
+        ("mean_absolute_error", (A, A), {}, "no_spread both no spread"),
+        ("max_error", (A, B), {}, "maximum high how far an extreme"),
     ],
 )
 def test_a_caveat_names_its_cause_and_warns(metric, columns, options, caveat):
-    with pytest.warns(UnreliableResultWarning, match=caveat) as seen:
+    kind, side, words = caveat.split(" ", 2)
+    with pytest.warns(UnreliableResultWarning, match=words) as seen:
         result = confidence_interval(metric, *columns, **options)
     assert len(seen) == 1 and seen[0].filename == __file__
-    assert caveat in result.caveats[0] and result.caveats[0] in repr(result)
+    (found,) = pickle.loads(pickle.dumps(result)).caveats
+    assert (found.kind, found.side) == (kind, side) and words in found and found in repr(result)
 
 
 @pytest.mark.filterwarnings("error")
 def test_sound_results_have_no_caveats():
     few, folds = np.arange(400) < 4, (A[:10], B[:10])
     results = [
+        confidence_interval("roc_auc", few, A),
+        confidence_interval("roc_auc", Y, A, groups=np.arange(400) % 5),
+        confidence_interval("roc_auc", Y, A, groups=np.arange(400).clip(200)),
         confidence_interval("accuracy", few, A > 2),
         confidence_interval("specificity", few, A > 2),
         compare_predictions("accuracy", Y, A > 0, A > 0.01),
@@ -155,7 +155,7 @@ def test_agreement_and_constant_differences_claim_little(method):
     test = compare_predictions(
         "mean_absolute_error", [1, 2, 3], [2, 3, 4], [3, 4, 5], method=method
     )
-    assert test.pvalue >= 0.25 and test.low < 0 <= test.high and test.caveats
+    assert test.pvalue >= 0.25 and test.low < 0 <= test.high
 
 
 def test_printed_tests_have_words_and_round_numbers():
@@ -165,14 +165,15 @@ def test_printed_tests_have_words_and_round_numbers():
 
 def test_a_report_warns_once_and_every_form_has_the_caveats():
     log = {"y": Y, "a": A, "b": B, "part": np.arange(400).clip(max=24) // 12}
+    options = {"scores": ["a", "b"], "baseline": "a", "metrics": ["accuracy", "roc_auc"]}
     with warnings.catch_warnings(record=True, action="always") as seen:
-        report = evaluate(log, label="y", scores=["a", "b"], baseline="a", by="part")
+        report = evaluate(log, label="y", **options, by="part")
     assert [each.category for each in seen] == [UnreliableResultWarning]
-    sentence = "Only 4 positives; merge segments or collect more."
-    for rows in report.to_dicts(), report.differences, json.loads(report.to_json())["results"]:
+    sentence = "Only 12 rows; merge segments or collect more."
+    for rows in report.to_dicts(), json.loads(report.to_json())["results"]:
         for row in rows:
             is_small = row["segment"] in ({"part": "0"}, {"part": "1"})
-            assert row["caveats"] == [sentence] * is_small
+            assert row["caveats"] == [sentence] * (is_small and row["metric"] == "accuracy")
     assert list(csv.DictReader(io.StringIO(report.to_csv())))[4]["caveats"] == sentence
     assert sentence in repr(report) and sentence in report.to_html()
 

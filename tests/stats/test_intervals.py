@@ -108,7 +108,9 @@ def test_auc_has_delongs_variance_under_ties(seed, n_rows, decimals):
     test, error = delong_test(y, a, b), np.sqrt(delong_variance(y, a, b))
     assert test.standard_error == pytest.approx(error, abs=1e-13)
     classical = 2 * stats.norm.sf(abs(test.estimate) / max(error, 1e-9))
-    assert test.pvalue == pytest.approx(classical) if n_rows > 500 else test.pvalue >= classical
+    assert test.pvalue == pytest.approx(classical)
+    safer = compare_predictions("roc_auc", y, a, b).pvalue
+    assert safer == pytest.approx(classical) if n_rows > 500 else safer >= classical
 
 
 @pytest.mark.parametrize("name", ["roc_auc", "average_precision"])

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from skevalopt._base.arrays import Array
-from skevalopt._summaries import Rows
+from skevalopt._summaries import Rows, count_weights
 from skevalopt.offline._names import model_key, natural_order
 from skevalopt.offline._read import MAX_TABLE_CLASSES
 from skevalopt.offline._request import Request
@@ -36,5 +36,5 @@ def _tables(n_models: int, n_classes: int, rows: Rows) -> Array:
         cells = (starts + chunk.columns[model_key(position)] for position in range(n_models))
         return [np.bincount(own, chunk.weights, n_classes**2) for own in cells]
 
-    counts = rows.map_chunks(count, 16 * n_classes**2)
+    counts = count_weights(rows).map_chunks(count, 16 * n_classes**2)
     return np.sum(counts, axis=0).reshape(n_models, n_classes, n_classes)

@@ -1,27 +1,49 @@
 """The numbers of a log's scopes: all of its rows, and each segment of each slicing."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from skevalopt._base.arrays import Array
-from skevalopt._summaries import Rows
-from skevalopt.offline._findings import Curves, Numbers
+from skevalopt._summaries import Rows, numbered
+from skevalopt.offline._findings import Curves, Numbers, Place
 from skevalopt.offline._measure._classes import count_classes
 from skevalopt.offline._measure._curves import curve_cells, make_curves
-from skevalopt.offline._measure._segments import Measured, as_arrays, count_rows, measure_segments
+from skevalopt.offline._measure._segments import (
+    CAUSE,
+    FIELDS,
+    Measured,
+    as_arrays,
+    describe_rows,
+    measure_segments,
+)
 from skevalopt.offline._names import natural_order, segment_key
 from skevalopt.offline._plan import Plan
 from skevalopt.offline._read import Segment
 from skevalopt.offline._request import Request
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage import Log
-from skevalopt.stats import caveats_of, measure
+from skevalopt.stats import GROUP_COUNTS, Cause, Deciders, caveats_of, measure
+
+# From keys of clusters, or else positions of rows in the log, to what a user knows them by.
+NameUnits = Callable[[set[int]], Mapping[int, Any]]
 
 
-def measure_log(request: Request, plan: Plan, log: Log, status: Status) -> tuple[Numbers, Array]:
+def _as_they_are(marks: set[int]) -> dict[int, int]:
+    return {mark: mark for mark in marks}
+
+
+def measure_log(
+    request: Request, plan: Plan, log: Log, status: Status, name_units: NameUnits = _as_they_are
+) -> tuple[Numbers, Array]:
     """Return the report's numbers, and the counts of groups by scope and cell."""
     status.begin("Measuring all rows")
+    may_name_rows = request.groups is None and any(x.statistic.names_rows for x in plan.cells)
+    if may_name_rows and len(log.rows) > 1 and plan.inference.level:
+        log = replace(log, rows=numbered(log.rows, "row"))
     whole, curves = _measure_whole(request, plan, log)
     classes, confusions = count_classes(request, log)
     parts, segments, slicings = [whole], list[Segment](), []
@@ -31,31 +53,55 @@ def measure_log(request: Request, plan: Plan, log: Log, status: Status) -> tuple
         parts += measured
         segments += own
         slicings.append((names, len(own)))
-    _, sizes, results, differences = map(np.concatenate, zip(*parts, strict=True))
-    caveats, places = _numbered_caveats(np.hstack([results[:, :, -2:], differences[:, :, -2:]]))
-    result_caveats, difference_caveats = np.split(places, [len(plan.names)], axis=1)
+    found = Measured(*map(np.concatenate, zip(*parts, strict=True)))
+    deciders = _named(_by_place(found.deciders), name_units, request.groups is not None)
+
+    def read(*fields: str) -> Array:
+        return found.numbers[:, [FIELDS.index(field) for field in fields]].transpose(0, 2, 1)
+
+    def halves(values: Array) -> list[Array]:
+        return [half.copy() for half in np.split(values, [len(plan.names)], axis=1)]
+
+    estimates, differences = halves(read("estimate", "low", "high", "pvalue"))
+    caveats, places = _numbered_caveats(read(*CAUSE), deciders)
+    (result_caveats, difference_caveats), df = halves(places), halves(read("df")[:, :, 0])
     numbers = Numbers(
         segments=segments,
-        n_rows=sizes[:, 0].copy(),
+        n_rows=found.sizes[:, 0].copy(),
         cells=plan.names,
-        estimates=results[:, :, :3].copy(),
+        estimates=estimates[:, :, :3].copy(),
         pairs=plan.pairs,
-        differences=differences[:, :, :4].copy(),
+        differences=differences,
         curves=curves,
         caveats=caveats,
         result_caveats=result_caveats,
         difference_caveats=difference_caveats,
-        result_df=results[:, :, -3].copy(),
-        difference_df=differences[:, :, -3].copy(),
+        result_df=df[0],
+        difference_df=df[1],
         traits=plan.traits,
         slicings=tuple(slicings),
         periods=tuple((name, unit) for name, (_, unit) in request.periods.items()),
         n_hidden=sum(map(len, log.survey.segments.values())) - len(segments),
-        n_positive=None if plan.positive is None else sizes[:, 1].copy(),
+        n_positive=None if plan.positive is None else found.sizes[:, 1].copy(),
         classes=classes,
         confusions=confusions,
+        errors=read("error")[:, :, 0],
+        fewest_units=read("fewest")[:, :, 0],
+        constant=tuple(_by_place(found.is_constant & (found.sizes[:, :1] > 1))),
+        deciders=deciders,
+        sure_margins=_by_place(found.sure_margins),
     )
-    return numbers, results[:, :, 3:-3]
+    return numbers, read(*GROUP_COUNTS)[:, : len(plan.names)]
+
+
+def _by_place(table: Array) -> dict[Place, Any]:
+    return {(i, j): table[i, j] for i, j in np.argwhere(table.astype(bool)).tolist()}
+
+
+def _named(marks: dict[Place, Any], name_units: NameUnits, are_groups: bool) -> dict[Place, Any]:
+    names = name_units({mark for own in marks.values() for mark in own}) if marks else {}
+    noun = "group" if are_groups else "row"
+    return {place: Deciders((names[mark] for mark in own), noun) for place, own in marks.items()}
 
 
 def _measure_whole(request: Request, plan: Plan, log: Log) -> tuple[Measured, dict[str, Curves]]:
@@ -66,8 +112,8 @@ def _measure_whole(request: Request, plan: Plan, log: Log) -> tuple[Measured, di
         zip(extra, (own["estimate"] for (own,) in results[len(plan.cells) :]), strict=True)
     )
     curves = {x: make_curves(drawn.get((x, "points")), drawn.get((x, "bins"))) for x, _ in extra}
-    sizes = log.rows.total(partial(count_rows, plan))
-    return Measured(np.zeros(1), sizes, *as_arrays(results[: len(plan.cells)])), curves
+    described = describe_rows(plan, log.rows)
+    return Measured(np.zeros(1), *described, *as_arrays(results[: len(plan.cells)])), curves
 
 
 def _measure_slicing(
@@ -93,9 +139,18 @@ def _sliced_by(position: int | None, n_slicings: int, rows: Rows) -> Rows:
     return rows.having(dict.fromkeys(map(segment_key, range(n_slicings))) | {"segment": chosen})
 
 
-def _numbered_caveats(causes: Array) -> tuple[tuple[tuple[str, ...], ...], Array]:
-    """Turn pairs of cause and count into the distinct caveats, none first, and their places."""
-    has_one, places = causes[:, :, 0] > 0, np.zeros(causes.shape[:2], np.int32)
-    distinct, found = np.unique(causes[has_one] @ [1, 1j], return_inverse=True)
-    places[has_one] = found + 1
-    return ((), *(caveats_of(each.real, each.imag) for each in distinct)), places
+def _numbered_caveats(
+    causes: Array, deciders: dict[Place, Any]
+) -> tuple[tuple[tuple[str, ...], ...], Array]:
+    """Turn each result's cause into the distinct caveats, none first, and their places."""
+    places, distinct = np.zeros(causes.shape[:2], np.int32), {tuple[str, ...](): 0}
+    is_named = causes[:, :, 0] == Cause.OUTLIERS
+    has_one = (causes[:, :, 0] > 0) & ~is_named
+    kinds, found = np.unique(causes[has_one], axis=0, return_inverse=True)
+    numbers = [distinct.setdefault(caveats_of(*kind), len(distinct)) for kind in kinds.tolist()]
+    places[has_one] = np.array(numbers)[found.ravel()]
+    for i, j in np.argwhere(is_named).tolist():
+        cause, count, side = causes[i, j]
+        caveats = caveats_of(cause, count, side, deciders[i, j])
+        places[i, j] = distinct.setdefault(caveats, len(distinct))
+    return tuple(distinct), places

@@ -1,7 +1,6 @@
 """Bringing each segment's rows together, and measuring many segments at once."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
@@ -12,19 +11,18 @@ from skevalopt._summaries import (
     MemoryShard,
     Rows,
     Shards,
-    count_parts,
     group_rows,
-    numbered,
     ordered_by,
 )
 from skevalopt.offline._plan import Plan
 from skevalopt.offline._status import Status
 from skevalopt.stats import GROUP_COUNTS, measure
 
-FIELDS = "estimate", "low", "high", *GROUP_COUNTS, "df", "cause", "cause_count"
-PAIR_FIELDS = "estimate", "low", "high", "pvalue", "df", "cause", "cause_count"
+CAUSE = "cause", "cause_count", "cause_side"
+FIELDS = "estimate", "low", "high", "pvalue", "df", "error", "fewest", *GROUP_COUNTS, *CAUSE
 # The states of the segments that are measured together hold about one number for each row.
 _FEWEST_STATE_NUMBERS, _MOST_STATE_NUMBERS = 1 << 12, 1 << 19
+_PROBES = 8
 
 
 class Measured(NamedTuple):
@@ -32,24 +30,56 @@ class Measured(NamedTuple):
 
     codes: Array
     sizes: Array  # The rows, and the positive ones.
-    results: Array  # By cell and `FIELDS`.
-    differences: Array  # By pair and `PAIR_FIELDS`.
+    is_constant: Array  # By cell: whether its model gives every row the same number.
+    numbers: Array  # By `FIELDS`, and by column: each cell's result, then each difference.
+    # By column, and mostly None: the units that decide, and the margins that sign flips show.
+    deciders: Array
+    sure_margins: Array
 
 
-def as_arrays(results: Sequence[list[dict[str, Array]]]) -> tuple[Array, Array]:
-    """Return the driver's results and its differences, each by scope, cell and field."""
-    missing = np.full(len(results[0][0]["estimate"]), np.nan)
+def as_arrays(results: Sequence[list[dict[str, Array]]]) -> tuple[Array, Array, Array]:
+    """Return the last three fields of `Measured` from the driver's results."""
+    columns = [cell[0] for cell in results] + [cell[1] for cell in results if cell[1:]]
+    missing = np.full(len(columns[0]["estimate"]), np.nan)
+    numbers = np.array([[x.get(key, missing) for x in columns] for key in FIELDS], float)
+    deciders, margins = np.full((2, len(missing), len(columns)), None)
+    for place, column in enumerate(columns):
+        deciders[:, place] = column.get("deciders")
+        if (sure := column.get("sure_margins")) is not None:
+            for scope in np.flatnonzero(sure[:, 0]).tolist():
+                margins[scope, place] = tuple(sure[scope].tolist())
+    return numbers.transpose(2, 0, 1), deciders, margins
 
-    def table(chosen: list[dict[str, Array]], fields: Sequence[str]) -> Array:
-        values = [[x.get(key, missing) for key in fields] for x in chosen]
-        return np.reshape(values, (-1, len(fields), len(missing))).transpose(2, 0, 1)
 
-    paired = [cell[1] for cell in results if cell[1:]]
-    return table([cell[0] for cell in results], FIELDS), table(paired, PAIR_FIELDS)
+def describe_rows(plan: Plan, shards: Shards) -> tuple[Array, Array]:
+    """Return `Measured.sizes` and `Measured.is_constant`."""
+    sizes, extremes = zip(*shards.collect(partial(_describe, plan)), strict=True)
+    negated_lowest, highest = np.max(extremes, axis=0)
+    return np.sum(sizes, axis=0), (-negated_lowest == highest).T
+
+
+def _describe(plan: Plan, rows: Rows) -> tuple[Array, Array]:
+    keys = [cell.source.predicted for cell in plan.cells]
+    extremes = {key: _extremes(rows.columns[key], rows) for key in set(keys)}
+    return count_rows(plan, rows), np.stack([extremes[key] for key in keys], axis=1)
+
+
+def _extremes(column: Array, rows: Rows) -> Array:
+    """Return values that differ unless a scope's predictions are all the same."""
+    if column.dtype.kind != "f":  # One class for all rows is no sign of damage.
+        return np.ones((2, rows.n_scopes))
+    sampled = column[np.linspace(rows.bounds[:-1], rows.bounds[1:] - 1, _PROBES).astype(int)]
+    lowest, highest = sampled.min(axis=0), sampled.max(axis=0)
+    if ((lowest == highest) & (np.diff(rows.bounds) > _PROBES)).any():
+        lowest, highest = rows.reduce(np.minimum, column), rows.reduce(np.maximum, column)
+    return np.array([-lowest, highest])
 
 
 def count_rows(plan: Plan, rows: Rows) -> Array:
     """Return each scope's number of rows, and of positive ones."""
+    if rows.counts is not None:
+        columns = rows.counts, rows.counts * (rows.columns["label"] == plan.positive)
+        return np.column_stack([rows.reduce(np.add, x) for x in columns]).astype(np.int64)
     sizes = np.diff(rows.bounds)
     if plan.positive is None:
         return np.column_stack([sizes, 0 * sizes])
@@ -65,10 +95,8 @@ def measure_segments(
 
     One that fills several shards is measured like a log. `spent` is released once they are ordered.
     """
-    # A bootstrap draws by a row's number, so the rows must get back into their first order.
-    keeps_order = len(shards) > 1 and any(cell.is_resampled(plan.inference) for cell in plan.cells)
     advance = status.advance if isinstance(shards, MemoryShard) else None
-    with ordered_by(numbered(shards, "row") if keeps_order else shards, "segment") as ordered:
+    with ordered_by(shards, "segment") as ordered:
         if spent is not None and ordered is not shards:
             spent.release()
         whole = sorted(set(range(len(ordered))).difference(*ordered.ties))
@@ -76,29 +104,21 @@ def measure_segments(
             yield from runs
         for run in ordered.ties:
             own = ordered.select(run)
-            if (sizes := own.total(partial(count_rows, plan)))[0, 0] < min_rows:
+            if (described := describe_rows(plan, own))[0][0, 0] < min_rows:
                 continue
             (codes,) = own.select([0]).collect(lambda rows: rows.columns["segment"][:1].copy())
-            with ExitStack() as cleanup:
-                if keeps_order:
-                    own = cleanup.enter_context(ordered_by(own, "row"))
-                    own = own.select(reversed(range(len(own)))).transform(_in_first_order)
-                yield Measured(codes, sizes, *as_arrays(measure(own, plan.cells, plan.inference)))
-
-
-def _in_first_order(rows: Rows) -> Rows:
-    return rows.take(rows.columns["row"].argsort()) if "row" in rows.columns else rows
+            yield Measured(codes, *described, *as_arrays(measure(own, plan.cells, plan.inference)))
 
 
 def _in_shard(
     plan: Plan, min_rows: int, advance: Callable[[int, int], None] | None, rows: Rows
 ) -> list[Measured]:
     """Measure whole segments, many at once."""
-    columns = dict(_in_first_order(rows).columns)
+    columns = dict(rows.columns)
     lowest = (codes := columns.pop("segment")).min()
     codes, n_codes = codes - lowest if lowest else codes, codes.max() - lowest + 1
     if min_rows > 1:  # The small segments go to one more part, which is cut off.
-        is_small = count_parts(codes, n_codes) < min_rows
+        is_small = np.bincount(codes, columns.get("count"), n_codes) < min_rows
         codes = np.where(is_small, n_codes, np.arange(n_codes)).astype(np.int32).take(codes)
     grouped, bounds = group_rows(columns, codes, n_codes + 1)
     filled = np.flatnonzero(np.diff(bounds[:-1]))
@@ -109,10 +129,18 @@ def _in_shard(
         done.append(run.n_scopes)
         if advance:
             advance(sum(done), len(filled))
-        return count_rows(plan, run), *as_arrays(results)
+        return *describe_rows(plan, MemoryShard(run)), *as_arrays(results)
 
     room = np.clip(rows.size, _FEWEST_STATE_NUMBERS, _MOST_STATE_NUMBERS)
     widest = max(cell.statistic.summary.state_size for cell in plan.cells)
     if not (runs := segments.map_runs(measure_run, room // widest)):
         return []
-    return [Measured(filled + lowest, *map(np.concatenate, zip(*runs, strict=True)))]
+    found = Measured(filled + lowest, *map(np.concatenate, zip(*runs, strict=True)))
+    places = np.argwhere(found.deciders.astype(bool))
+    if len(places) and not rows.columns.keys() & {"cluster", "row"}:
+        # The marks are positions in a segment, whose rows have kept their order.
+        numbers = group_rows({"row": np.arange(rows.size)}, codes, n_codes + 1)[0]["row"]
+        for scope, place in places:
+            positions = segments.bounds[scope] + found.deciders[scope, place]
+            found.deciders[scope, place] = tuple(numbers[positions].tolist())
+    return [found]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from skevalopt.offline._findings import Findings
+from skevalopt.stats import doubts
 
 UNDEFINED, CAVEAT_MARK = "n/a", "†"
 _CAVEATS_SHOWN = 6
@@ -49,7 +50,19 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def number_entry(row: Row, *, signed: bool = False, with_interval: bool = True) -> Entry:
+def more(count: int, noun: str) -> str:
+    """Say how much a table leaves out."""
+    return f"{plural(count, f'more {noun}')} in the full report." if count else ""
+
+
+def is_in_doubt(difference: Row) -> bool:
+    """Say whether the end of a difference that faces zero has a caveat."""
+    return doubts(difference["caveats"], "low" if (difference["estimate"] or 0) > 0 else "high")
+
+
+def number_entry(
+    row: Row, *, signed: bool = False, with_interval: bool = True, unit: str = ""
+) -> Entry:
     """Write a result or a difference as its estimate, and its interval with any caveat's mark."""
     if row["estimate"] is None:
         return Entry(UNDEFINED)
@@ -57,17 +70,17 @@ def number_entry(row: Row, *, signed: bool = False, with_interval: bool = True) 
     size = max(map(abs, values))
     magnitude = math.floor(math.log10(size)) if size not in (0, 1) else -1
     style = f",.{max(0, min(4, 3 - magnitude), 1 - magnitude)}f" if -7 < magnitude < 9 else ".3e"
-    estimate, *ends = (format(value, "+" * signed + style) for value in values)
+    estimate, *ends = (format(value, "+" * signed + style) + unit for value in values)
     details = [f"[{ends[0]}, {ends[1]}]"] if len(ends) == 2 else []
     details += [CAVEAT_MARK] * bool(row.get("caveats"))
     return Entry(estimate, " ".join(details) * with_interval)
 
 
 def outcome_entry(row: Row) -> Entry:
-    """Write a difference's outcome. One with a caveat gets no colour."""
+    """Write a difference's outcome. One that a caveat puts in doubt gets no colour."""
     if row["estimate"] is None:
         return Entry("")
-    return Entry(row["outcome"], tone="unclear" if row["caveats"] else row["outcome"])
+    return Entry(row["outcome"], tone="unclear" if is_in_doubt(row) else row["outcome"])
 
 
 def describe_method(report: Findings, *, with_caveats: bool = True) -> list[str]:
@@ -89,9 +102,6 @@ def describe_method(report: Findings, *, with_caveats: bool = True) -> list[str]
         sentences.append(
             f"{CAVEAT_MARK} marks an interval that may not hold its level, for example:"
         )
-        # Sentences that differ only in a count make the same point.
-        kinds = {
-            "".join(filter(str.isalpha, each)).replace("s", ""): each for each in caveats[::-1]
-        }
+        kinds = {getattr(caveat, "kind", caveat): caveat for caveat in caveats[::-1]}
         sentences += list(kinds.values())[::-1][:_CAVEATS_SHOWN]
     return sentences

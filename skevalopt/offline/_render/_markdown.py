@@ -7,12 +7,12 @@ from skevalopt.offline._findings import Findings
 from skevalopt.offline._gates import FAIL, Verdict
 from skevalopt.offline._names import printable
 from skevalopt.offline._render._display import CAVEAT_MARK, Entry, Sheet, describe_method
+from skevalopt.offline._render._sections import blocks
 from skevalopt.offline._render._summary import Summary
 
-_ROWS_SHOWN, _SEGMENTS_SHOWN = 30, 10
 # A word that no Markdown reads as markup, a link, a mention or an emoji; or an interval's end.
 _PLAIN = re.compile(
-    r"(?!.*www\.)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[-+.,;=%?!()'“”†])+:?|n/a|\[[-+\d.,e]+,|[-+\d.,e]+\]",
+    r"(?!.*www\.)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[-+.,;=%?!()'“”†])+:?|n/a|\[[-+\d.,e%]+,|[-+\d.,e%]+\]",
     re.IGNORECASE,
 )
 
@@ -20,19 +20,15 @@ _PLAIN = re.compile(
 def render_markdown(report: Findings, verdict: Verdict | None) -> str:
     """Return the verdict, the whole log, the segments that changed most, and the method."""
     summary = Summary(report, verdict, readable_name)
-    blocks = [f"## {_text(summary.title)}"]
+    parts = [f"## {_text(summary.title)}"]
     if summary.sentence:
-        blocks.append(f"**{_text(summary.sentence)}**")
-    blocks.append(f"Measured on {_text(summary.byline)}.")
-    sheets = [] if verdict is None else [summary.gates(_ROWS_SHOWN)]
-    sheets.append(summary.whole_log(_ROWS_SHOWN))
-    if report._numbers.segments:
-        sheets.append(summary.segments(_SEGMENTS_SHOWN))
-    for sheet in sheets:
-        blocks += [f"### {_text(sheet.caption)}", _table(sheet), _text(sheet.footnote)]
-    method = describe_method(report, with_caveats=any(CAVEAT_MARK in block for block in blocks))
-    blocks.append("\n".join(f"- {_text(sentence)}" for sentence in method))
-    return "\n\n".join(filter(None, blocks)) + "\n"
+        parts.append(f"**{_text(summary.sentence)}**")
+    parts.append(f"Measured on {_text(summary.byline)}.")
+    for _, sheet in blocks(summary, "markdown"):
+        parts += [f"### {_text(sheet.caption)}", _table(sheet), _text(sheet.footnote)]
+    method = describe_method(report, with_caveats=any(CAVEAT_MARK in block for block in parts))
+    parts.append("\n".join(f"- {_text(sentence)}" for sentence in method))
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _text(words: str) -> str:

@@ -1,14 +1,18 @@
 """A page's panels: one for each slicing and metric, with the worst segments first."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from skevalopt.offline._comparison import UNDEFINED
 from skevalopt.offline._findings import Findings
 from skevalopt.offline._render._display import Entry, number_entry, outcome_entry
 from skevalopt.offline._render._plots import Axis, time_plot
+from skevalopt.offline._render._summary import Summary
 
+_TOO_FEW = "It rests on too few rows, groups or positives for any test."
 _ROWS_OPEN, _ROWS_OPEN_UNDER_PLOT, _ROWS_LISTED = 12, 5, 200
 _MOST_PERIODS_DRAWN = 20_000
 
@@ -46,6 +50,23 @@ class Panel:
     plots: dict[str, Any] = field(default_factory=dict)
 
 
+def slicing_panels(summary: Summary, _: int) -> Iterator[dict[str, Any]]:
+    """Yield each slicing's heading and panels, and the metrics whose panels are open."""
+    report, rows = summary.report, () if summary.verdict is None else summary.verdict._rows
+    leading = {summary.metrics[0], *(row["metric"] for row in rows if row["segment"])}
+    for names, scopes in report._slicings.items():
+        if scopes:
+            panels = [make_panel(report, names, title) for title in summary.metrics]
+            yield {"heading": _heading(report, names), "panels": panels, "leading": leading}
+
+
+def _heading(report: Findings, names: tuple[str, ...]) -> str:
+    units = dict(report._numbers.periods)
+    return " and ".join(
+        f"{units[name]} of {name.rpartition(':')[0]}" if name in units else name for name in names
+    )
+
+
 def make_panel(report: Findings, names: tuple[str, ...], title: str) -> Panel:
     """Return the differences in a slicing's segments or, without a baseline, the results."""
     numbers, scopes = report._numbers, np.array(report._slicings[names])
@@ -54,8 +75,7 @@ def make_panel(report: Findings, names: tuple[str, ...], title: str) -> Panel:
     places = [place for place, (_, own) in enumerate(cells) if own == title]
     table = (numbers.differences if is_paired else numbers.estimates)[:, places, :3]
     values, greater_is_better = table[scopes].reshape(-1, 3), numbers.traits_of(title)[0]
-    is_doubtful = numbers.has_caveat(paired=is_paired)[scopes][:, places].ravel()
-    is_doubtful |= np.isnan(values[:, 0])
+    is_doubtful = report._is_set_apart(paired=is_paired)[scopes][:, places].ravel()
     sound, doubtful = np.flatnonzero(~is_doubtful), np.flatnonzero(is_doubtful)
     # Clear losses lead; a larger loss that chance explains comes after them.
     is_worse = report._outcomes[scopes][:, places].ravel() < 0 if is_paired else is_doubtful
@@ -106,7 +126,7 @@ def _line(report: Findings, scope: int, place: int, is_paired: bool, axis: Axis)
         number=number_entry(row, signed=is_paired),
         outcome=outcome_entry(row) if is_paired else None,
         bar=[_percent(axis, row[key]) for key in ("estimate", "low", "high")],
-        caveat=" ".join(row["caveats"]) or "The metric is undefined on these rows.",
+        caveat=" ".join(row["caveats"]) or (UNDEFINED if row["estimate"] is None else _TOO_FEW),
     )
 
 
@@ -128,7 +148,7 @@ def _time_plots(report: Findings, names: tuple[str, ...], title: str) -> dict[st
                 periods,
                 [cells[place][0] for place in places],
                 table[chosen][:, :, :3],
-                numbers.has_caveat(paired=is_paired)[chosen],
+                report._is_set_apart(paired=is_paired)[chosen],
                 report._outcomes[chosen] if is_paired else None,
             )
     return plots

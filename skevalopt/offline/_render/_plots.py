@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt.offline._findings import Findings
+from skevalopt.offline._render._summary import Summary
 
 CURVE_SIDE = 280
 TIME_WIDTH, TIME_HEIGHT = 330, 150
@@ -40,8 +40,9 @@ class Axis:
         return [f"{tick:,.6g}" for tick in self.ticks]
 
 
-def curve_plots(report: Findings) -> list[dict[str, Any]]:
-    """Return the ROC, precision and calibration curves that the report has."""
+def curve_plots(summary: Summary, _: int) -> list[list[dict[str, Any]]]:
+    """Return the ROC, precision and calibration curves that the report has, as one block."""
+    report = summary.report
     calibration = "Calibration", "Mean predicted probability", "Share of positives"
     if len(report._numbers.classes) > 2:
         calibration = "Calibration of the top class", "Its mean probability", "Share that is right"
@@ -58,7 +59,7 @@ def curve_plots(report: Findings) -> list[dict[str, Any]]:
         }
         if lines:
             plots.append({"kind": kind, "title": title, "x": x_title, "y": y_title, "lines": lines})
-    return plots
+    return [plots] if plots else []
 
 
 def _points(xs: Floats, ys: Floats) -> list[tuple[float, float]]:
@@ -70,15 +71,15 @@ def _points(xs: Floats, ys: Floats) -> list[tuple[float, float]]:
 
 
 def time_plot(
-    periods: Sequence[str], models: Sequence[str], values: Floats, has_caveat: Array, outcomes: Any
+    periods: Sequence[str], models: Sequence[str], values: Floats, is_apart: Array, outcomes: Any
 ) -> dict[str, Any]:
     """Return a line and a band a model. `values` holds estimate, low and high by period and model.
 
-    Periods with a caveat are hollow points beside the line, unless there is little else to draw.
+    Periods that are set apart are hollow points beside the line, unless little else is left.
     `outcomes` is None for results; for differences it marks the clear ones, and adds a zero line.
     """
     is_defined = np.isfinite(values[:, :, 0])
-    is_sound = is_defined & ~has_caveat
+    is_sound = is_defined & ~is_apart
     on_line = is_sound if is_sound.sum() >= is_defined.sum() / 2 else is_defined
     extent = [*values[is_sound].ravel(), *values[on_line, 0]] + [0.0] * (outcomes is not None)
     axis, times = Axis.around(extent), np.array([_start_of(name) for name in periods], float)
@@ -94,7 +95,7 @@ def time_plot(
             for run in runs
             if banded[run[0]]
         )
-        tones = np.where(has_caveat[:, place], "hollow", "")
+        tones = np.where(is_apart[:, place], "hollow", "")
         if outcomes is not None:
             tones = np.where(
                 tones == "", np.take(["", "better", "worse"], outcomes[:, place]), tones

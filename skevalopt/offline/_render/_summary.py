@@ -1,36 +1,34 @@
-"""What a reader needs first: the verdict, the whole log, and the segments that changed most."""
+"""What a reader needs first: the verdict, and the whole log."""
 
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from skevalopt._base.arrays import Array
 from skevalopt.offline._findings import Findings
 from skevalopt.offline._gates import FAIL, INCONCLUSIVE, PASS, Verdict
-from skevalopt.offline._names import describe_segment
 from skevalopt.offline._render._display import (
     Entry,
     Row,
     Sheet,
-    count_entry,
+    is_in_doubt,
+    more,
     number_entry,
     outcome_entry,
     plural,
 )
 
-_FEW = 3  # Names in a sentence, and segments to show when none changed clearly.
+_FEW = 3  # Names in a sentence.
 
 
 @dataclass(frozen=True)
 class Summary:
-    """`name_of` turns a metric's name into the form that is shown."""
+    """`name_of` turns a metric's name into the form that is shown. `width` is in characters."""
 
     report: Findings
     verdict: Verdict | None
     name_of: Callable[[str], str] = str
+    width: int = 10_000
 
     @property
     def models(self) -> list[str]:
@@ -59,11 +57,11 @@ class Summary:
     def metrics(self) -> list[str]:
         """Those of failed gates first, then of gates on segments, of other gates, and the rest.
 
-        Of the rest, one that has a caveat in most segments has little to show, and comes last.
+        Of the rest, one that is set apart in most segments has little to show, and comes last.
         """
         numbers = self.report._numbers
         is_paired = bool(numbers.pairs)
-        shares = numbers.has_caveat(paired=is_paired).mean(axis=0).tolist()
+        shares = self.report._is_set_apart(paired=is_paired).mean(axis=0).tolist()
         cells = zip(numbers.pairs or numbers.cells, shares, strict=True)
         doubtful = {title for (_, title), share in cells if share > 0.5}
         rows = self.verdict._rows if self.verdict is not None else ()
@@ -87,10 +85,12 @@ class Summary:
             claims: list[str] = []
             for outcome in "better", "worse":
                 own = (x for x in rows if (x["model"], x["outcome"]) == (model, outcome))
-                if names := [self.name_of(x["metric"]) for x in own if not x["caveats"]]:
+                if names := [self.name_of(x["metric"]) for x in own if not is_in_doubt(x)]:
                     than = "" if claims else f" than {self.report.baseline}"
                     claims.append(f"{outcome}{than} in {_join(names)}")
             neither = f"not clearly better or worse than {self.report.baseline}"
+            if any(x["model"] == model and is_in_doubt(x) for x in rows):
+                neither = f"not shown to differ from {self.report.baseline}; see the caveats"
             sentences.append(f"{model} is {', but '.join(claims) or neither}")
         return f"On all rows, {'; '.join(sentences)}."
 
@@ -108,9 +108,7 @@ class Summary:
             ]
             for row in own[:limit]
         ]
-        return Sheet(
-            "Gates", ["status", "gate", "why"], table, _more(len(own) - len(table), "gate")
-        )
+        return Sheet("Gates", ["status", "gate", "why"], table, more(len(own) - len(table), "gate"))
 
     def each_model(self) -> Sheet:
         """Every model's value of each metric on all rows."""
@@ -130,7 +128,7 @@ class Summary:
         results = {(row["model"], row["metric"]): row for row in self.report._result_rows([0])}
         differences.sort(key=lambda row: self.metrics.index(row["metric"]))
         rows = [self._compared(row, results) for row in differences[:limit]]
-        left_out = _more(len(differences) - len(rows), "difference")
+        left_out = more(len(differences) - len(rows), "difference")
         return Sheet("All rows", self._headings(), rows, left_out)
 
     def _headings(self) -> list[str]:
@@ -153,73 +151,8 @@ class Summary:
             outcome_entry(difference),
         ]
 
-    def segments(self, limit: int) -> Sheet:
-        """The segments that changed most or, without a baseline, the weakest. Each comes once."""
-        numbers = self.report._numbers
-        is_paired = bool(numbers.pairs)
-        caption, places = self._changed(limit) if is_paired else self._weakest(limit)
-        names_model = len(self.candidates) > 1
-        rows = []
-        for scope, place in places:
-            own = self.report._difference_rows if is_paired else self.report._result_rows
-            row = list(own([scope]))[place]
-            entries = [Entry(describe_segment(row["segment"])), count_entry(row["n"])]
-            entries += [Entry(row["model"])] * names_model
-            entries += [Entry(self.name_of(row["metric"])), number_entry(row, signed=is_paired)]
-            rows.append([*entries, outcome_entry(row)] if is_paired else entries)
-        last = ["difference", "outcome"] if is_paired else ["value"]
-        return Sheet(caption, ["segment", "rows", *["model"] * names_model, "metric", *last], rows)
-
-    def _changed(self, limit: int) -> tuple[str, list[tuple[int, int]]]:
-        report, numbers = self.report, self.report._numbers
-        gains = report._gains[1:]
-        is_sound = ~numbers.has_caveat(paired=True)[1:] & np.isfinite(gains)
-        outcomes = report._outcomes[1:] * is_sound
-        ranks = np.array([self.metrics.index(title) for _, title in numbers.pairs])
-        worse = _leading(outcomes < 0, ranks, gains)
-        better = _leading(
-            (outcomes > 0) & (outcomes >= 0).all(axis=1, keepdims=True), ranks, -gains
-        )
-        total = plural(len(gains), "segment")
-        if not worse and not better:
-            # The interval's end nearest to zero, so that noise in a small segment does not lead.
-            ends = numbers.differences[1:, :, 1:3]
-            surely = abs(gains) - np.nan_to_num(np.diff(ends)[:, :, 0] / 2)
-            caption = f"Of {total}, none is clearly better or worse"
-            return caption, _leading(is_sound, ranks, -surely)[: min(limit, _FEW)]
-        caption = f"Of {total}, {_count_are(worse)} worse in {'some' if worse else 'any'} metric"
-        caption += f", and {_count_are(better)} better"
-        n_better = max(limit - len(worse), min(len(better), limit // 4))
-        return caption, worse[: limit - min(n_better, len(better))] + better[:n_better]
-
-    def _weakest(self, limit: int) -> tuple[str, list[tuple[int, int]]]:
-        numbers = self.report._numbers
-        signs = [1 if numbers.traits_of(title)[0] else -1 for _, title in numbers.cells]
-        values = numbers.estimates[1:, :, 0] * signs
-        is_first = np.array([title == self.metrics[0] for _, title in numbers.cells])
-        is_sound = ~numbers.has_caveat(paired=False)[1:] & np.isfinite(values) & is_first
-        caption = f"The weakest of {plural(n_sound := is_sound.any(axis=1).sum(), 'segment')}"
-        caption += " without a caveat" * bool(n_sound < len(values))
-        return caption, _leading(is_sound, 0 * is_first, values)[:limit]
-
-
-def _count_are(segments: Sized) -> str:
-    return {0: "none is", 1: "1 is"}.get(len(segments), f"{len(segments):,} are")
-
-
-def _leading(is_chosen: Array, ranks: Array, values: Array) -> list[tuple[int, int]]:
-    """Return each segment's scope and its leading cell, by the cells' ranks and then the values."""
-    segments, places = np.nonzero(is_chosen)
-    order = np.lexsort([values[segments, places], ranks[places]])
-    firsts = order[np.sort(np.unique(segments[order], return_index=True)[1])]
-    return list(zip((segments[firsts] + 1).tolist(), places[firsts].tolist(), strict=True))
-
 
 def _join(names: list[str]) -> str:
     if names[_FEW + 1 :]:
         names = [*names[:_FEW], f"{len(names) - _FEW} more"]
     return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
-
-
-def _more(count: int, noun: str) -> str:
-    return f"{plural(count, f'more {noun}')} in the full report." if count else ""

@@ -15,6 +15,7 @@ from skevalopt.offline._render._display import (
     number_entry,
     outcome_entry,
 )
+from skevalopt.offline._render._summary import Summary
 
 
 def largest(sizes: Array, limit: int) -> list[int]:
@@ -103,3 +104,13 @@ def confusion_sheets(report: Findings, limit: int) -> Iterator[Sheet]:
         rows = [[Entry(x), *map(count_entry, own)] for x, own in zip(names, counts, strict=True)]
         caption = f"What {model} predicted (across) for each true class (down)"
         yield Sheet(caption, ["", *names], rows, footnote)
+
+
+def shaded_matrices(summary: Summary, limit: int) -> Iterator[list[tuple[Sheet, Array]]]:
+    """Yield, as one block, each confusion matrix with each cell's share of its true class."""
+    report = summary.report
+    if report._numbers.classes:
+        shown = np.ix_(*[shown_classes(report, limit)[0]] * 2)
+        tables = (table for _, table in report._numbers.confusions)
+        shares = ((x / np.maximum(x.sum(axis=1, keepdims=True), 1e-300))[shown] for x in tables)
+        yield list(zip(confusion_sheets(report, limit), (x.round(2) for x in shares), strict=True))

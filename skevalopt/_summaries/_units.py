@@ -1,0 +1,124 @@
+"""Numbering what a bootstrap draws, rows or clusters, by content and not by place in the data."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt._kernels import scopes
+from skevalopt._summaries._routing import FEW_CLUSTERS, ordered_by
+from skevalopt._summaries._rows import Rows, join_blocks
+from skevalopt._summaries._shards import Shards
+
+# Shards are ordered by float64, which holds 53 bits. A cluster's own key fills the lowest of them,
+# so that many equal clusters can lie in several shards, and each stay whole.
+_SPARE_BITS, _KEY_BITS = np.uint64(11), np.uint64(21)
+# Counted rows are written out up to this many, and then get the very draws of the long table.
+_MOST_EXPANDED = 1 << 18
+
+
+def hash_rows(columns: Iterable[Array | None], size: int) -> Array:
+    """Return a 64-bit hash of each row's numbers. A matrix counts as its columns."""
+    hashes = np.zeros(size, np.uint64)
+    for column in columns:
+        for own in () if column is None else column.reshape(size, -1).T:
+            scopes.add_to_hashes(np.require(own, np.float64, ["C", "A"]), hashes)
+    return hashes
+
+
+def with_units(shards: Shards, content: Callable[[Rows], Array], cleanup: ExitStack) -> Shards:
+    """Add the column "unit" to one scope: the rank of the row, or of its cluster, by `content`.
+
+    Units of equal content can stand in for each other, so their order changes no result.
+    """
+    names = shards.outline()[0]
+    is_clustered, is_counted = "cluster" in names, "count" in names
+    if is_counted and not is_clustered and shards.total(_count_rows) <= _MOST_EXPANDED:
+        shards, is_counted = shards.transform(_expand), False
+    shards = shards.transform(lambda rows: rows.having({"unit": counted_hashes(content, rows)}))
+    if is_clustered and len(shards) > 1 and (few := shards.total(_if_few, merge=_merge)):
+        few = _rank(_hash_clusters(few, None), 0)  # A table of these spares two shuffles.
+        return shards.transform(partial(_look_up, few.take(few.columns["cluster"].argsort())))
+    if is_clustered:
+        shards = cleanup.enter_context(ordered_by(shards, "cluster"))
+        totals: list[Any] = [None] * len(shards)
+        for run in shards.ties:
+            parts = shards.select(run).collect(lambda rows: rows.columns["unit"].sum())
+            totals[run.start : run.stop] = [np.array(list(parts)).sum()] * len(run)
+        shards = shards.transform(_hash_clusters, totals)
+    else:
+        shards = shards.transform(lambda x: x.having({"unit": x.columns["unit"] >> _SPARE_BITS}))
+    ordered = cleanup.enter_context(ordered_by(shards, "unit"))
+    counts = np.array(list(ordered.collect(_count_units)))
+    for run in ordered.ties if is_clustered else ():  # One cluster fills all these shards.
+        counts[run[1:]] = 0
+    ranked = ordered.transform(_rank, (counts.sum() - counts.cumsum()).tolist())
+    return ranked.transform(_split) if is_counted and not is_clustered else ranked
+
+
+def _if_few(rows: Rows) -> Rows | None:
+    """Return each cluster with the sum of its hashes, unless there are many."""
+    if len(firsts := rows.clusters()[1]) > FEW_CLUSTERS:
+        return None
+    return Rows({"cluster": rows.columns["cluster"][firsts], "unit": _cluster_sums(rows)})
+
+
+def _merge(a: Rows | None, b: Rows | None) -> Rows | None:
+    return a and b and _if_few(Rows(join_blocks([a.columns, b.columns])))
+
+
+def _look_up(table: Rows, rows: Rows) -> Rows:
+    places = np.searchsorted(table.columns["cluster"], rows.columns["cluster"])
+    return rows.having({"unit": table.columns["unit"][places]})
+
+
+def _cluster_sums(rows: Rows) -> Array:
+    codes, firsts, _ = rows.clusters()
+    np.add.at(sums := np.zeros(len(firsts), np.uint64), codes, rows.columns["unit"])
+    return sums
+
+
+def _count_rows(rows: Rows) -> float:
+    return float(rows.counts.sum())
+
+
+def _expand(rows: Rows) -> Rows:
+    return rows.having({"count": None}).take(np.arange(rows.size).repeat(rows.counts.astype(int)))
+
+
+def _split(rows: Rows) -> Rows:
+    """Draw the root of each count and keep the rest fixed, which varies as all the rows would."""
+    drawn = np.sqrt(rows.counts)
+    fixed = rows.having({"count": rows.counts - drawn, "unit": np.full(rows.size, -1)})
+    halves = rows.having({"count": drawn}), fixed.take(rows.counts > 1)
+    return Rows(join_blocks([half.columns for half in halves]))
+
+
+def counted_hashes(content: Callable[[Rows], Array], rows: Rows) -> Array:
+    """Return each row's hash, summed over the rows that it stands for."""
+    return content(rows) if rows.counts is None else content(rows) * rows.counts.astype(np.uint64)
+
+
+def _hash_clusters(rows: Rows, total: Any) -> Rows:
+    codes, firsts, _ = rows.clusters()
+    sums = _cluster_sums(rows) if total is None else total
+    keys = hash_rows([rows.columns["cluster"][firsts]], len(firsts)) >> (64 - _KEY_BITS)
+    return rows.having({"unit": (sums >> (_SPARE_BITS + _KEY_BITS) << _KEY_BITS | keys)[codes]})
+
+
+def _count_units(rows: Rows) -> int:
+    return len(rows.clusters()[1]) if "cluster" in rows.columns else rows.size
+
+
+def _rank(rows: Rows, start: int) -> Rows:
+    ranks, hashes = np.empty(_count_units(rows), np.int64), rows.columns["unit"]
+    if "cluster" not in rows.columns:
+        ranks[hashes.argsort()] = np.arange(start, start + len(ranks))
+        return rows.having({"unit": ranks})
+    codes, firsts, _ = rows.clusters()
+    order = np.lexsort([rows.columns["cluster"][firsts], hashes[firsts]])
+    ranks[order] = np.arange(start, start + len(ranks))
+    return rows.having({"unit": ranks[codes]})

@@ -1,0 +1,130 @@
+"""The sections of a report, in order. Every renderer walks this one list."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from skevalopt.offline._gates import INCONCLUSIVE
+from skevalopt.offline._render._display import Entry, Sheet
+from skevalopt.offline._render._panels import slicing_panels
+from skevalopt.offline._render._plots import curve_plots
+from skevalopt.offline._render._segments import (
+    decided_results,
+    failed_segments,
+    leading_segments,
+    unjudged_segments,
+)
+from skevalopt.offline._render._summary import Summary
+from skevalopt.offline._render._tables import (
+    class_sheet,
+    confusion_sheets,
+    segment_sheets,
+    shaded_matrices,
+)
+
+Form = Literal["terminal", "repr", "markdown", "page"]
+
+ALL = sys.maxsize
+_NAME_WIDTH, _MODEL_WIDTH, _CLASS_WIDTH = 36, 26, 8
+
+
+@dataclass(frozen=True)
+class Section:
+    """`build(summary, limit)` gives a section's blocks, which are sheets unless a macro draws them.
+
+    Each form has its limit, which is mostly one on rows, and 0 leaves the section out. `macro`
+    names what draws a block on the page, in ``parts.html``.
+    """
+
+    build: Callable[[Summary, int], Iterable[Any]]
+    terminal: int = 0
+    markdown: int = 0
+    page: int = 0
+    repr: int | None = None  # By default as in a terminal.
+    macro: str = "section"
+
+
+def _filled(make: Callable[[Summary, int], Sheet]) -> Callable[[Summary, int], list[Sheet]]:
+    """Leave a sheet out when it has no rows."""
+    return lambda summary, limit: [sheet for sheet in [make(summary, limit)] if sheet.rows]
+
+
+def _abreast(summary: Summary) -> int:
+    return max(1, (summary.width - _NAME_WIDTH) // _MODEL_WIDTH)
+
+
+def _fits(summary: Summary) -> bool:
+    return bool(summary.report._numbers.pairs) or len(summary.models) <= _abreast(summary)
+
+
+def _statuses(summary: Summary, limit: int) -> Sheet:
+    gates = summary.gates(limit)
+    return replace(gates, caption="", headings=[], rows=[row[:2] for row in gates.rows])
+
+
+def _whole_log(summary: Summary, limit: int) -> list[Sheet]:
+    return [summary.whole_log(limit)] if _fits(summary) else []
+
+
+def _own_intervals(summary: Summary, _: int) -> list[Sheet]:
+    sheet = replace(summary.each_model(), caption="Each model's own intervals")
+    return [sheet] if summary.report._numbers.pairs else []
+
+
+def _leading(summary: Summary, limit: int) -> list[Sheet]:
+    return [leading_segments(summary, limit)] if summary.report._numbers.segments else []
+
+
+def _leading_few(summary: Summary, limit: int) -> list[Sheet]:
+    """Share a screen's last lines between the segments that changed and those not judged."""
+    unjudged = unjudged_segments(summary, limit // 2)
+    if not (unjudged.rows and summary.report._numbers.pairs):
+        return _leading(summary, limit)
+    (leading,) = _leading(summary, limit - len(unjudged.rows))
+    rows = [[*row[:-1], Entry("not judged", tone=INCONCLUSIVE)] for row in unjudged.rows]
+    return [replace(leading, rows=leading.rows + rows)]
+
+
+def _every_segment(summary: Summary, limit: int) -> Iterable[Sheet]:
+    numbers = summary.report._numbers
+    adds_rows = numbers.pairs or numbers.segments or not _fits(summary)
+    return segment_sheets(summary.report, limit, _abreast(summary)) if adds_rows else ()
+
+
+def _by_class(summary: Summary, limit: int) -> list[Sheet]:
+    return [class_sheet(summary.report, limit)] if summary.report._numbers.classes else []
+
+
+def _confusions(summary: Summary, limit: int) -> Iterable[Sheet]:
+    limit = min(limit, summary.width // _CLASS_WIDTH - 1)
+    return confusion_sheets(summary.report, limit) if summary.report._numbers.classes else ()
+
+
+# With these limits, a terminal's opening fits a screen of 24 lines.
+SECTIONS = (
+    Section(_filled(_statuses), terminal=3),
+    Section(_filled(Summary.gates), markdown=30, page=ALL, macro="gates"),
+    Section(_filled(failed_segments), markdown=10, page=12, macro="subsection"),
+    Section(_whole_log, terminal=5, markdown=30, page=ALL),
+    Section(_own_intervals, page=ALL, macro="folded"),
+    Section(_leading_few, terminal=4),
+    Section(_leading, markdown=10, page=8),
+    Section(_filled(Summary.gates), terminal=ALL),
+    Section(_filled(unjudged_segments), terminal=20, repr=5, markdown=10, page=12),
+    Section(_filled(decided_results), terminal=10, repr=3, markdown=5, page=12),
+    Section(_every_segment, terminal=50, repr=10),
+    Section(slicing_panels, page=ALL, macro="slicing"),
+    Section(_by_class, terminal=50, repr=10, page=100, macro="classes"),
+    Section(_confusions, terminal=20),
+    Section(shaded_matrices, page=20, macro="matrices"),
+    Section(curve_plots, page=ALL, macro="curves"),
+)
+
+
+def blocks(summary: Summary, form: Form) -> Iterator[tuple[str, Any]]:
+    """Yield each block that a form shows, after the name of its macro."""
+    for section in SECTIONS:
+        limit = getattr(section, form)
+        if limit := section.terminal if limit is None else limit:
+            yield from ((section.macro, block) for block in section.build(summary, limit))

@@ -1,0 +1,184 @@
+"""The segments that a reader must see: those that fail, changed most, or could not be judged."""
+
+from collections.abc import Sized
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt.offline._comparison import Comparison
+from skevalopt.offline._findings import with_nulls
+from skevalopt.offline._gates import FAIL, NOT_JUDGED, Gate
+from skevalopt.offline._judging import not_judged
+from skevalopt.offline._names import describe_segment
+from skevalopt.offline._render._display import (
+    Entry,
+    Row,
+    Sheet,
+    count_entry,
+    more,
+    number_entry,
+    outcome_entry,
+    plural,
+)
+from skevalopt.offline._render._summary import Summary
+
+_SHOWN_IF_NONE_CHANGED = 3
+
+
+def _verdict_rows(summary: Summary, status: str) -> list[dict[str, Any]]:
+    rows = () if summary.verdict is None else summary.verdict._rows
+    return [row for row in rows if row["segment"] and row["status"] == status]
+
+
+def _lead(row: Row) -> list[Entry]:
+    return [Entry(describe_segment(row["segment"])), count_entry(row["n"])]
+
+
+def _measured(row: Row, *, with_interval: bool = True) -> Entry:
+    """Write the numbers of a verdict's row as its gate states the limit."""
+    measures, unit = row.get("measures", "value"), ""
+    if measures == "share":
+        row, unit = {key: row[key] and 100 * row[key] for key in ("estimate", "low", "high")}, "%"
+    return number_entry(row, signed=measures != "value", with_interval=with_interval, unit=unit)
+
+
+def failed_segments(summary: Summary, limit: int) -> Sheet:
+    """The segments that fail a gate."""
+    rows = _verdict_rows(summary, FAIL)
+    table = [
+        [*_lead(row), Entry(f"{row['model']}: {row['gate']}"), _measured(row)._replace(tone=FAIL)]
+        for row in rows[:limit]
+    ]
+    headings = ["segment", "rows", "gate", "measured"]
+    return Sheet("Segments that fail a gate", headings, table, more(len(rows[limit:]), "failure"))
+
+
+def unjudged_segments(summary: Summary, limit: int) -> Sheet:
+    """Each segment that could not be judged, once: by the gates or else against the baseline."""
+    report, names_model = summary.report, len(summary.candidates) > 1
+    rows: list[tuple[Row, Entry]] = []
+    seen = set[Any]()
+    for row in _verdict_rows(summary, NOT_JUDGED):
+        if (key := tuple(row["segment"].items())) not in seen and len(seen) < limit:
+            rows.append((row, _measured(row, with_interval=False)))
+        seen.add(key)
+    scopes: dict[int, tuple[Comparison, str, str]] = {}
+    for comparison, model, title in _against_baseline(summary):
+        for scope in not_judged(comparison):
+            known = scopes.get(scope)
+            if not known or comparison.looks_beyond[scope] > known[0].looks_beyond[scope]:
+                scopes[scope] = comparison, model, title
+    sizes = report._numbers.n_rows
+    for scope in sorted(scopes, key=lambda x: (not scopes[x][0].looks_beyond[x], -sizes[x])):
+        segment, (comparison, model, title) = report._segment(scope) or {}, scopes[scope]
+        if (key := tuple(segment.items())) not in seen and len(seen) < limit:
+            row = {"segment": segment, "n": int(sizes[scope]), "model": model, "metric": title}
+            estimate = {"estimate": with_nulls(comparison.shown(scope))[0]}
+            row["reason"] = comparison.obstacle(scope)
+            rows.append((row, number_entry(estimate, signed=True)))
+        seen.add(key)
+    table = [
+        [
+            *_lead(row),
+            *[Entry(row["model"])] * names_model,
+            Entry(summary.name_of(row["metric"])),
+            estimate,
+            Entry(row["reason"]),
+        ]
+        for row, estimate in rows
+    ]
+    caption = f"{plural(len(seen), 'segment')} could not be judged in some metric"
+    headings = ["segment", "rows", *["model"] * names_model, "metric", "estimate", "why"]
+    return Sheet(caption, headings, table, more(len(seen) - len(rows), "segment"))
+
+
+def _against_baseline(summary: Summary) -> list[tuple[Comparison, str, str]]:
+    report = summary.report
+    pairs = sorted(report._numbers.pairs, key=lambda pair: summary.metrics.index(pair[1]))
+    if report.confidence_level is None:
+        return []
+    return [(Comparison(report, Gate(x[1], no_worse_by=0), *x), *x) for x in pairs]
+
+
+def decided_results(summary: Summary, limit: int) -> Sheet:
+    """The results that a few rows or clusters decide: the whole log's first, and each set once."""
+    report, numbers = summary.report, summary.report._numbers
+    names, first = numbers.cells + numbers.pairs, dict[Any, tuple[int, int]]()
+    deciders = numbers.deciders or {}
+    for scope, column in sorted(deciders, key=lambda x: (-numbers.n_rows[x[0]], -x[1])):
+        first.setdefault(frozenset(deciders[scope, column]), (scope, column))
+    table = []
+    for scope, column in list(first.values())[:limit]:
+        model, title = names[column]
+        subject = model if column < len(numbers.cells) else f"{model} minus {report.baseline}"
+        words = describe_segment(report._segment(scope)), subject, summary.name_of(title)
+        table.append([*map(Entry, words), Entry(str(deciders[scope, column]))])
+    caption = f"A few {'rows' if report.groups is None else 'groups'} decide some results"
+    left_out = more(len(first) - len(table), "result")
+    return Sheet(caption, ["segment", "model", "metric", "which"], table, left_out)
+
+
+def leading_segments(summary: Summary, limit: int) -> Sheet:
+    """The segments that changed most or, without a baseline, the weakest. Each comes once."""
+    report = summary.report
+    is_paired = bool(report._numbers.pairs)
+    caption, places = _changed(summary, limit) if is_paired else _weakest(summary, limit)
+    names_model = len(summary.candidates) > 1
+    rows = []
+    for scope, place in places:
+        row = list((report._difference_rows if is_paired else report._result_rows)([scope]))[place]
+        entries = _lead(row) + [Entry(row["model"])] * names_model
+        entries += [Entry(summary.name_of(row["metric"])), number_entry(row, signed=is_paired)]
+        rows.append([*entries, outcome_entry(row)] if is_paired else entries)
+    last = ["difference", "outcome"] if is_paired else ["value"]
+    return Sheet(caption, ["segment", "rows", *["model"] * names_model, "metric", *last], rows)
+
+
+def _changed(summary: Summary, limit: int) -> tuple[str, list[tuple[int, int]]]:
+    report, numbers = summary.report, summary.report._numbers
+    gains, is_sound = report._gains[1:], ~report._is_set_apart(paired=True)[1:]
+    outcomes = report._outcomes[1:] * is_sound
+    ranks = np.array([summary.metrics.index(title) for _, title in numbers.pairs])
+    worse = _leading(outcomes < 0, ranks, gains)
+    better = _leading((outcomes > 0) & (outcomes >= 0).all(axis=1, keepdims=True), ranks, -gains)
+    is_open = np.zeros(len(gains), bool)
+    for comparison, *_ in _against_baseline(summary):
+        is_open |= ~comparison.is_judged[1:]
+    total = f"Of {plural(len(gains), 'segment')}, "
+    # "None is worse" would deny the harm that a segment which was not judged may hold.
+    total += f"{is_open.sum():,} could not be fully judged; otherwise " * bool(is_open.any())
+    if not worse and not better:
+        # The interval's end nearest to zero, so that noise in a small segment does not lead.
+        surely = abs(gains) - np.nan_to_num(np.diff(numbers.differences[1:, :, 1:3])[:, :, 0] / 2)
+        shown = _leading(is_sound, ranks, -surely)[: min(limit, _SHOWN_IF_NONE_CHANGED)]
+        return f"{total}none is clearly better or worse", shown
+    harm = f"{_count_are(worse)} worse in some metric" if worse else "none is clearly worse"
+    n_better = max(limit - len(worse), min(len(better), limit // 4))
+    shown = worse[: limit - min(n_better, len(better))] + better[:n_better]
+    return f"{total}{harm}, and {_count_are(better)} better", shown
+
+
+def _weakest(summary: Summary, limit: int) -> tuple[str, list[tuple[int, int]]]:
+    """Rank by the interval's better end, so that noise in a small segment does not lead."""
+    numbers, title = summary.report._numbers, summary.metrics[0]
+    is_greater = numbers.traits_of(title)[0]
+    values = numbers.estimates[1:] * (1 if is_greater else -1)
+    at_best = np.fmax(values[:, :, 0], values[:, :, 2 if is_greater else 1])
+    is_first = np.array([own == title for _, own in numbers.cells])
+    is_defined = np.isfinite(values[:, :, 0]) & is_first
+    caption = f"The weakest of {plural(n_defined := is_defined.any(axis=1).sum(), 'segment')}"
+    caption += " in which the metric is defined" * bool(n_defined < len(values))
+    return caption, _leading(is_defined, 0 * is_first, at_best)[:limit]
+
+
+def _count_are(segments: Sized) -> str:
+    return {0: "none is", 1: "1 is"}.get(len(segments), f"{len(segments):,} are")
+
+
+def _leading(is_chosen: Array, ranks: Array, values: Array) -> list[tuple[int, int]]:
+    """Return each segment's scope and its leading cell, by the cells' ranks and then the values."""
+    segments, places = np.nonzero(is_chosen)
+    order = np.lexsort([values[segments, places], ranks[places]])
+    firsts = order[np.sort(np.unique(segments[order], return_index=True)[1])]
+    return list(zip((segments[firsts] + 1).tolist(), places[firsts].tolist(), strict=True))
