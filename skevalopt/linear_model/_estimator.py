@@ -15,7 +15,6 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from skevalopt._base.arrays import Array, Floats, as_finite_floats, as_weights, check_finite
-from skevalopt._base.blas import one_blas_thread
 from skevalopt._base.features import (
     KnownOutputs,
     Model,
@@ -28,17 +27,18 @@ from skevalopt._base.features import (
 from skevalopt._base.randomness import RandomState
 from skevalopt._base.warn import warn
 from skevalopt.linear_model._columns import column_number, penalty_factors
-from skevalopt.linear_model._problem import Dataset, Options, Problem, Response, pose
+from skevalopt.linear_model._problem import Dataset, Options, Problem, Response
 from skevalopt.linear_model._solvers import (
     SOLVERS,
     Solution,
     Stop,
     StreamState,
     UndoLog,
-    choose_solver,
     fit_chunk,
     fit_sparse_chunk,
+    fit_whole,
     state_after,
+    widened,
 )
 from skevalopt.linear_model._stored import from_plain, to_plain, upgraded
 from skevalopt.optim import UpdateRule
@@ -316,24 +316,26 @@ class GradientDescentModel(Parameters):
             if coef_init is not None:  # The fitted model is then not continued.
                 options = replace(options, warm_start=False)
             data, response = self._read(X, y, sample_weight, options)
-            problem = pose(data, response, self._with_factors(options))
             start = self._start(response, options.warm_start, coef_init, intercept_init)
-            with one_blas_thread():
-                return self._adopt(problem, choose_solver(problem).solve([problem], start)[0])
+            fitted = fit_whole(data, response, self._with_factors(options), start)
+            return self._adopt(*fitted, data.fixed)
 
-    def _adopt(self, problem: Problem, solution: Solution) -> Self:
+    def _adopt(self, problem: Problem, solution: Solution, fixed: int | None) -> Self:
         """Keep a whole fit, and warn if it may have missed the optimum."""
-        self._keep(problem, solution, problem.data.fixed, [])
-        self.column_units_ = problem.penalty.units
-        if message := self._shortfall(problem, solution.stop):
+        self._keep(problem, solution, fixed, [])
+        self.column_units_ = units = problem.penalty.units
+        if units is not None and solution.columns is not None:
+            self.column_units_ = widened(units, solution.columns, self.n_features_in_)
+        if message := self._shortfall(problem, solution):
             warn(f"{type(self).__name__} {message}", ConvergenceWarning)
         return self
 
-    def _shortfall(self, problem: Problem, stop: Stop) -> str | None:
+    def _shortfall(self, problem: Problem, solution: Solution) -> str | None:
         options = problem.options
-        match stop:
+        match solution.stop:
             case Stop.EXTREME:
                 column = problem.data.extreme.column
+                column = column if solution.columns is None else int(solution.columns[column])
                 name = getattr(self, "feature_names_in_", range(column + 1))[column]
                 return (
                     f"may have stopped short of the optimum: column {name!r} of X has extreme "

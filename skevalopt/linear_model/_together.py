@@ -226,7 +226,7 @@ class _Family:
         if isinstance(result, Exception):
             return result
         try:
-            return self._twin(estimator)._adopt(*result)
+            return self._twin(estimator)._adopt(result[0], result[1], self.data.fixed)
         except Exception as error:  # A warning may have been made one.
             return error
 

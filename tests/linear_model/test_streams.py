@@ -192,3 +192,28 @@ def test_scattered_rows_are_read_written_and_restored(n_rows, width, dtype):
     assert_array_equal(table, before)
     with pytest.raises(ValueError):
         records.gather(table, rows + n_rows)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"penalty": "l1"}, {"update_rule": "adam", "average": True}]
+)
+def test_a_fit_pays_little_for_empty_columns_and_can_be_streamed_on(options):
+    (X, y), (later, later_y) = chunks(2, 300, 2**22, 200)
+    used = np.union1d(X.indices, later.indices)
+    fixed = int(X.indices[0])
+    model = GradientDescentRegressor(
+        offset_column=fixed, penalty_factor={5: 2}, random_state=0, **options
+    )
+    narrow = GradientDescentRegressor(
+        offset_column=int(np.searchsorted(used, fixed)), random_state=0, **options
+    )
+    tracemalloc.start()
+    model.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 32 * 2**22  # the coefficients, their units and factors, and a place for each
+    assert_allclose(model.coef_[used], narrow.fit(X[:, used], y).coef_, atol=0.02)
+    assert_allclose(model.column_units_[used], narrow.column_units_)
+    before = model.score(later, later_y)
+    assert model.partial_fit(later, later_y).score(later, later_y) > before
+    assert model.coef_[fixed] == 1

@@ -12,3 +12,4 @@ from skevalopt.linear_model._solvers._stochastic import (
     predicted_classes,
     state_after,
 )
+from skevalopt.linear_model._solvers._whole_fit import fit_whole, widened

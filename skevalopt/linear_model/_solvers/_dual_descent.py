@@ -39,7 +39,11 @@ class DualDescent:
             return None
         length = (spread if problem.options.fit_intercept else spread + far) * target.gain
         length *= data.weight / data.n_rows / data.n_weighted
-        if not data.lazy and spread**2 > 2 * data.n_weighted * (spreads @ spreads):
+        if (
+            not data.lazy
+            and spread > 0
+            and 2 * data.n_weighted * np.square(spreads / spread).sum() < 1
+        ):
             length = min(length, 4)  # Among so many columns, the rows are nearly orthogonal.
         if not length < _LONGEST_ROW:
             return None

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from skevalopt._base.arrays import Floats
+from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import Model
 from skevalopt.linear_model._problem import Coordinates, Problem
 
@@ -36,6 +36,7 @@ class Solution:
     rule: Any  # what `update_rule_` reports
     state: Any = None  # of a stochastic rule
     validation: tuple[list[float], list[float]] | None = None  # held-out scores and losses
+    columns: Array | None = None  # of X, if the problem had only some; the model has them all
 
 
 class Solver(Protocol):

@@ -59,9 +59,11 @@ class Whitener:
 
 def _product(basis: Array, values: Floats) -> Floats:
     """Multiply in the basis's own precision, or NumPy would widen a copy of it each time."""
-    size = 1.0 if basis.dtype == values.dtype else abs(values).max() or 1.0
-    own = (values / size).astype(basis.dtype, copy=False).reshape(len(basis), -1)
-    return np.multiply(basis @ own, size, dtype=np.float64).reshape(values.shape)
+    flat = values.reshape(len(basis), -1)
+    if basis.dtype == flat.dtype:
+        return (basis @ flat).reshape(values.shape)
+    size = abs(flat).max() or 1.0
+    return (size * (basis @ (flat / size).astype(basis.dtype)).astype(float)).reshape(values.shape)
 
 
 def balance(params: Floats) -> Floats:

@@ -50,6 +50,20 @@ _SEPARATED_GAIN = 1e-11  # A step that gains this little and still moves rows fa
 Steps = Generator[Request, Point, Stop | None]
 
 
+def _guide(problem: Problem) -> Problem:
+    """Return the problem whose data give the first coordinates and curvature, which only steer.
+
+    The splits of a table share the table's, if that has the same columns and no extreme values.
+    """
+    whole = problem.data.whole
+    if whole is None or problem.options.loss.is_quadratic or whole.extreme.ratio > EXTREME_RATIO:
+        return problem
+    guide = problem._replace(data=whole)
+    return (
+        guide if np.array_equal(guide.coordinates.columns, problem.coordinates.columns) else problem
+    )
+
+
 class Search:
     """With `worthwhile`, the run only finds out whether that much can be gained."""
 
@@ -61,7 +75,8 @@ class Search:
     ) -> None:
         self.problem, self.start, self.curve, self.worthwhile = problem, start, curve, worthwhile
         self.target, self.tol = problem.target, problem.options.tol or 0.0
-        self.objective, self.weighed = problem.objective(problem.coordinates), problem.data
+        guide = _guide(problem)
+        self.objective, self.weighed = problem.objective(guide.coordinates), guide.data
         has_lasso, self.is_free = bool(problem.penalty.l1), self.objective.strengths.is_free
         self.estimates = estimates_for(problem.data.X, self.objective.shape, has_lasso)
         self.proofs = [each for each in self.estimates if each.kind is Kind.FULL]
