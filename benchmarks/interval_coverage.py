@@ -59,7 +59,7 @@ def _measure(metric: Any, draws: list[Draw], n_resamples: int) -> list[dict[str,
 def rates(
     situation: Situation, n_runs: int, population: int = 2_000_000, n_resamples: int = 500
 ) -> dict[str, Rates]:
-    """Return each metric's rates."""
+    """Return each metric's rates. One that needs a bootstrap gets half the runs."""
     generator, table = np.random.default_rng(0), {}
     n_rows = len(next(iter(situation.source(generator, 1)[0].values()))[0])
     everyone, _ = situation.source(generator, population // n_rows)
@@ -73,7 +73,8 @@ def rates(
             if not situation.are_equal:
                 truths = [situation.truths.get(name, first)]
                 truths.append(situation.truths.get(f"{name}-", first - second))
-            found = _measure(metric, draws, n_resamples)
+            is_drawn = metric.bind(y[:9999], models[0][:9999]).method != "analytic"
+            found = _measure(metric, draws[: n_runs // 2] if is_drawn else draws, n_resamples)
             low, high, sides = (np.array([x[key] for x in found]) for key in _FIELDS)
             # Each end is a bit of the side, and a caveat excuses only its own.
             missed = (low > np.c_[truths]) * Side.LOW + (high < np.c_[truths]) * Side.HIGH
