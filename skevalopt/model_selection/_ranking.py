@@ -16,8 +16,10 @@ from skevalopt.model_selection._design import Design
 from skevalopt.model_selection._with_the_best import effective_rivals
 from skevalopt.scoring import name_of, range_of
 from skevalopt.stats import (
+    Cause,
     HypothesisTest,
     PairwiseTests,
+    caveats_of,
     cv_ttest,
     describe_caveats,
     holm_adjusted,
@@ -188,8 +190,4 @@ def paired_test_on(design: Design, name: str, level: float) -> PairedTest:
 
 def repeat_caveats(design: Design) -> tuple[str, ...]:
     """The correction takes repeats for news, which they are not where a learner memorises rows."""
-    if not design.is_repeated:
-        return ()
-    return (
-        "Repeated splits overstate the evidence for unstable learners; use one pass of 10 folds.",
-    )
+    return caveats_of(Cause.REPEATED_SPLITS * design.is_repeated)

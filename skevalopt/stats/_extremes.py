@@ -7,6 +7,7 @@ estimate. The largest parts give a test that is valid whatever their sizes, and 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -33,12 +34,34 @@ class Query:
     members: Callable[[Rows], Array] | None
     total: Floats
 
-    def columns(self, rows: Rows) -> tuple[Floats, Floats]:
-        """Return the rows' parts and shares."""
-        shares = rows.columns.get("weight", 1.0) / rows.per_row(self.total)
-        shares = shares * (np.ones(rows.size) if self.members is None else self.members(rows))
-        values = self.values(rows)
-        return values if self.are_parts else values + shares * rows.per_row(self.centres), shares
+    def columns(self, rows: Rows, kept: Any = slice(None)) -> tuple[Floats, Floats]:
+        """Return the parts and the shares of some of the rows."""
+
+        def per_row(values: Floats) -> Floats:
+            return values if rows.n_scopes == 1 else rows.per_row(values)[kept]
+
+        values = self.values(rows)[kept]
+        shares = np.ones(len(values)) if rows.weights is None else rows.weights[kept]
+        shares = shares / per_row(self.total)
+        if self.members is not None:
+            shares *= self.members(rows)[kept]
+        return values if self.are_parts else values + shares * per_row(self.centres), shares
+
+    def select(self, units: Rows) -> tuple[Any, Rows]:
+        """Return the positions of the chosen scopes' units, and their marks and counts."""
+        lengths = np.diff(units.bounds)[self.chosen]
+        bounds = np.r_[0, lengths.cumsum()]
+        within = np.arange(bounds[-1]) - bounds[:-1].repeat(lengths)
+        kept = (
+            slice(None)
+            if self.chosen.all()
+            else within + units.bounds[:-1][self.chosen].repeat(lengths)
+        )
+        marks = units.columns.get("cluster", units.columns.get("row"))
+        columns = {"mark": within if marks is None else marks[kept]}
+        if units.counts is not None:
+            columns["count"] = units.counts[kept]
+        return kept, Rows(columns, bounds)
 
 
 @dataclass(frozen=True)
@@ -58,18 +81,11 @@ class Extremes:
 
     @classmethod
     def of(cls, query: Query, units: Rows, parts: Floats, shares: Floats) -> "Extremes":
-        """Read the units' parts and shares."""
-        chosen, sizes, lengths = query.chosen, query.sizes, np.diff(units.bounds)
-        marks = units.columns.get("cluster", units.columns.get("row"))
-        if marks is None:
-            marks = np.arange(units.size) - units.per_row(units.bounds[:-1])
-        units = units.having({"part": parts, "share": shares, "mark": marks})
-        units = units.only(["part", "share", "mark", "count"])
-        if not chosen.all():
-            units = units.take(chosen.repeat(lengths), np.r_[0, lengths[chosen].cumsum()])
+        """Read the units that `Query.select` gives."""
+        chosen, sizes = query.chosen, query.sizes
         copies = np.ones(units.size) if units.counts is None else units.counts.copy()
-        parts = units.columns["part"] / copies / units.per_row(sizes[chosen])
-        shares, n_units = units.columns["share"] / copies, units.reduce(np.add, copies)
+        parts = parts / copies / units.per_row(sizes[chosen])
+        shares, n_units = shares / copies, units.reduce(np.add, copies)
         keys = abs(parts) + shares * units.per_row(abs(query.centres / sizes)[chosen])
         picked = scopes.largest(keys, units.bounds, KEPT)
         if units.counts is not None:  # A row takes a place for each of the rows it stands for.
@@ -169,7 +185,8 @@ def find_extremes(shards: Shards, queries: list[Query], sample: Sample) -> list[
 
 
 def _of_rows(queries: list[Query], rows: Rows) -> list[Extremes]:
-    return [Extremes.of(query, rows, *query.columns(rows)) for query in queries]
+    selected = ((query, *query.select(rows)) for query in queries)
+    return [Extremes.of(query, own, *query.columns(rows, kept)) for query, kept, own in selected]
 
 
 def _cluster_sums(queries: list[Query], rows: Rows) -> Rows:
@@ -178,7 +195,10 @@ def _cluster_sums(queries: list[Query], rows: Rows) -> Rows:
 
 def _of_clusters(queries: list[Query], clusters: Rows) -> list[Extremes]:
     columns = (clusters.columns[str(i)] for i in range(2 * len(queries)))
-    return [Extremes.of(query, clusters, next(columns), next(columns)) for query in queries]
+    selected = ((query, *query.select(clusters)) for query in queries)
+    return [
+        Extremes.of(x, own, next(columns)[kept], next(columns)[kept]) for x, kept, own in selected
+    ]
 
 
 def _terms(parts: Floats, shares: Floats) -> tuple[Floats, ...]:

@@ -12,7 +12,7 @@ from scipy.fft import dct
 
 from skevalopt._base.arrays import Floats, as_vector, check_length
 from skevalopt._base.checks import check_confidence_level, check_flag, check_number
-from skevalopt.stats._caveats import describe_caveats, warn_of
+from skevalopt.stats._caveats import Cause, caveats_of, describe_caveats, warn_of
 from skevalopt.stats._columns import as_scores, pair_names, rounding_error
 from skevalopt.stats._pvalues import check_alternative, wald_test
 from skevalopt.stats._results import HypothesisTest
@@ -322,7 +322,7 @@ def ordered_ttest(first: Floats, second: Floats, *, confidence_level: float) -> 
     """Test two models' scores on successive periods, as Diebold and Mariano do."""
     gap, standard_error, df = ordered_difference(first, second)
     return HypothesisTest(
-        method="Diebold-Mariano test",
+        method="Diebold-Mariano test with a cosine estimate of the variance",
         caveats=_if_constant(gap, standard_error),
         **_wording(("a", "b"), True),
         **wald_test(
@@ -365,11 +365,8 @@ def _overlap(n_train: float | None, n_test: float | None) -> float:
 
 
 def _if_constant(gap: float, spread: float) -> tuple[str, ...]:
-    caveat = (
-        "The difference does not vary between splits, so its error is unknown; use more splits or "
-        "larger ones."
-    )
-    return warn_of((caveat,) if gap and not spread else (), "The test")
+    cause = Cause.CONSTANT_DIFFERENCE * bool(gap and not spread)
+    return warn_of(caveats_of(cause), "The test")
 
 
 def _wording(names: tuple[str, str] | None, greater_is_better: bool) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from skevalopt.model_selection._fit_score import LONE
 from skevalopt.model_selection._search._jackknife import deal_blocks, pseudo_values
 from skevalopt.model_selection._search._predictions import KeptPredictions
 from skevalopt.scoring import name_of, range_of
-from skevalopt.stats import ConfidenceInterval, warn_of
+from skevalopt.stats import Cause, ConfidenceInterval, caveats_of, warn_of
 
 _RESAMPLES, _RESAMPLES_OF_A_CALLABLE = 2000, 1000
 _FARTHEST = 8  # standard errors. Luck alone does not set two candidates so far apart.
@@ -151,11 +151,10 @@ def _are_contenders(values: Floats, winner: int) -> Array:
 
 def _caveats(values: Floats, is_grouped: bool) -> tuple[str, ...]:
     """Judge the interval by what the blocks add to the winner's score."""
-    units = "groups" if is_grouped else "rows"
     if len(values) < _FEW_UNITS:
-        return (f"Only {len(values)} {units} were held out; collect more.",)
+        return caveats_of(Cause.FEW_GROUPS if is_grouped else Cause.FEW_ROWS, len(values))
     if np.ptp(values) <= 1e-9 * abs(values).max():
-        return (f"The {units} show no spread to judge the error by; collect more.",)
+        return caveats_of(Cause.NO_SPREAD)
     if Spread.of(values - values.mean()).dominant_count[0] < min(_FEW_DOMINANT, len(values) / 8):
-        return (f"A few {units} make most of the winner's error; collect more.",)
+        return caveats_of(Cause.LONG_TAIL)
     return ()
