@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,20 @@ class Bins(Sums):
         return [bins], [None, is_positive, as_doubles(rows.predicted)]
 
     def read(self, state: SumState, formula: Any) -> Any:
-        return formula(state.sums)
+        """Bins without weight are left out, as they are from every replicate."""
+        is_filled = state.is_resample or state.sums[:, 0].any(axis=1)
+        return formula(state.sums if np.all(is_filled) else state.sums[is_filled])
+
+    def replicates(self, shards: Shards, state: SumState, formula: Any, draws: Draws) -> Floats:
+        """Draw only the bins that have weight, so that the cost follows the rows."""
+        filled = np.flatnonzero(state.sums[:, 0].any(axis=1))
+        binned = shards.transform(partial(self._among, filled))
+        fewer = Bins(self.positive, len(filled))
+        return Sums.replicates(fewer, binned, SumState(state.sums[filled]), formula, draws)
+
+    def _among(self, filled: Array, rows: Rows) -> Rows:
+        bins = rows.columns["bin"] if "bin" in rows.columns else self.bins_of(rows)
+        return rows.having({"bin": np.searchsorted(filled[:-1], bins).astype(np.int32)})
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import pickle
+import tracemalloc
 import warnings
 from dataclasses import replace
 
@@ -186,3 +187,16 @@ def test_a_comparison_stays_in_range_and_flags_repeats():
     with pytest.warns(UnreliableResultWarning, match="Repeated splits"):
         found = compare_estimators(models, X, y, cv=RepeatedKFold(n_repeats=2), random_state=0)
     assert found.caveats == found.pairwise.caveats != ()
+
+
+def test_empty_bins_cost_a_bootstrap_nothing():
+    """Either number of bins gives each of these rows its own."""
+    chances, found = np.arange(1, 41) / 41, []
+    tracemalloc.start()
+    for n_bins in 1000, 1_000_000:
+        found.append(
+            confidence_interval("calibration_error", Y[:40], chances, n_bins=n_bins, random_state=0)
+        )
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found[0].high == pytest.approx(found[1].high) and peak < 150e6
