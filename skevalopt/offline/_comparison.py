@@ -56,14 +56,15 @@ class Comparison:
         if numbers.errors is None:  # A stored report may lack the covariance; take the worst.
             reaches += abs(share) * np.max(abs(ends - value), axis=0)
         else:
-            own, base, both = numbers.errors[:, [self.own, self.baseline, self.column]].T
-            slope = self.sign * share * np.sign(value)
+            size = np.where(value == 0, 1, self.unit)  # In this unit no square overflows.
+            own, base, both = numbers.errors[:, [self.own, self.baseline, self.column]].T / size
+            slope, squares = self.sign * share * np.sign(value), (reaches / size) ** 2
             added = (slope * base) ** 2 - slope * (own**2 - base**2 - both**2)
             # Each end keeps whatever it allows for beyond the standard error.
             least = quantile(self.df, (1 - self.level) / 2) ** 2 * added
             with np.errstate(invalid="ignore", divide="ignore"):
-                squares = np.where(added < 0, reaches**2 * added / both**2, least)
-            reaches = np.sqrt(np.maximum(reaches**2 + squares, 0))
+                squares += np.where(added < 0, squares * added / both**2, least)
+            reaches = size * np.sqrt(np.maximum(squares, 0))
         self.low, self.high = self.estimate - reaches[0], self.estimate + reaches[1]
 
     def shown(self, scope: int) -> Floats:

@@ -124,7 +124,7 @@ def pvalue_beyond(
         gaps = [abs(value - bound) for bound in (low_bound, high_bound) if math.isfinite(bound)]
         return np.sqrt(gaps[0] * gaps[-1]) if gaps else 1.0
 
-    with np.errstate(invalid="ignore", divide="ignore"):
+    with np.errstate(all="ignore"):
         error = (high - estimate) / quantile(df, (1 - level) / 2)
         error *= np.fmax(1, np.nan_to_num(spread(limit) / spread(high), posinf=1))
         statistic = (estimate - limit) / error

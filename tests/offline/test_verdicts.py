@@ -199,6 +199,19 @@ def test_a_relative_margin_is_fiellers_test(option):
     assert verdicts[0].to_dicts()[0]["estimate"] == pytest.approx(new.mean() / old.mean() - 1)
 
 
+def test_a_verdict_does_not_depend_on_the_unit():
+    log = draw("Log-normal errors", [1] * 4, -0.3)
+    gates = [Gate("mean_squared_error", no_worse_by="1%", segments=x) for x in (False, True)]
+    gates.append(Gate("mean_squared_error", at_most=0, segments=True))
+    found = []
+    for unit in 1, 1e140, 1e-140:
+        scaled = log.assign(**{name: log[name] * unit for name in ("y", "old", "new")})
+        report = evaluate(scaled, **VALUES, by="segment", metrics="mean_squared_error")
+        found.append(report.check(gates).to_frame())
+        assert found[-1].status.tolist() == found[0].status.tolist()
+        assert found[-1].low[0] == pytest.approx(found[0].low[0])
+
+
 def test_margins_in_words_and_on_the_command_line(tmp_path, capsys):
     assert (
         str(Gate("roc_auc", better_by=" 2.0 %")) == "ROC AUC at least 2% better than the baseline"
