@@ -20,6 +20,9 @@ def add_sparse_sums(
     stop: int,
 ) -> None: ...
 def has_repeats(X: Any) -> bool: ...
+def from_sums(
+    weight: NDArray[Any] | float, origin: NDArray[Any], sums: NDArray[Any]
+) -> NDArray[Any]: ...
 def spreads(
     weight: NDArray[Any] | float,
     mean: NDArray[Any],

@@ -182,6 +182,23 @@ def has_repeats(X):
     return repeats
 
 
+def from_sums(weight, const double[:] origin not None, const double[:, :] sums not None):
+    """Return the columns' mean, variance, reach, origin and ties. `weight` may be common."""
+    cdef Py_ssize_t j, n = origin.shape[0]
+    cdef const double[:] weights = np.broadcast_to(weight, n)
+    if (sums.shape[0], sums.shape[1]) != (4, n):
+        raise ValueError("sums do not match the origins.")
+    cdef double[:, ::1] found = (result := np.empty((5, n)))
+    cdef double offset
+    with nogil:
+        for j in range(n):
+            offset = sums[0, j] / weights[j]
+            found[0, j], found[2, j], found[3, j] = origin[j] + offset, sums[3, j], origin[j]
+            found[1, j] = max(sums[1, j] / weights[j] - offset * offset, 0.0)
+            found[4, j] = weights[j] - sums[2, j]
+    return result
+
+
 def spreads(weight, mean, variance, reach, origin, ties, double baseline_share):
     """Return each column's spread, and the distance from its origin to where that is measured.
 

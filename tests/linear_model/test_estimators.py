@@ -392,7 +392,7 @@ def test_a_column_that_is_not_numbers_is_named(values):
         GradientDescentRegressor().fit(frame, [1, 2])
 
 
-@pytest.mark.skipif(sklearn.__version__ < "1.7", reason="The warning is scikit-learn's.")
+@pytest.mark.skipif(sklearn.__version__.startswith("1.6."), reason="The warning is scikit-learn's.")
 @pytest.mark.filterwarnings("error")
 def test_an_id_as_the_class_warns_before_the_fit():
     with pytest.raises(UserWarning, match="unique classes"):

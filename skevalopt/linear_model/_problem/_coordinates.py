@@ -99,6 +99,15 @@ def coordinates_for_rules(
     return Coordinates(np.arange(n, dtype=np.int64), scale, shift, level)
 
 
+def _mean_squares(moments: Moments, centred: bool) -> Floats:
+    return moments.variance if centred else moments.variance + moments.mean**2
+
+
+def is_fitted(moments: Moments, centred: bool) -> Array:
+    """Say of each column whether it can change a model's outputs."""
+    return _mean_squares(moments, centred) > _LEAST_VARIANCE
+
+
 def standard_coordinates(
     moments: Moments, centred: bool, earlier: Coordinates | None = None
 ) -> Coordinates:
@@ -106,8 +115,8 @@ def standard_coordinates(
 
     With `earlier` ones, keep their columns, and their scale for any that no longer varies.
     """
-    square = moments.variance if centred else moments.variance + moments.mean**2
-    columns = earlier.columns if earlier else np.flatnonzero(square > _LEAST_VARIANCE)
+    square = _mean_squares(moments, centred)
+    columns = earlier.columns if earlier else np.flatnonzero(is_fitted(moments, centred))
     n, mean = len(columns), moments.mean
     if n < len(square):
         square, mean = square[columns], mean[columns]

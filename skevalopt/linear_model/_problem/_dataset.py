@@ -135,7 +135,7 @@ class Dataset:
         with np.errstate(all="ignore"):
             if not np.isfinite(squares.sum()):
                 return False
-            is_clear = reach.max() + abs(origin).max() <= LARGEST_VALUE
+            is_clear = reach.max() + max(origin.max(), -origin.min()) <= LARGEST_VALUE
         return bool(is_clear or max(X.max(), -X.min()) <= LARGEST_VALUE)
 
     @cached_property
@@ -144,12 +144,10 @@ class Dataset:
         if not self.is_finite:
             check_values(self.X)
             raise_too_large("X")
-        origin, (total, squares, differing, reach) = self._origin_and_sums
-        offset, ties = total / self.weight, self.weight - differing
-        variance = np.maximum(squares / self.weight - offset**2, 0)
-        columns = origin + offset, variance, reach.copy(), origin.copy(), ties
-        for statistic in columns[:4] if self.fixed is not None else ():
-            statistic[self.fixed] = 0
+        origin, sums = self._origin_and_sums
+        columns = moments.from_sums(self.weight, origin, sums)
+        if self.fixed is not None:
+            columns[:4, self.fixed] = 0
         counts = self.n_rows, self.n_weighted, self.weight
         return Moments(*counts, *columns).without_noise(self.X.dtype)
 
@@ -163,14 +161,13 @@ class Dataset:
             if not going.any():
                 break
             bounds = centres + _OUTLIER_UNITS * (1 + 1e-9) * units * np.array([[-1], [1]])
-            total, squares, differing, outside = self._sums(whole.origin, bounds)
-            weight = self.weight - outside
+            sums = self._sums(whole.origin, bounds)
+            weight = self.weight - sums[3]
             with np.errstate(all="ignore"):
-                offset = total / weight
-                variance = np.maximum(squares / weight - offset**2, 0)
                 # Only the test for two values needs the true reach, and this is it if there are.
-                own = whole.origin + offset, variance, np.sqrt(squares / differing), whole.origin
-            trimmed, own_centres = Moments(0, 0, weight, *own, weight - differing).spreads()
+                sums[3] = np.sqrt(sums[1] / sums[2])
+            own = moments.from_sums(weight, whole.origin, sums)
+            trimmed, own_centres = moments.spreads(weight, *own, _BASELINE_SHARE)
             going &= trimmed > 0
             units, before = np.where(going, trimmed, units), units
             centres, going = np.where(going, own_centres, centres), going & (2 * units < before)

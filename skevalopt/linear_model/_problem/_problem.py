@@ -2,7 +2,14 @@
 
 from typing import NamedTuple
 
-from skevalopt.linear_model._problem._coordinates import Coordinates, standard_coordinates
+import numpy as np
+
+from skevalopt._base.arrays import Floats
+from skevalopt.linear_model._problem._coordinates import (
+    Coordinates,
+    is_fitted,
+    standard_coordinates,
+)
 from skevalopt.linear_model._problem._dataset import Dataset, Moments
 from skevalopt.linear_model._problem._loss import Location, Sample
 from skevalopt.linear_model._problem._objective import Objective
@@ -37,7 +44,19 @@ class Problem(NamedTuple):
     @property
     def side(self) -> int:
         """The number of columns that are fitted, and one for the intercept."""
-        return len(self.coordinates.scale)
+        cache, centred = self.data.cache, self.options.fit_intercept
+        if (key := ("side", centred)) not in cache:  # Not every solver needs the coordinates.
+            cache[key] = 1 + int(np.count_nonzero(is_fitted(self.data.moments, centred)))
+        return cache[key]
+
+    @property
+    def inverse_ridges(self) -> Floats:
+        """1 over the L2 strength of each column as it is, or 0 for one that is not fitted."""
+        fitted = is_fitted(self.moments, self.options.fit_intercept)
+        if self.penalty.is_uniform:
+            return np.multiply(fitted, 1 / self.penalty.l2, dtype=np.float64)
+        ridge = self.penalty.in_coordinates(slice(None), np.ones(len(fitted))).ridge[:, 0]
+        return np.divide(1, ridge, out=np.zeros(len(ridge)), where=fitted & (ridge > 1e-300))
 
     def strengths(self, coordinates: Coordinates) -> Strengths:
         return self.penalty.in_coordinates(coordinates.columns, coordinates.scale)

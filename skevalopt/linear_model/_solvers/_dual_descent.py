@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 
-from skevalopt._base.arrays import Floats
 from skevalopt._base.features import Model
 from skevalopt._base.threads import map_tasks
 from skevalopt._kernels import dual
@@ -33,7 +32,7 @@ class DualDescent:
         if not problem.penalty.is_ridge or not loss.has_dual or target.is_softmax:
             return None
         moments, (n_rows, n_columns) = problem.moments, data.X.shape
-        inverses = _inverse_ridges(problem)
+        inverses = problem.inverse_ridges
         spreads, far = inverses * moments.variance, (inverses * moments.mean) @ moments.mean
         if not far <= _FAR_FROM_ZERO**2 * (spread := spreads.sum()):
             return None
@@ -59,7 +58,7 @@ class DualDescent:
 
     def _solve(self, problem: Problem) -> Solution:
         data, target, _, options, moments = problem
-        inverses, weights = _inverse_ridges(problem), target.row_weights()
+        inverses, weights = problem.inverse_ridges, target.row_weights()
         features = dual.Features(data.X, inverses, moments.mean if options.fit_intercept else None)
         intercepts = target.best_outputs * options.fit_intercept
         kernels = [
@@ -101,15 +100,3 @@ def _iterate(kernel: dual.Dual, allowed: float) -> tuple[float, float, float]:
         if gap * min(2 * gap / (before or np.inf), 1) <= allowed:
             break
     return kernel.measure()
-
-
-def _inverse_ridges(problem: Problem) -> Floats:
-    """Return 1 over each column's L2 strength, or 0 for a column that is not fitted."""
-    moments, n = problem.moments, len(problem.moments.mean)
-    is_fitted = moments.variance > 0
-    if not problem.options.fit_intercept:
-        is_fitted |= moments.mean != 0
-    if problem.penalty.is_uniform:
-        return np.where(is_fitted, 1 / problem.penalty.l2, 0.0)
-    ridge = problem.penalty.in_coordinates(slice(n), np.ones(n)).ridge[:, 0]
-    return np.divide(1, ridge, out=np.zeros(n), where=is_fitted & (ridge > 1e-300))

@@ -1,7 +1,6 @@
 """What L-BFGS's iterations and its estimates of the curvature cost."""
 
 from enum import Enum, auto
-from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -74,8 +73,8 @@ def plain_iterations(problem: Problem) -> float:
     tall = ratio if ratio < 1 else min(repeats / ratio, 1)
     root = (repeats if tall == ratio or tall == 1 else 1) * (1 + tall**0.5) / (1.01 - tall**0.5)
     if problem.penalty.is_ridge and n_columns:
-        ridge = problem.strengths(problem.coordinates).ridge.sum() / n_columns
-        root = min(root, (1 + repeats * (1 + ratio) * loss.curvature / (ridge or inf)) ** 0.5)
+        usual = problem.inverse_ridges @ problem.moments.variance / n_columns
+        root = min(root, (1 + repeats * (1 + ratio) * loss.curvature * usual) ** 0.5)
     return (4 + 4 * root) * (8 if problem.penalty.l1 else 1)
 
 
