@@ -144,6 +144,8 @@ def race_logistic(work: str, X: Any, y: Any, alpha: float, target: float) -> Non
     strength, is_dense, is_binary = 1 / (alpha * len(y)), isinstance(X, np.ndarray), y.max() == 1
     solvers = ["lbfgs", "newton-cholesky" if is_dense else "saga" if len(y) < 300_000 else "lbfgs"]
     solvers += ["liblinear"] * bool(is_binary and X.shape[0] * is_dense * X.shape[1] < 1e7)
+    if is_dense and X.shape[1] > 1000:  # A Newton step takes longer than all of L-BFGS.
+        solvers = ["lbfgs"]
     rivals: dict[str, Any] = {}
     for tol in (1e-4, 1e-3) if len(y) < 300_000 else (1e-3,):  # There, each takes up to a minute.
         for solver in solvers:
