@@ -50,6 +50,7 @@ from skevalopt.offline._storage import (
     parse_limit,
     working_client,
 )
+from skevalopt.offline._temporary import fingerprints
 from skevalopt.stats import UnreliableResultWarning
 
 Names = str | Sequence[str] | None
@@ -252,9 +253,9 @@ def evaluate(
             UnreliableResultWarning,
         )
     settings = label, request.by, weight, groups, baseline, request.confidence_level
-    return Report(
-        *settings, (*notes,), numbers, title, _name(tables, sources), str(datetime.date.today())
-    )
+    about = title, _name(tables, sources), str(datetime.date.today()), where, log.account.dropped
+    inputs = fingerprints(path for source in sources for path in source.paths)
+    return Report(*settings, (*notes,), numbers, *about, inputs)
 
 
 def _check_gates(gates: list[Gate], request: Request) -> None:

@@ -15,6 +15,7 @@ from skevalopt.stats import Deciders, coin_toss_pvalue, doubts, holm
 
 Traits = tuple[bool, float, float]  # Whether greater is better; the lowest and the highest value.
 Place = tuple[int, int]  # A scope and a column: a cell's position or, after those, a pair's.
+DROPPED_KEYS = "table", "n_dropped", "n"
 OUTCOMES = "unclear", "better", "worse"  # By 0, 1 and -1.
 
 
@@ -118,6 +119,9 @@ class Findings:
     title: str | None = None
     source: str | None = None
     date: str | None = None
+    where: str | None = None
+    _dropped: tuple[tuple[str, int, int], ...] = ()  # Each table, its dropped rows and its rows.
+    _inputs: frozenset[bytes] = frozenset()  # The fingerprints of the files that were read.
 
     def _all_scopes(self) -> range:
         return range(len(self._numbers.n_rows))
@@ -223,6 +227,11 @@ class Findings:
             for name, own, size in zip(self._numbers.classes, values, sizes, strict=True):
                 rates = dict(zip(("precision", "recall", "f1"), own, strict=True))
                 yield {"model": model, "class": name, **rates, "support": size}
+
+
+def describe_dropped(dropped: Iterable[tuple[str, int, int]]) -> str:
+    """Count the rows that had no partner, table by table."""
+    return "; ".join(f"{count:,} of {size:,} in {table}" for table, count, size in dropped)
 
 
 def with_nulls(values: Floats) -> Any:

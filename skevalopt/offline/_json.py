@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt.offline._findings import Findings, Numbers, with_nulls
+from skevalopt.offline._findings import DROPPED_KEYS, Findings, Numbers, with_nulls
 from skevalopt.offline._gates import Verdict
 from skevalopt.stats import Caveat, Deciders
 
@@ -43,6 +43,8 @@ def json_pieces(report: Findings, verdict: Verdict | None = None) -> Iterator[st
             "slices": list(report._slicings),
             "periods": dict(numbers.periods),
             "n_hidden_segments": numbers.n_hidden,
+            "where": report.where,
+            "dropped": [dict(zip(DROPPED_KEYS, own, strict=True)) for own in report._dropped],
         },
         "metrics": {
             title: {"greater_is_better": is_greater, "range": with_nulls(np.array(ends))}
@@ -130,6 +132,8 @@ def _findings(stored: dict[str, Any]) -> Findings:
     elif about["confidence_level"]:
         notes += (_FROM_FIRST_RELEASE,)
     settings = {key: about[key] for key in _SETTINGS}
+    settings["where"] = about.get("where")
+    settings["_dropped"] = tuple(map(operator.itemgetter(*DROPPED_KEYS), about.get("dropped", ())))
     return Findings(by=tuple(about["by"]), notes=notes, _numbers=numbers, **settings)
 
 

@@ -79,6 +79,12 @@ def segment_key(position: int) -> str:
     return f"segment{position}"
 
 
+def one_line(sql: str, most: int) -> str:
+    """Return an expression in one line, cut off after `most` characters."""
+    line = " ".join(map(str.strip, sql.strip().splitlines())).rstrip(";")
+    return line[:most] + " …" * (len(line) > most)
+
+
 def without_secrets(text: str) -> str:
     """Return text without the keys and the signatures in its addresses."""
     return ADDRESS.sub(r"\g<scheme>://\g<place>", text)

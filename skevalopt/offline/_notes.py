@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 
 from skevalopt._base.arrays import Array
-from skevalopt.offline._findings import Numbers
-from skevalopt.offline._names import likeness, list_names
+from skevalopt.offline._findings import Numbers, describe_dropped
+from skevalopt.offline._names import likeness, list_names, one_line
 from skevalopt.offline._plan import Plan
 from skevalopt.offline._read import MAX_TABLE_CLASSES, Account, Survey, are_grades
 from skevalopt.offline._request import Request
@@ -65,12 +65,10 @@ def make_notes(
 def _row_notes(account: Account) -> list[str]:
     request, passage, notes = account.request, account.passage, []
     if request.where is not None:
-        where = " ".join(map(str.strip, request.where.strip().splitlines())).rstrip(";")
-        where = where[:_WHERE_SHOWN] + " …" * (len(where) > _WHERE_SHOWN)
+        where = one_line(request.where, _WHERE_SHOWN)
         notes.append(f"Of {passage.n_read:,} rows, {passage.n_kept:,} were kept where {where}.")
     if account.dropped:
-        counts = (f"{count:,} of {total:,} in {table}" for table, count, total in account.dropped)
-        notes.append(f"Rows without a partner were dropped: {'; '.join(counts)}.")
+        notes.append(f"Rows without a partner were dropped: {describe_dropped(account.dropped)}.")
     for name, other in request.shadowed:
         notes.append(f"{name!r} is the log's own column; for the joined one, write {other!r}.")
     return notes

@@ -10,12 +10,12 @@ from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.tables import Tabular
 
 # Reports that 0.1.0 pickled look for Curves and Numbers in this module.
-from skevalopt.offline._findings import Curves, Findings, Numbers  # noqa: F401
+from skevalopt.offline._findings import DROPPED_KEYS, Curves, Findings, Numbers  # noqa: F401
 from skevalopt.offline._gates import Gate, Verdict, as_gates
 from skevalopt.offline._json import json_pieces, parse_report
 from skevalopt.offline._judging import judge
 from skevalopt.offline._render import csv_pieces, render_html, render_markdown, render_plain
-from skevalopt.offline._temporary import write_atomically
+from skevalopt.offline._temporary import refuse_input, write_atomically
 
 Path = str | os.PathLike[str]
 
@@ -58,6 +58,8 @@ class Report(Findings, Tabular):
         What was assumed or left out, such as the positive label and the threshold.
     title, source, date : str or None
         The title that was given, the files that were read, and the day of the evaluation.
+    where : str or None
+        The expression that chose the rows. A note counts those that it kept.
     """
 
     @classmethod
@@ -78,6 +80,14 @@ class Report(Findings, Tabular):
     def n_hidden_segments(self) -> int:
         """The number of segments that had fewer than ``min_rows`` rows."""
         return self._numbers.n_hidden
+
+    @property
+    def dropped(self) -> Table:
+        """One dict for each table that lost rows to ``unmatched="drop"``.
+
+        The keys are ``table``, ``n_dropped`` and ``n``, its number of rows before that.
+        """
+        return Table(dict(zip(DROPPED_KEYS, own, strict=True)) for own in self._dropped)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -137,7 +147,7 @@ class Report(Findings, Tabular):
 
     def to_json(self, path: Path | None = None, *, verdict: Verdict | None = None) -> str:
         """Return the report and any verdict as JSON, and write that to `path` if given."""
-        return _deliver("".join(json_pieces(self, _checked(verdict))), path)
+        return self._deliver("".join(json_pieces(self, _checked(verdict))), path)
 
     def to_csv(self, path: Path | None = None) -> str:
         """Return the results, then the differences, as CSV, and write them to `path` if given.
@@ -145,15 +155,21 @@ class Report(Findings, Tabular):
         Differences are the rows with a ``baseline``. A name that a spreadsheet would run as a
         formula gets a leading apostrophe.
         """
-        return _deliver("".join(csv_pieces(self)), path)
+        return self._deliver("".join(csv_pieces(self)), path)
 
     def to_html(self, path: Path | None = None, *, verdict: Verdict | None = None) -> str:
         """Return a self-contained page that opens with any verdict, and write it to `path`."""
-        return _deliver(render_html(self, _checked(verdict)), path)
+        return self._deliver(render_html(self, _checked(verdict)), path)
 
     def to_markdown(self, path: Path | None = None, *, verdict: Verdict | None = None) -> str:
         """Return a summary for a pull request, and write it to `path` if given."""
-        return _deliver(render_markdown(self, _checked(verdict)), path)
+        return self._deliver(render_markdown(self, _checked(verdict)), path)
+
+    def _deliver(self, text: str, path: Path | None) -> str:
+        if path is not None:
+            refuse_input(path, self._inputs)
+            write_atomically(path, [text])
+        return text
 
     def __repr__(self) -> str:
         return render_plain(self)
@@ -176,9 +192,3 @@ def _checked(verdict: Any) -> Verdict | None:
             f"verdict must come from report.check(gates), got {verdict!r:.60}."
         )
     return verdict
-
-
-def _deliver(text: str, path: Path | None) -> str:
-    if path is not None:
-        write_atomically(path, [text])
-    return text

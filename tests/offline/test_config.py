@@ -1,11 +1,12 @@
 """The command in CI: options in a file, several outputs, and inputs that are never overwritten."""
 
 import json
+import pickle
 import sys
 
 import pytest
 
-from skevalopt.offline import Gate, evaluate
+from skevalopt.offline import Gate, Report, evaluate
 from skevalopt.offline._command import main
 
 CONFIG = """
@@ -120,3 +121,35 @@ def test_nor_the_file_behind_standard_input(config, command, monkeypatch):
     with open(path := config.with_name("labels.csv")) as file:
         monkeypatch.setattr(sys, "stdin", file)
         assert "is part of the log" in command.error("-", "--label=y", "--score=id", "--json", path)
+
+
+@pytest.mark.parametrize("writer", ["to_csv", "to_json", "to_html", "to_markdown"])
+def test_nor_does_a_report_replace_its_log(writer, config, tmp_path, monkeypatch):
+    monkeypatch.chdir(config.parent)
+    report = evaluate("logs", join={"t": "labels.csv"}, on="id", label="y", scores="a")
+    stored = pickle.dumps(report)
+    assert tmp_path.name.encode() not in stored
+    monkeypatch.chdir(tmp_path)
+    for path in config.with_name("labels.csv"), config.with_name("logs") / "log.parquet":
+        before = path.read_bytes()
+        for own in report, pickle.loads(stored):
+            with pytest.raises(ValueError, match="is part of the log"):
+                getattr(own, writer)(path)
+        assert path.read_bytes() == before
+    for _ in range(2):  # Another file of the same name, and then an earlier report.
+        getattr(report, writer)("labels.csv")
+
+
+def test_every_output_says_what_was_left_out(log, tmp_path):
+    options = {"join": {"t": log[10:][["id", "y"]]}, "on": "id", "unmatched": "drop"}
+    where = "id < 900 and region <> '<b>'"
+    report = evaluate(log.drop(columns="y"), **options, where=where, label="y", scores="a")
+    assert report.dropped == [{"table": "the log", "n_dropped": 10, "n": 900}]
+    report.to_json(path := tmp_path / "report.json")
+    stored = Report.from_json(path)
+    assert (stored.where, stored.dropped) == (where, report.dropped)
+    assert f"where {where}, with 10 unmatched rows dropped" in repr(report).splitlines()[0]
+    for text in repr(stored), stored.to_markdown(), stored.to_html(), stored.to_json():
+        assert "Of 1,000 rows, 900 were kept" in text and "10 of 900 in the log" in text
+    assert "10 of 900 in the log" in stored.to_csv()
+    assert "&lt;b&gt;" in stored.to_html()

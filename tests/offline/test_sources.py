@@ -154,6 +154,8 @@ def delta(log, tmp_path_factory):
 def test_a_delta_table_gives_its_current_rows(delta, log, expected, assert_same):
     for data in delta, [delta, delta], delta.parent, deltalake.DeltaTable(delta):
         assert_same(evaluate(data, **OPTIONS), expected)
+    with pytest.raises(ValueError, match="is part of the log"):
+        evaluate(delta, **OPTIONS).to_json(next(delta.glob("_delta_log/*.json")))
     earlier = evaluate(deltalake.DeltaTable(delta, version=0), **OPTIONS).to_dicts()[0]
     assert earlier["estimate"] == pytest.approx(1 - expected.to_dicts()[0]["estimate"])
     report = evaluate(delta, **OPTIONS, where="region = '007'")

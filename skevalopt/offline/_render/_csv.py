@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-from skevalopt.offline._findings import Findings
+from skevalopt.offline._findings import Findings, describe_dropped
 from skevalopt.offline._names import describe_segment
 
 _CSV_COLUMNS = [
@@ -27,16 +27,19 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def csv_pieces(report: Findings) -> Iterator[str]:
-    """Yield the CSV a row at a time."""
-    yield ",".join(_CSV_COLUMNS) + "\n"
+    """Yield the CSV a row at a time. If rows were dropped, a last column says so."""
+    dropped = describe_dropped(report._dropped)
+    columns = _CSV_COLUMNS + ["dropped"] * bool(dropped)
+    yield ",".join(columns) + "\n"
     line = io.StringIO()
     # The writer quotes the characters of its line end, so it must be given both.
     writer = csv.writer(line, lineterminator="\r\n")
     for rows in report._result_rows, report._difference_rows:
         for row in rows(report._all_scopes()):
+            row["dropped"] = None if row["segment"] else dropped
             row["segment"] = row["segment"] and describe_segment(row["segment"])
             row["caveats"] = " ".join(row["caveats"])
-            writer.writerow([_as_cell(row.get(column)) for column in _CSV_COLUMNS])
+            writer.writerow([_as_cell(row.get(column)) for column in columns])
             yield line.getvalue()[:-2] + "\n"
             line.seek(0)
             line.truncate()

@@ -7,6 +7,7 @@ from typing import Any
 
 from skevalopt.offline._findings import Findings
 from skevalopt.offline._gates import FAIL, INCONCLUSIVE, PASS, Verdict
+from skevalopt.offline._names import one_line
 from skevalopt.offline._render._display import (
     Entry,
     Row,
@@ -50,6 +51,10 @@ class Summary:
         report = self.report
         rows = plural(int(report._numbers.n_rows[0]), "row")
         words = [f"{rows} from {report.source}" if report.source else rows]
+        if report.where is not None:
+            words[0] += f" where {one_line(report.where, 80)}"
+        if n_dropped := sum(count for _, count, _ in report._dropped):
+            words.append(f"with {plural(n_dropped, 'unmatched row')} dropped")
         words += [f"label {report.label!r}"] * bool(report.label)
         return ", ".join(words + [f"evaluated on {report.date}"] * bool(report.date))
 
