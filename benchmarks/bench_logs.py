@@ -120,8 +120,20 @@ def bench_sources(folder: Path) -> None:
         cost(f"sources: {work}", job, "Parquet", whole, most, check)
 
 
+def bench_counts(folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    counts = rng.multinomial(10**9, rng.dirichlet(np.ones(10**5)))
+    rows = make_rows(len(counts), rng).append_column("n", pa.array(counts))
+    pq.write_table(rows, path := folder / "counts.parquet")
+    seconds, found = best_time(partial(report, path, count="n"))
+    assert found[0][3] == 10**9
+    assert_close([row[0] for row in found], [row[0] for row in report(path, weight="n")])
+    missed = " MISSED" * (seconds >= 1)
+    print(f"\n1e5 rows that stand for 1e9: {format_time(seconds)}, under 1 s{missed}")
+
+
 if __name__ == "__main__":
-    for work, bench in ("join", bench_join), ("sources", bench_sources), ("limit", bench_limit):
-        if selected(work):
+    for bench in bench_join, bench_sources, bench_counts, bench_limit:
+        if selected(bench.__name__):
             with tempfile.TemporaryDirectory() as name:
                 bench(Path(name))

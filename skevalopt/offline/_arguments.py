@@ -180,6 +180,8 @@ def _build_parser() -> argparse.ArgumentParser:
     )
     add("--model-column", metavar="COL", help="names the model, where each has its own rows")
     add("--where", metavar="SQL", help="keep the rows that meet it, as in \"country = 'DE'\"")
+    add("--count", metavar="COL", help="how many equal rows a row stands for")
+    add("--out-of", metavar="COL", help="the same, where the label counts the positives among them")
 
     add = command.add_argument_group("times and text").add_argument
     add("--timezone", metavar="ZONE", help="of periods and --where, such as Europe/Berlin (UTC)")

@@ -73,6 +73,8 @@ def evaluate(
     model_column: str | None = None,
     where: str | None = None,
     weight: str | None = None,
+    count: str | None = None,
+    out_of: str | None = None,
     by: Names = None,
     slices: Sequence[str | Sequence[str]] | None = None,
     min_rows: int = 1,
@@ -133,6 +135,11 @@ def evaluate(
         true are evaluated.
     weight : str, optional
         The column of importance weights.
+    count : str, optional
+        In an aggregated log, the column that says how many equal rows each row stands for. The
+        results are those of all these rows, which weights would not give.
+    out_of : str, optional
+        The same, where the label is a number of positives: the column of their trials.
     by : str or list of str, optional
         Each value of this column, or combination of these, is reported as a segment too.
     slices : list, optional
@@ -228,8 +235,8 @@ def evaluate(
         unmatched=unmatched,
         model_column=model_column,
         where=where,
-        count=None,
-        out_of=None,
+        count=count,
+        out_of=out_of,
     )
     if model_column is None:  # Else only the rows can tell the models.
         _check_gates(gates, request)

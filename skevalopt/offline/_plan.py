@@ -15,7 +15,7 @@ from skevalopt.metrics import Metric
 from skevalopt.offline._findings import Traits
 from skevalopt.offline._names import model_key
 from skevalopt.offline._options import as_metrics
-from skevalopt.offline._read import Survey, are_usual, class_key, positive_key
+from skevalopt.offline._read import MAX_COUNT, Survey, are_usual, class_key, positive_key
 from skevalopt.offline._request import Kind, Request
 from skevalopt.stats import Cell, Inference, Source
 
@@ -58,6 +58,11 @@ def make_plan(request: Request, kind: Kind, survey: Survey) -> Plan:
     """Return the plan, or refuse metrics that do not suit the log."""
     if request.weight is not None and not survey.has_weight:
         raise ValueError(f"The weights in {request.weight!r} are all zero; give some row weight.")
+    if survey.n_counted >= MAX_COUNT:
+        raise ValueError(
+            f"The counts in {request.count or request.out_of!r} add up to 2**53 or more, which is "
+            "the limit; check that this is the right column."
+        )
     has_classes = kind in ("binary", "classes")
     has_positive = has_classes and _has_positive(request, kind, survey)
     classes = _class_values(request, kind, survey, has_positive) if has_classes else {}

@@ -1,6 +1,7 @@
 """From paths and tables to blocks of checked columns."""
 
 from skevalopt.offline._read._batch import Batch, Held, Piece, Reading
+from skevalopt.offline._read._counts import MAX_COUNT
 from skevalopt.offline._read._decoding import (
     MOST_NUMBERED_CLASSES,
     Guess,

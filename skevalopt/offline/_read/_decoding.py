@@ -48,6 +48,7 @@ class Survey:
     """What some rows show of a log. Codes follow the order in which names first appear."""
 
     n_rows: int = 0
+    n_counted: float = 0  # The sum of the counts, if rows stand for many.
     has_weight: bool = False
     classes: dict[str, int] = field(default_factory=dict)
     spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # By column and class.
@@ -61,6 +62,7 @@ class Survey:
     def __add__(self, other: "Survey") -> "Survey":
         merged = Survey(
             self.n_rows + other.n_rows,
+            self.n_counted + other.n_counted,
             self.has_weight or other.has_weight,
             dict(self.classes),
             {
@@ -240,6 +242,7 @@ def _decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block
         survey.has_weight |= highest > 0
     if request.is_counted:
         block["count"] = batch.columns[COUNT].to_numpy()
+        survey.n_counted += float(block["count"].sum())
     if request.groups is not None:
         block["cluster"] = read_clusters(batch, request.groups)
     if request.query not in (None, request.groups):
