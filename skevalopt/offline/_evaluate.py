@@ -32,6 +32,7 @@ from skevalopt.offline._options import (
 from skevalopt.offline._plan import make_plan
 from skevalopt.offline._read import (
     MOST_NUMBERED_CLASSES,
+    DaskFrame,
     NotAClassError,
     Source,
     are_grades,
@@ -250,13 +251,17 @@ def evaluate(
         log = _read_as_it_fits(read, request)
         _check_gates(gates, request := log.account.request)
         plan = make_plan(request, log.kind, log.survey)
-        numbers, counts = measure_log(request, plan, log, status)
+        # The partitions of a Dask DataFrame are one table, so a row's position names it best.
+        is_whole = not (request.groups or request.keys or request.where or request.is_counted)
+        by_position = is_whole and isinstance(sources[0].pieces[0], DaskFrame)
+        name_units = (lambda marks: {x: x for x in marks}) if by_position else log.name_units
+        numbers, counts = measure_log(request, plan, log, status, name_units)
     _check_guess(request, log, numbers)
     notes = make_notes(log.account, log.survey, plan, numbers, counts)
-    if count := numbers.count_caveats():
+    if n_caveats := numbers.count_caveats():
         warn(
-            f"{count:,} of the report's intervals may not hold their level; see the caveats in its "
-            f"rows, such as: {numbers.caveats[1][0]}",
+            f"{n_caveats:,} of the report's intervals may not hold their level; see the caveats "
+            f"in its rows, such as: {numbers.caveats[1][0]}",
             UnreliableResultWarning,
         )
     settings = label, request.by, weight, groups, baseline, request.confidence_level

@@ -62,6 +62,7 @@ class Request:
     periods: dict[str, tuple[str, str]] = field(default_factory=dict)
     condition: Condition | None = None  # What no one table can apply of `where`.
     inputs: tuple[Input, ...] = ()  # With `on`.
+    keys: tuple[str, ...] = ()  # Those of `on`, once the tables are joined.
     shadowed: tuple[tuple[str, str], ...] = ()  # Names that a joined table has too, and its own.
 
     def __post_init__(self) -> None:
@@ -131,6 +132,12 @@ class Request:
             raise ValueError("count and out_of both say how many rows a row stands for; pass one.")
         if self.out_of is not None and self.pos_label is not None:
             raise ValueError("With out_of, the label counts the positives; leave out pos_label.")
+        has_lists = self.query is not None or any(x.accepts("groups") for x in self.metrics)
+        if self.is_counted and has_lists:
+            raise ValueError(
+                "count and out_of do not go with query or the grouped_ metrics, since an item has "
+                "one place in its list; give each its own row."
+            )
         if self.out_of == self.label:
             raise ValueError("out_of names the label; pass the column of trials, such as views.")
 
@@ -183,6 +190,7 @@ class Request:
     def of_joined_rows(self, models: Sequence[str]) -> "Request":
         """Return the request for the one wide table that the inputs make, with these models."""
         changes: dict[str, Any] = {"joined": (), "on": (), "inputs": (), "model_column": None}
+        changes["keys"] = self.on
         if not models:
             return replace(self, **changes)
         others = set(self.values).difference(self.columns_of_model(""))
@@ -241,7 +249,7 @@ class Request:
     @property
     def allows_grades(self) -> bool:
         """Whether every metric can read a label that is a relevance instead of a class."""
-        if self.pos_label is not None or self.predictions or self.probabilities or self.out_of:
+        if self.pos_label is not None or self.predictions or self.probabilities:
             return False
         if self.wants_defaults and self.query is None:
             return False

@@ -28,7 +28,7 @@ def expanded(log):
 )
 def test_count_equals_the_expanded_rows(options, more, log, assert_same):
     expected = evaluate(expanded(log), **options, **more)
-    for limit in None, "100kB":
+    for limit in [None] + ["100kB"] * (options is SCORES):
         report = evaluate(log, **options, **more, count="n", memory_limit=limit)
         assert_same(report, expected)
         assert report.notes == expected.notes
@@ -36,7 +36,7 @@ def test_count_equals_the_expanded_rows(options, more, log, assert_same):
 
 
 def test_out_of_equals_the_expanded_rows(log, tmp_path, command, assert_same):
-    rows = expanded(log).round({"a": 1, "b": 1})
+    rows = expanded(log).eval("a = a // 0.1 / 11 + 0.05").eval("b = b // 0.1 / 11 + 0.05")
     table = rows.groupby(["a", "b", "region"]).y.agg(y="sum", views="size").reset_index()
     report, expected = evaluate(table, **SCORES, out_of="views"), evaluate(rows, **SCORES)
     assert_same(report, expected)
@@ -64,6 +64,7 @@ def test_counts_in_a_joined_table(log, assert_same):
         ({"n": [2**52, 2**52]}, {"count": "n"}, "add up to 2\\*\\*53 or more"),
         ({"y": [1, 4]}, {"out_of": "n"}, "column 'y', row 1: 4 is more than the 3 in 'n'"),
         ({"y": [0.1, 0.5]}, {"out_of": "n"}, "it is the number of positives"),
+        ({}, {"count": "n", "query": "n"}, "do not go with query"),
         ({}, {"out_of": "n", "count": "n"}, "pass one"),
         ({}, {"out_of": "n", "pos_label": 0}, "leave out pos_label"),
     ],

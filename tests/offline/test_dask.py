@@ -148,3 +148,12 @@ def test_joins_long_tables_and_streams(client, log, tmp_path, assert_same):
     twice = dd.from_pandas(pd.concat([labels, labels[:5]], ignore_index=True), npartitions=3)
     with pytest.raises(ValueError, match="5 keys repeat among the 4,005 rows of the table 'truth'"):
         evaluate(**joined, join={"truth": twice})
+
+
+def test_deciding_groups_and_rows_are_named(client, log):
+    is_bot = log.index == 3500
+    log = log.assign(p=log.amount + 1e5 * is_bot + log.a, user=np.where(is_bot, "bot", log.day))
+    options = {"label": "amount", "predictions": "p", "metrics": "mean_squared_error"}
+    frame = dd.from_pandas(log, npartitions=2)
+    assert "group 'bot'" in repr(evaluate(frame, **options, groups="user"))
+    assert "'1500 of partition 1" in repr(evaluate(frame, **options, where="p > 1e6 or day > 9"))

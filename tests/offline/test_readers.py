@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from skevalopt.offline import evaluate
+from skevalopt.offline import Gate, evaluate
 from skevalopt.stats import confidence_interval
 
 OPTIONS = {"label": "y", "scores": "a", "by": "region", "metrics": ["roc_auc", "log_loss"]}
@@ -371,10 +371,7 @@ def test_clusters_named_by_bytes(kind, log, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["table", "integers", "csv", "jsonl", "parquet"])
-def test_in_a_ranked_list_a_missing_score_is_an_item_not_returned(form, tmp_path, monkeypatch):
-    def hand_over(request, kind, survey):
-        raise StopIteration(blocks[0]["model0"].tolist())
-
+def test_in_a_ranked_list_a_missing_score_is_an_item_not_returned(form, tmp_path):
     data = {"y": [0, 1, 0, 1], "q": [1] * 4, "s": pa.array([2, None, np.nan, -np.inf])}
     path = tmp_path / f"log.{form}"
     if form == "integers":
@@ -385,7 +382,7 @@ def test_in_a_ranked_list_a_missing_score_is_an_item_not_returned(form, tmp_path
         path.write_text("y,q,s\n0,1,2\n1,1,\n0,1,NA\n1,1,-inf\n")
     elif form == "jsonl":
         ends = ', "s": 2', "", ', "s": null', ', "s": NaN'
-        path.write_text("".join(f'{{"y": 1, "q": 1{end}}}\n' for end in ends))
+        path.write_text("".join(f'{{"y": {i % 2}, "q": 1{x}}}\n' for i, x in enumerate(ends)))
     data, options = path if path.exists() else data, {"label": "y", "scores": "s"}
     with pytest.raises(ValueError, match="the value is missing"):
         evaluate(data, **options)
@@ -393,11 +390,13 @@ def test_in_a_ranked_list_a_missing_score_is_an_item_not_returned(form, tmp_path
         evaluate(data, **options, query="q", metrics="roc_auc")
     with pytest.raises(ValueError, match="row 1: the value is infinite"):
         evaluate({"y": [0, 1], "q": [1, 1], "s": [None, np.inf]}, **options, query="q")
-    blocks = []
-    monkeypatch.setattr(
-        "skevalopt.offline._storage._loading.join_blocks", lambda x: blocks.extend(x) or x[0]
-    )
-    monkeypatch.setattr("skevalopt.offline._evaluate.make_plan", hand_over)
-    with pytest.raises(StopIteration) as scores:
-        evaluate(data, **options, query="q")
-    assert scores.value.value == [2, -np.inf, -np.inf, -np.inf]
+    # Only the first item is returned, and it is not relevant.
+    assert {row["estimate"] for row in evaluate(data, **options, query="q").to_dicts()} == {0}
+
+
+def test_a_ranker_that_returns_nothing_fails_its_gate():
+    y = np.tile([0, 1, 0, 2], 50)
+    log = {"y": y, "q": np.arange(200) // 4, "old": np.arange(200) % 7, "new": [None] * 200}
+    report = evaluate(log, label="y", scores=["old", "new"], baseline="old", query="q")
+    assert {row["estimate"] for row in report.to_dicts() if row["model"] == "new"} == {0}
+    assert report.check(Gate("grouped_ndcg", no_worse_by=0.05)).status == "fail"

@@ -32,12 +32,8 @@ from skevalopt.stats import GROUP_COUNTS, Cause, Deciders, caveats_of, measure
 NameUnits = Callable[[set[int]], Mapping[int, Any]]
 
 
-def _as_they_are(marks: set[int]) -> dict[int, int]:
-    return {mark: mark for mark in marks}
-
-
 def measure_log(
-    request: Request, plan: Plan, log: Log, status: Status, name_units: NameUnits = _as_they_are
+    request: Request, plan: Plan, log: Log, status: Status, name_units: NameUnits
 ) -> tuple[Numbers, Array]:
     """Return the report's numbers, and the counts of groups by scope and cell."""
     status.begin("Measuring all rows")
@@ -101,7 +97,9 @@ def _by_place(table: Array) -> dict[Place, Any]:
 def _named(marks: dict[Place, Any], name_units: NameUnits, are_groups: bool) -> dict[Place, Any]:
     names = name_units({mark for own in marks.values() for mark in own}) if marks else {}
     noun = "group" if are_groups else "row"
-    return {place: Deciders((names[mark] for mark in own), noun) for place, own in marks.items()}
+    return {
+        place: Deciders(dict.fromkeys(map(names.get, own)), noun) for place, own in marks.items()
+    }
 
 
 def _measure_whole(request: Request, plan: Plan, log: Log) -> tuple[Measured, dict[str, Curves]]:

@@ -25,3 +25,4 @@ from skevalopt.offline._read._reading import Batches, Passage, column_names, rea
 from skevalopt.offline._read._scans import is_from, pack, unpack
 from skevalopt.offline._read._sources import STANDARD_INPUT, Source, find_files, open_source
 from skevalopt.offline._read._table import DaskFrame, Table
+from skevalopt.offline._read._units import find_units, identifiers, with_origins

@@ -65,6 +65,10 @@ class Batch:
             columns={name: column.take(positions) for name, column in self.columns.items()},
         )
 
+    def compact(self) -> "Batch":
+        """Return a copy to pickle, since a slice would take along all that it is cut from."""
+        return replace(self, columns={k: pa.concat_arrays([v]) for k, v in self.columns.items()})
+
     def locate(self, column: str, position: int) -> tuple[str, str, int]:
         """Return a value's origin, and its column and row there."""
         if column not in self.homes:

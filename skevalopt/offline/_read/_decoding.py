@@ -58,6 +58,7 @@ class Survey:
     extremes: dict[str, list[tuple[float, str]]] = field(default_factory=dict)
     names: dict[str, dict[str, str]] = field(default_factory=dict)  # By column: each text's key.
     notes: dict[str, str] = field(default_factory=dict)
+    origins: set[str] = field(default_factory=set)
 
     def __add__(self, other: "Survey") -> "Survey":
         merged = Survey(
@@ -74,6 +75,7 @@ class Survey:
             dict(self.extremes),
             {x: self.names.get(x, {}) | other.names.get(x, {}) for x in self.names | other.names},
             other.notes | self.notes,
+            self.origins | other.origins,
         )
         for column, ends in other.extremes.items():
             merged.note_extremes(column, ends)
@@ -194,6 +196,7 @@ def decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block:
     with _naming_damage(batch):
         block = _decode(batch, request, kind, survey)
     survey.notes = batch.notes | survey.notes
+    survey.origins.add(batch.origin)
     return block
 
 

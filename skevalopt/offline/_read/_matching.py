@@ -13,7 +13,7 @@ from skevalopt._base.config import thread_count
 from skevalopt._base.threads import map_tasks
 from skevalopt.offline._libraries import pa, pc
 from skevalopt.offline._read._identity import class_key, name_keys, spelled
-from skevalopt.offline._read._parcels import PLACE, Parcel, Side, by_side, in_one_type
+from skevalopt.offline._read._parcels import PLACE, Parcel, Side, by_side, in_one_type, key_name
 from skevalopt.offline._read._sql import connect, fetch, interruptible, sandbox
 from skevalopt.offline._request import Request
 
@@ -94,6 +94,10 @@ class Join:
             for side in self.sides
             for name, new in self.names(side).items()
         }
+        if self.request.groups is None:  # The keys name the rows that decide a result.
+            first = self.sides[0]
+            names = map(key_name, range(len(self.key_types)))
+            columns |= {name: _take(tables[first][name], chosen[first]) for name in names}
         for side, rows in chosen.items():
             places = tables[side][PLACE]
             if side == self.sides[0] or not is_final:

@@ -7,9 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from skevalopt._base.arrays import Array
 from skevalopt._summaries import Block, Rows, join_blocks
-from skevalopt.offline._libraries import dask, pa
+from skevalopt.offline._libraries import dask
 from skevalopt.offline._names import model_key, segment_key
 from skevalopt.offline._read import (
     Account,
@@ -30,7 +32,9 @@ from skevalopt.offline._read import (
     Table,
     account_for,
     decode,
+    find_units,
     gather,
+    identifiers,
     plan_join,
     reading_for,
     settle,
@@ -46,7 +50,7 @@ from skevalopt.offline._storage._memory import default_limit
 _SHARE_OF_WORKER = 0.25  # The rest is for the shards at rest and the shuffle's buffers.
 _FEWEST_SHARD_ROWS = 1000
 
-Decoded = tuple[Block, Survey, Passage]
+Decoded = tuple[Block, Survey, Passage, list[Batch]]
 
 
 def load_on_cluster(
@@ -78,7 +82,10 @@ def load_on_cluster(
     # Shards no larger than the log's own pieces, so that no worker ends up with all the rows.
     decoded.capacity = min(max_rows, max(_FEWEST_SHARD_ROWS, *sizes))
     check_shard_count(survey.n_rows, decoded.capacity)
-    return Log(kind, survey, decoded.transform(partial(_recode, request, kind, survey)), account)
+    named = decoded.transform(operator.itemgetter(3)).kept()
+    find = partial(_find, request, named, list(filter(None, sizes)))
+    rows = decoded.transform(partial(_recode, request, kind, survey))
+    return Log(kind, survey, rows, account, find)
 
 
 def _send(
@@ -92,12 +99,12 @@ def _send(
             return client.compute([dask.delayed(Table)(*x) for x in frame.partitions(reading)])
         whole = replace(reading, condition=None)
         batches = (batch for piece in source.pieces for batch in piece.batches(whole) if len(batch))
-        return [client.scatter([Held(_compact(batch))], hash=False)[0] for batch in batches]
+        return [client.scatter([Held(batch.compact())], hash=False)[0] for batch in batches]
 
 
-def _compact(batch: Batch) -> Batch:
-    """A slice is pickled with the whole of what it is cut from."""
-    return replace(batch, columns={k: pa.concat_arrays([v]) for k, v in batch.columns.items()})
+def _find(request: Request, named: ClusterShards, sizes: list[int], marks: set[int]) -> Any:
+    starts = np.cumsum([0, *sizes[:-1]]).tolist()
+    return named.total(partial(find_units, request, marks), starts, lambda a, b: b | a)
 
 
 def _join(
@@ -176,12 +183,13 @@ def _judge(guess: Guess, max_rows: int, piece: Piece) -> Guess:
 
 
 def _decode_piece(request: Request, kind: Kind, max_rows: int, piece: Piece) -> Decoded:
-    survey, blocks = Survey(), []
+    survey, blocks, named = Survey(), [], []
     with closing(Batches([piece], request, max_rows)) as batches:
         for batch in batches:
             blocks.append(decode(batch, request, kind, survey))
+            named.append(identifiers(batch, request).compact())
             _check_size(piece, batch.origin, batches.passage.n_kept, max_rows)
-    return join_blocks(blocks) if blocks else {}, survey, batches.passage
+    return join_blocks(blocks) if blocks else {}, survey, batches.passage, named
 
 
 def _check_size(piece: Piece, origin: str, n_rows: int, max_rows: int) -> None:
