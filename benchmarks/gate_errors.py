@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -190,4 +191,5 @@ def main(n_runs: str = "400", *words: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    # Workers can only be sent the functions of a module that they can import.
+    import_module("gate_errors").main(*sys.argv[1:])

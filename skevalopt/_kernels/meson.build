@@ -3,9 +3,9 @@ cython = [py, '-m', 'cython']
 package = 'skevalopt._kernels'
 
 kernels = [
-  'batch', 'counting', 'descent', 'dual', 'encoding', 'gram', 'lasso', 'lists', 'losses',
-  'moments', 'newton', 'partitioning', 'ranking', 'records', 'resampling', 'scopes', 'secants',
-  'selection', 'sorting', 'stepping',
+  'batch', 'counting', 'descent', 'dual', 'encoding', 'gram', 'histograms', 'lasso', 'lists',
+  'losses', 'moments', 'newton', 'partitioning', 'ranking', 'records', 'resampling', 'scopes',
+  'secants', 'selection', 'sign_flips', 'sorting', 'stepping',
 ]
 declarations = files(
   'blas.pxd', 'block_losses.pxd', 'columns.pxd', 'dense_loop.pxd', 'elementary.pxd', 'entries.pxd',

@@ -19,4 +19,3 @@ def sweep_pieces(
     cells: _Array, values: _Array | None, units: _Array, bounds: _Array, replicates: _Array,
     seed: int, leave_out: bool, out: _Array,
 ) -> None: ...  # fmt: skip
-def margins(values: _Array, shares: _Array, rest: _Array, log_tails: _Array) -> _Array: ...

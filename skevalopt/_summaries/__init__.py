@@ -22,6 +22,7 @@ from skevalopt._summaries._routing import (
     cluster_spreads,
     numbered,
     ordered_by,
+    packed,
     sum_clusters,
     whole_clusters,
 )
@@ -38,4 +39,4 @@ from skevalopt._summaries._shards import (
 from skevalopt._summaries._sums import LargestLoss, RowLoss, Sums, SumState, refuse_overflow
 from skevalopt._summaries._sweep import Sweep
 from skevalopt._summaries._sweep_formulas import PRECISION_AREA, ROC_AREA, Cut, Peak, SweepFormula
-from skevalopt._summaries._units import counted_hashes, hash_rows, with_units
+from skevalopt._summaries._units import counted_hashes, hash_rows, with_row_ranks, with_units

@@ -53,6 +53,20 @@ class PerGroup(RowLoss):
             lambda rows, one: one or self._collapse_rows(rows, keys), [large[i] for i in kept]
         )
 
+    def over_rows(self, shards: Shards) -> Shards:
+        """Like `collapse`, but each row stays, with its group's value and a part of its weight."""
+        large: list[Any] = [None] * len(shards)
+        for run in shards.ties:
+            one = self._collapse_large(shards.select(run), ["predicted"])
+            large[run.start : run.stop] = [one] * len(run)
+
+        def spread(rows: Rows, one: Rows | None) -> Rows:
+            groups, codes = one or self._collapse_rows(rows, ["predicted"]), rows.clusters()[0]
+            parts = groups.weights / groups.columns["size"]
+            return rows.having({"predicted": groups.predicted[codes], "weight": parts[codes]})
+
+        return shards.transform(spread, large)
+
     def _collapse_rows(self, rows: Rows, keys: Sequence[str]) -> Rows:
         codes, _, bounds = rows.clusters()
         table = self.table(rows.having({"code": codes}), codes, keys)
@@ -87,7 +101,7 @@ class PerGroup(RowLoss):
         is_left_out = np.atleast_1d(np.isnan(next(iter(values.values()))))
         columns = {key: np.where(is_left_out, 0.0, own) for key, own in values.items()}
         columns["weight"] = np.where(is_left_out, 0, 1.0 if self.weighting == "equal" else weight)
-        columns["is_left_out"] = is_left_out
+        columns["is_left_out"], columns["size"] = is_left_out, outline["size"]
         if "lowest" in outline:
             columns["cluster"] = outline["lowest"]
             columns["is_split"] = outline["lowest"] != outline["highest"]

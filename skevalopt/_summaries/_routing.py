@@ -76,6 +76,28 @@ def _route(
     return rows.only(keep or rows.columns).having({"part": parts})
 
 
+@contextmanager
+def packed(shards: Shards) -> Iterator[Shards]:
+    """Provide the rows, which there must be, in full shards that are not made anew on each pass."""
+    if isinstance(shards, MemoryShard):
+        yield shards
+        return
+    parts, filled = [0], 0
+    for size in shards.collect(lambda rows: rows.size):
+        is_full = filled + size > shards.capacity
+        parts.append(parts[-1] + is_full)
+        filled = size + filled * (not is_full)
+    stored, _ = shards.transform(_route_whole, parts[1:]).shuffle(parts[-1] + 1)
+    try:
+        yield stored
+    finally:
+        stored.release()
+
+
+def _route_whole(rows: Rows, part: int) -> Rows:
+    return rows.having({"part": np.full(rows.size, part, np.int32)})
+
+
 def sum_clusters(rows: Rows, columns: Iterable[Array | None], marks: Array | None = None) -> Rows:
     """Return one row a cluster, with the sum of each column; None counts the rows.
 

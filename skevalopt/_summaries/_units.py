@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Array
-from skevalopt._kernels import scopes
+from skevalopt._base.threads import map_chunks
+from skevalopt._kernels import partitioning, scopes
+from skevalopt._summaries._ranking import rank
 from skevalopt._summaries._routing import FEW_CLUSTERS, ordered_by
 from skevalopt._summaries._rows import Rows, join_blocks
 from skevalopt._summaries._shards import Shards
@@ -34,29 +36,41 @@ def with_units(shards: Shards, content: Callable[[Rows], Array], cleanup: ExitSt
 
     Units of equal content can stand in for each other, so their order changes no result.
     """
-    names = shards.outline()[0]
-    is_clustered, is_counted = "cluster" in names, "count" in names
-    if is_counted and not is_clustered and shards.total(_count_rows) <= _MOST_EXPANDED:
-        shards, is_counted = shards.transform(_expand), False
-    shards = shards.transform(lambda rows: rows.having({"unit": counted_hashes(content, rows)}))
-    if is_clustered and len(shards) > 1 and (few := shards.total(_if_few, merge=_merge)):
-        few = _rank(_hash_clusters(few, None), 0)  # A table of these spares two shuffles.
+    names, hashes = shards.outline()[0], partial(counted_hashes, content)
+    if "cluster" in names:
+        return _with_cluster_ranks(shards, hashes, cleanup)
+    if "count" not in names:
+        return with_row_ranks(shards, hashes, cleanup)
+    if shards.total(_count_rows) <= _MOST_EXPANDED:
+        return with_row_ranks(shards.transform(_expand), hashes, cleanup)
+    return with_row_ranks(shards, hashes, cleanup).transform(_split)
+
+
+def with_row_ranks(shards: Shards, hashes: Callable[[Rows], Array], cleanup: ExitStack) -> Shards:
+    """Add the column "unit": each row's rank by its hash, which is its own even among copies."""
+    hashed = shards.transform(lambda rows: rows.having({"unit": hashes(rows) >> _SPARE_BITS}))
+    ordered = cleanup.enter_context(ordered_by(hashed, "unit"))
+    counts = np.array(list(ordered.collect(lambda rows: rows.size)))
+    return ordered.transform(_rank_rows, (counts.sum() - counts.cumsum()).tolist())
+
+
+def _with_cluster_ranks(
+    shards: Shards, hashes: Callable[[Rows], Array], cleanup: ExitStack
+) -> Shards:
+    shards = shards.transform(lambda rows: rows.having({"unit": hashes(rows)}))
+    if len(shards) > 1 and (few := shards.total(_if_few, merge=_merge)):
+        few = _rank_clusters(_hash_clusters(few, None), 0)  # A table of these spares two shuffles.
         return shards.transform(partial(_look_up, few.take(few.columns["cluster"].argsort())))
-    if is_clustered:
-        shards = cleanup.enter_context(ordered_by(shards, "cluster"))
-        totals: list[Any] = [None] * len(shards)
-        for run in shards.ties:
-            parts = shards.select(run).collect(lambda rows: rows.columns["unit"].sum())
-            totals[run.start : run.stop] = [np.array(list(parts)).sum()] * len(run)
-        shards = shards.transform(_hash_clusters, totals)
-    else:
-        shards = shards.transform(lambda x: x.having({"unit": x.columns["unit"] >> _SPARE_BITS}))
-    ordered = cleanup.enter_context(ordered_by(shards, "unit"))
-    counts = np.array(list(ordered.collect(_count_units)))
-    for run in ordered.ties if is_clustered else ():  # One cluster fills all these shards.
+    shards = cleanup.enter_context(ordered_by(shards, "cluster"))
+    totals: list[Any] = [None] * len(shards)
+    for run in shards.ties:
+        parts = shards.select(run).collect(lambda rows: rows.columns["unit"].sum())
+        totals[run.start : run.stop] = [np.array(list(parts)).sum()] * len(run)
+    ordered = cleanup.enter_context(ordered_by(shards.transform(_hash_clusters, totals), "unit"))
+    counts = np.array(list(ordered.collect(lambda rows: len(rows.clusters()[1]))))
+    for run in ordered.ties:  # One cluster fills all these shards.
         counts[run[1:]] = 0
-    ranked = ordered.transform(_rank, (counts.sum() - counts.cumsum()).tolist())
-    return ranked.transform(_split) if is_counted and not is_clustered else ranked
+    return ordered.transform(_rank_clusters, (counts.sum() - counts.cumsum()).tolist())
 
 
 def _if_few(rows: Rows) -> Rows | None:
@@ -109,16 +123,24 @@ def _hash_clusters(rows: Rows, total: Any) -> Rows:
     return rows.having({"unit": (sums >> (_SPARE_BITS + _KEY_BITS) << _KEY_BITS | keys)[codes]})
 
 
-def _count_units(rows: Rows) -> int:
-    return len(rows.clusters()[1]) if "cluster" in rows.columns else rows.size
+def _rank_rows(rows: Rows, start: int) -> Rows:
+    no_labels, ranks = np.broadcast_to(np.uint8(0), rows.size), np.empty(rows.size, np.int64)
+    descending, last = (
+        rank(no_labels, 1, rows.columns["unit"], None, True).rows,
+        start + rows.size - 1,
+    )
+
+    def write(first: int, stop: int) -> None:
+        own = np.arange(last - first, last - stop, -1)
+        partitioning.put(own.view(float), descending[first:stop], ranks.view(float))
+
+    map_chunks(write, rows.size)
+    return rows.having({"unit": ranks})
 
 
-def _rank(rows: Rows, start: int) -> Rows:
-    ranks, hashes = np.empty(_count_units(rows), np.int64), rows.columns["unit"]
-    if "cluster" not in rows.columns:
-        ranks[hashes.argsort()] = np.arange(start, start + len(ranks))
-        return rows.having({"unit": ranks})
+def _rank_clusters(rows: Rows, start: int) -> Rows:
     codes, firsts, _ = rows.clusters()
-    order = np.lexsort([rows.columns["cluster"][firsts], hashes[firsts]])
+    ranks = np.empty(len(firsts), np.int64)
+    order = np.lexsort([rows.columns["cluster"][firsts], rows.columns["unit"][firsts]])
     ranks[order] = np.arange(start, start + len(ranks))
     return rows.having({"unit": ranks[codes]})

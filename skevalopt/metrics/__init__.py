@@ -96,6 +96,7 @@ from skevalopt.metrics._sweep import ThresholdSweep
 from skevalopt.metrics._calibration import curve_of_bins
 from skevalopt.metrics._catalog import CATALOG, find_metric
 from skevalopt.metrics._curve_formulas import precisions, running_totals
+from skevalopt.metrics._measures import DIRECTION, MEASURES
 from skevalopt.metrics._metric import Metric, parse_spelling
 from skevalopt.metrics._targets import as_targets, check_binary, positive_code, positive_position
 from skevalopt.metrics._titles import readable_name

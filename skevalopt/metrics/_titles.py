@@ -1,6 +1,7 @@
 """The names of metrics as a reader outside the code would say them."""
 
 from skevalopt.metrics._catalog import CATALOG
+from skevalopt.metrics._measures import DIRECTION, MEASURES
 from skevalopt.metrics._metric import parse_spelling
 
 # Any other name is readable once its underscores are spaces.
@@ -38,9 +39,9 @@ _AVERAGES = "macro_harmonic", "macro", "micro", "weighted"
 def readable_name(title: str) -> str:
     """Return a metric's name in words, with its options. A user's own name stays as it is."""
     name = title.partition("(")[0].strip()
-    if name not in CATALOG:
+    if (metric := CATALOG.get(name, MEASURES.get(name))) is None:
         return title
-    metric, details = CATALOG[name], []
+    details = []
     for average in _AVERAGES:
         if name.endswith(f"_{average}"):
             name, details = name.removesuffix(f"_{average}"), [average.replace("_", ", ")]
@@ -49,6 +50,6 @@ def readable_name(title: str) -> str:
     if isinstance(metric.default_of("k"), int):
         options.setdefault("k", metric.default_of("k"))
     options |= parse_spelling(title)[1]
-    details += [f"{key}={value}" for key, value in options.items()]
+    details += [f"{key}={value}" for key, value in options.items() if key != DIRECTION]
     words = _TITLES.get(name) or name.replace("_", " ").capitalize()
     return f"{words} ({', '.join(details)})" if details else words

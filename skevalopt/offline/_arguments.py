@@ -26,6 +26,8 @@ def parse_arguments(arguments: Sequence[str] | None) -> dict[str, Any]:
     del options["command"]
     if options.pop("no_intervals", False):
         options["confidence_level"] = None
+    if options.get("explore") == []:
+        options["explore"] = True
     return options
 
 
@@ -83,7 +85,7 @@ def _threshold(text: str) -> tuple[str | None, float]:
         raise argparse.ArgumentTypeError(f"{text!r} is neither as in 0.3 nor new=0.3") from None
 
 
-def _probabilities(text: str) -> tuple[str, str]:
+def _model_and_column(text: str) -> tuple[str, str]:
     model, sign, columns = text.partition("=")
     return model, columns if sign else model
 
@@ -111,7 +113,8 @@ def _build_parser() -> argparse.ArgumentParser:
         "evaluate",
         help="report metrics by model and segment, with intervals",
         usage="%(prog)s LOG... --label COL (--score COL | --prediction COL | --probabilities "
-        "MODEL=START)... [options]\n       %(prog)s --config FILE [LOG...] [options]",
+        "MODEL=START)... [options]\n       %(prog)s LOG... (--measure MODEL=COL)... [options]"
+        "\n       %(prog)s --config FILE [LOG...] [options]",
         description="Report metrics by model and segment, with intervals and paired differences."
         "\n\n  skevalopt evaluate log.parquet --label y --score a --score b --baseline a"
         " \\\n    --slice country --slice ts:week --no-worse roc_auc 0.005",
@@ -143,21 +146,37 @@ def _build_parser() -> argparse.ArgumentParser:
     add(
         "--probabilities",
         action=_ByName,
-        type=_probabilities,
+        type=_model_and_column,
         metavar="MODEL=START",
         help="a model's columns START<class>, or its one column of lists; repeatable",
     )
     add("--classes", type=_names, metavar="A,B,C", help="the classes in a column of lists")
+    add(
+        "--measure",
+        dest="measurements",
+        action=_ByName,
+        type=_model_and_column,
+        metavar="[MODEL=]COL",
+        help="a model's numbers that need no label, such as a judge's scores; repeatable",
+    )
     add("--weight", metavar="COL", help="importance weights")
     add("--by", **columns, help="report each value too; repeat for each combination")
     add(
         "--slice",
         dest="slices",
         **columns,
-        help="report these segments too: a column, a crossing a,b or periods as in ts:week (hour, "
-        "day, week, month, quarter, year); repeatable",
+        help="report these segments too: a column, a crossing a,b, periods as in ts:week (hour, "
+        "day, week, month, quarter, year) or bins as in age:quartile, age:decile or age:18/30/65; "
+        "repeatable",
     )
     add("--min-rows", type=int, metavar="N", help="hide smaller segments")
+    add(
+        "--explore",
+        action="extend",
+        nargs="*",
+        metavar="COL",
+        help="search these columns, or all that suit, for segments where a model is worse",
+    )
     add("--groups", metavar="COL", help="clusters of dependent rows, such as users or days")
     add("--query", metavar="COL", help="each row's ranked list; the label may then be graded")
     add("--pos-label", metavar="V", help="the positive class, unless it is 1, true or yes")

@@ -53,7 +53,7 @@ def _run(options: dict[str, Any]) -> Verdict | None:
     config = options.pop("config", None)
     options = merged({} if config is None else read_config(config), options)
     for key, flag in ("data", "LOG"), ("label", "--label"):
-        if key not in options:
+        if key not in options and not (key == "label" and "measurements" in options):
             refuse_usage(f"{flag} is required" + f", or {key} in {config}" * bool(config))
     form, scheduler = options.pop("format", "table"), options.pop("scheduler", None)
     outputs = {key: path for key in OUTPUTS if (path := options.pop(key, None))}

@@ -7,7 +7,7 @@ import numpy as np
 from skevalopt._base.arrays import Array, Floats
 from skevalopt.offline._findings import Findings
 from skevalopt.offline._gates import Gate
-from skevalopt.stats import FLIP_PVALUES, holm, pvalue_beyond, quantile
+from skevalopt.stats import DEFAULT_POWER, FLIP_PVALUES, holm, pvalue_beyond, quantile, units_needed
 
 UNDEFINED = "The metric or its interval is undefined on these rows."
 # Below this many rows, clusters or positives, a test may miss even a model that is broken.
@@ -167,6 +167,27 @@ class Comparison:
             is_usual = is_of_class & (self.units >= _FEWEST_OF_A_CLASS) & (self._shortfalls < 1)
         is_judged = self.is_tested | (is_usual & self.can_fail)
         return np.r_[False, (is_judged & ~np.any(list(self.suspicions.values()), axis=0))[1:]]
+
+    def size_needed(self, scope: int) -> int | None:
+        """Return the log's rows, or its clusters, that would settle a scope if its estimate holds.
+
+        None means that more of the same rows would not help, or that nothing can be said.
+        """
+        numbers, gap = self.report._numbers, self.estimate[scope] - self.floor[scope]
+        is_safe, end = (self.can_pass, self.low) if gap > 0 else (self.can_fail, self.high)
+        if not (gap and is_safe[scope]) or self.deciders(scope):
+            return None
+        size, tail = numbers.n_groups or int(numbers.n_rows[0]), (1 - self.level) / 2
+        # No segment counts as worse before it has passed Holm's adjustment.
+        adjusted = tail / (max(1, self.is_tested.sum()) if scope else 1)
+        error = abs(end[scope] - self.estimate[scope]) / float(quantile(self.df[scope], tail))
+        if not np.isfinite(error):
+            return None
+        needed = units_needed(error, size, abs(gap), adjusted, DEFAULT_POWER, False)
+        if scope or self.is_too_few[scope]:
+            needed = max(needed, size * _FEW_UNITS / max(1, self.units[scope]))
+        step = 10 ** max(0, len(str(int(needed := max(needed, size + 1)))) - 2)
+        return int(-(-needed // step) * step)
 
     def deciders(self, scope: int) -> str:
         """Name the few units that decide a result, if there are such."""

@@ -15,7 +15,7 @@ from skevalopt.offline._options import as_names, did_you_mean
 from skevalopt.offline._read import STANDARD_INPUT
 
 _OWN_KEYS = *OUTPUTS, "format", "scheduler", "no_intervals"
-_BY_NAME = "join", "probabilities", "threshold"
+_BY_NAME = "join", "measurements", "probabilities", "threshold"
 
 
 def read_config(path: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,9 +15,10 @@ from skevalopt._base.checks import (
     check_integer,
 )
 from skevalopt._base.warn import warn
+from skevalopt.offline._explore import explore_log
 from skevalopt.offline._findings import Numbers
 from skevalopt.offline._gates import Gate, as_gates, find_cells
-from skevalopt.offline._measure import measure_log
+from skevalopt.offline._measure import find_edges, measure_log
 from skevalopt.offline._names import natural_order
 from skevalopt.offline._notes import make_notes
 from skevalopt.offline._options import (
@@ -24,6 +26,8 @@ from skevalopt.offline._options import (
     Clock,
     Dialect,
     as_join,
+    as_measurements,
+    as_measures,
     as_metrics,
     as_names,
     as_probabilities,
@@ -63,11 +67,12 @@ _FEWEST_ORDERED = 4  # Of three classes, most pairs are neighbours anyway.
 def evaluate(
     data: Any,
     *,
-    label: str,
+    label: str | None = None,
     scores: Names = None,
     predictions: Names = None,
     probabilities: Mapping[str, Any] | Names = None,
     classes: Iterable[Any] | None = None,
+    measurements: Mapping[str, str] | Names = None,
     join: Mapping[str, Any] | None = None,
     on: Names = None,
     unmatched: str = "error",
@@ -79,6 +84,7 @@ def evaluate(
     by: Names = None,
     slices: Sequence[str | Sequence[str]] | None = None,
     min_rows: int = 1,
+    explore: bool | Names = None,
     groups: str | None = None,
     query: str | None = None,
     metrics: Any = None,
@@ -108,7 +114,7 @@ def evaluate(
         dict of columns; a Polars ``LazyFrame``, a DuckDB relation, an Iceberg scan, or any Arrow
         stream.
     label : str
-        The column of true classes or values.
+        The column of true classes or values. Only `measurements` need none.
     scores : str or list of str, optional
         Columns of binary scores, one a model. Higher means more likely positive.
     predictions : str or list of str, optional
@@ -119,6 +125,10 @@ def evaluate(
         column of lists.
     classes : list, optional
         The classes that a column of lists holds, in order.
+    measurements : dict, str or list of str, optional
+        For each model's name, the column of a number that each row already has, such as a judge's
+        score, pass or fail, or a latency. The metrics are ``"mean"`` and ``"quantile(q=0.95)"``.
+        Larger is better unless they say ``greater_is_better=False``.
     join : dict, optional
         Further tables by name, each given like `data`. ``"truth.clicked"`` is then the column
         ``clicked`` of the table ``truth``. A plain name is the log's column, or else that of the
@@ -146,9 +156,14 @@ def evaluate(
     slices : list, optional
         Further ways to cut the log into segments, each on its own: a column, or a tuple of columns
         to cross. Here and in `by` and `groups`, ``"ts:day"`` is the day of the times in ``ts``;
-        the periods are hour, day, week, month, quarter and year.
+        the periods are hour, day, week, month, quarter and year. ``"age:quartile"``,
+        ``"age:decile"`` and ``"age:18/30/65"`` cut the numbers in ``age`` into bins.
     min_rows : int
         Segments of fewer rows are hidden and counted.
+    explore : list of str or True, optional
+        Search these columns for segments, of up to three conditions, where a model does worse than
+        on the other rows; see :attr:`Report.found`. True takes every unused column but ids and free
+        text.
     groups : str, optional
         The column of clusters, such as users or days, whose rows depend on each other.
     query : str, optional
@@ -206,20 +221,23 @@ def evaluate(
     """
     if not isinstance(title, str | None):
         raise InvalidOptionError(f"title must be text, got {title!r:.60}.")
-    gates, scores, metrics = as_gates(gates), as_names(scores, "scores"), as_metrics(metrics)
+    gates, scores = as_gates(gates), as_names(scores, "scores")
+    measurements, gated = as_measurements(measurements), [gate.metric for gate in gates]
+    metrics = as_measures(metrics, gated) if measurements else as_metrics(metrics)
     tables: dict[str | None, Any] = {None: data} | as_join(join)
     request = Request(
-        label=label,
+        label="" if label is None else label,
         scores=scores,
         predictions=as_names(predictions, "predictions"),
         probabilities=as_probabilities(probabilities, classes),
+        measurements=measurements,
         weight=weight,
         by=as_names(by, "by"),
         slices=as_slices(slices),
         min_rows=check_integer(min_rows, "min_rows"),
         groups=groups,
         query=query,
-        metrics=as_metrics(metrics, [gate.metric for gate in gates]),
+        metrics=metrics if measurements else as_metrics(metrics, gated),
         wants_defaults=not metrics,
         baseline=baseline,
         pos_label=None if pos_label is None else str(pos_label),
@@ -238,6 +256,8 @@ def evaluate(
         where=where,
         count=count,
         out_of=out_of,
+        explore=() if isinstance(explore, bool) else as_names(explore, "explore"),
+        explores_all=explore is True,
     )
     if model_column is None:  # Else only the rows can tell the models.
         _check_gates(gates, request)
@@ -245,29 +265,37 @@ def evaluate(
         sources = [open_source(table, _origin(name), cleanup) for name, table in tables.items()]
         request = resolve(request, [partial(column_names, x.pieces, request) for x in sources])
         if (client := cleanup.enter_context(working_client(client, tables.values()))) is not None:
-            read = partial(load_on_cluster, sources, request, status, client)
+            read = partial(load_on_cluster, sources, status, client)
         else:
-            read = partial(load, sources, request, status, cleanup)
+            read = partial(load, sources, status, cleanup)
         log = _read_as_it_fits(read, request)
+        if misread := [name for name, own in log.survey.features.items() if own.is_misread]:
+            log.rows.release()
+            log = read(replace(request, categorical=frozenset(misread)), log.kind)
         _check_gates(gates, request := log.account.request)
         plan = make_plan(request, log.kind, log.survey)
         # The partitions of a Dask DataFrame are one table, so a row's position names it best.
         is_whole = not (request.groups or request.keys or request.where or request.is_counted)
         by_position = is_whole and isinstance(sources[0].pieces[0], DaskFrame)
         name_units = (lambda marks: {x: x for x in marks}) if by_position else log.name_units
-        numbers, counts = measure_log(request, plan, log, status, name_units)
+        edges = find_edges(request, log)
+        exploration = explore_log(request, plan, log, edges, status)
+        numbers, counts = measure_log(request, plan, log, edges, status, name_units)
     _check_guess(request, log, numbers)
     notes = make_notes(log.account, log.survey, plan, numbers, counts)
+    notes = [*(exploration.notes if exploration else ()), *notes]
     if n_caveats := numbers.count_caveats():
         warn(
             f"{n_caveats:,} of the report's intervals may not hold their level; see the caveats "
             f"in its rows, such as: {numbers.caveats[1][0]}",
             UnreliableResultWarning,
         )
-    settings = label, request.by, weight, groups, baseline, request.confidence_level
+    settings = request.label, request.by, weight, groups, baseline, request.confidence_level
     about = title, _name(tables, sources), str(datetime.date.today()), where, log.account.dropped
     inputs = fingerprints(path for source in sources for path in source.paths)
-    return Report(*settings, (*notes,), numbers, *about, inputs)
+    return Report(
+        *settings, (*notes,), numbers, *about, inputs, exploration and exploration.stored(numbers)
+    )
 
 
 def _check_gates(gates: list[Gate], request: Request) -> None:
@@ -311,12 +339,14 @@ def _check_guess(request: Request, log: Log, numbers: Numbers) -> None:
         refuse_whole_numbers(len(keys))
 
 
-def _read_as_it_fits(read: Callable[[Kind | None], Log], request: Request) -> Log:
+def _read_as_it_fits(read: Callable[[Request, Kind | None], Log], request: Request) -> Log:
     """Read the labels as their first rows suggest and, if later ones differ, again as numbers."""
     try:
-        log = read(None if request.allows_grades else request.kind)
+        log = read(request, None if request.allows_grades else request.kind)
     except NotAClassError:
         if request.kind and not request.allows_grades:
             raise
-        return read("grades" if request.kind else "values")
-    return read("grades") if request.allows_grades and are_grades(log.survey.classes) else log
+        return read(request, "grades" if request.kind else "values")
+    return (
+        read(request, "grades") if request.allows_grades and are_grades(log.survey.classes) else log
+    )

@@ -62,6 +62,7 @@ class Numbers:
     constant: tuple[Place, ...] = ()  # Where a model gives every row the same number.
     deciders: dict[Place, Deciders] | None = None
     sure_margins: dict[Place, tuple[float, ...]] | None = None  # One for each of `FLIP_PVALUES`.
+    n_groups: int | None = None  # The clusters of the whole log.
 
     def columns(self, *, paired: bool) -> slice:
         """Return the columns of the differences, or of the results."""
@@ -122,6 +123,9 @@ class Findings:
     where: str | None = None
     _dropped: tuple[tuple[str, int, int], ...] = ()  # Each table, its dropped rows and its rows.
     _inputs: frozenset[bytes] = frozenset()  # The fingerprints of the files that were read.
+    # What `explore` gave: the "columns" that it used, the rows that it "found", and the size of
+    # the drop that was "detectable".
+    _explored: dict[str, Any] | None = None
 
     def _all_scopes(self) -> range:
         return range(len(self._numbers.n_rows))

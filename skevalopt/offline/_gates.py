@@ -7,7 +7,7 @@ from typing import Any
 
 from skevalopt._base.checks import InvalidOptionError, check_flag, check_number
 from skevalopt._base.tables import Tabular, format_table
-from skevalopt.metrics import CATALOG, Metric, parse_spelling, readable_name
+from skevalopt.metrics import CATALOG, DIRECTION, MEASURES, Metric, parse_spelling, readable_name
 from skevalopt.offline._names import list_names, printable
 
 PASS, INCONCLUSIVE, FAIL = FROM_BEST = "pass", "inconclusive", "fail"
@@ -135,9 +135,11 @@ class Verdict(Tabular):
 
         Each gate and model has one, whose ``segment`` is None. A gate on segments adds one for each
         segment whose ``status`` is "fail" or "not judged". The other keys are ``gate``, ``model``,
-        ``metric``, ``estimate``, ``low``, ``high``, ``pvalue_adjusted``, ``n``, ``reason`` and
-        ``measures``. That says what the numbers are: the model's "value", its "difference" from the
-        baseline or, if the margin is a percentage, that difference as a "share" of the baseline.
+        ``metric``, ``estimate``, ``low``, ``high``, ``pvalue_adjusted``, ``n``, ``reason``,
+        ``rows_needed`` and ``measures``. The last says what the numbers are: the model's "value",
+        its "difference" from the baseline or, if the margin is a percentage, that difference as a
+        "share" of the baseline. ``rows_needed`` is about how many rows, or with ``groups`` how many
+        groups, would settle an inconclusive gate; it is None where more would not help.
         """
         return [row | {"segment": row["segment"] and dict(row["segment"])} for row in self._rows]
 
@@ -161,8 +163,20 @@ def _title(gate: Gate) -> str:
     return gate.metric if isinstance(gate.metric, str) else gate.metric.title
 
 
-def _meaning(title: str) -> Any:
-    return parse_spelling(title) if title.partition("(")[0].strip() in CATALOG else title
+def _matching(wanted: str, titles: Sequence[str]) -> list[str]:
+    """Return the titles that mean a gate's metric. A gate need not repeat a measure's direction."""
+
+    def meaning(title: str) -> tuple[str, dict[str, Any]]:
+        is_known = title.partition("(")[0].strip() in CATALOG | MEASURES
+        return parse_spelling(title) if is_known else (title, {})
+
+    name, options = meaning(wanted)
+    meanings = (
+        (name, options),
+        (name, {DIRECTION: False} | options),
+        (name, {DIRECTION: True} | options),
+    )
+    return [title for own in meanings for title in titles if meaning(title) == own]
 
 
 def find_cells(
@@ -188,7 +202,7 @@ def find_cells(
     refuse_if(gate.segments and not has_segments, "there are no slices (--slice); name some")
     refuse_if(gate.model not in (None, *models), f"model must be one of {list_names(models)}")
     refuse_if(is_paired and gate.model == baseline, "its model is the baseline; name another")
-    equal = [title for title in titles if _meaning(title) == _meaning(_title(gate))]
+    equal = _matching(_title(gate), titles)
     refuse_if(
         not equal,
         f"the report has {list_names(titles)}, but not {_title(gate)!r}; pass it to evaluate, in "

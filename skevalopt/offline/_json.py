@@ -43,6 +43,7 @@ def json_pieces(report: Findings, verdict: Verdict | None = None) -> Iterator[st
             "slices": list(report._slicings),
             "periods": dict(numbers.periods),
             "n_hidden_segments": numbers.n_hidden,
+            "n_groups": numbers.n_groups,
             "where": report.where,
             "dropped": [dict(zip(DROPPED_KEYS, own, strict=True)) for own in report._dropped],
         },
@@ -63,6 +64,8 @@ def json_pieces(report: Findings, verdict: Verdict | None = None) -> Iterator[st
             "sure_margins": [[*place, own] for place, own in (numbers.sure_margins or {}).items()],
             "deciders": [[*at, own.noun, own] for at, own in (numbers.deciders or {}).items()],
         }
+    if report._explored is not None:
+        others["explore"] = report._explored
     typed = (each for own in numbers.caveats for each in own if isinstance(each, Caveat))
     if kinds := {caveat: vars(caveat) for caveat in sorted(typed)}:
         others["caveats"] = kinds
@@ -134,7 +137,14 @@ def _findings(stored: dict[str, Any]) -> Findings:
     settings = {key: about[key] for key in _SETTINGS}
     settings["where"] = about.get("where")
     settings["_dropped"] = tuple(map(operator.itemgetter(*DROPPED_KEYS), about.get("dropped", ())))
+    if explored := stored.get("explore"):
+        settings["_explored"] = explored | {"found": list(map(_found_row, explored["found"]))}
     return Findings(by=tuple(about["by"]), notes=notes, _numbers=numbers, **settings)
+
+
+def _found_row(row: dict[str, Any]) -> dict[str, Any]:
+    segment = {key: tuple(x) if isinstance(x, list) else x for key, x in row["segment"].items()}
+    return row | {"segment": segment}
 
 
 def _caveat(stored: dict[str, Any], sentence: str) -> str:
@@ -198,6 +208,7 @@ def _with_additions(numbers: Numbers, stored: dict[str, Any]) -> Numbers:
         traits={title: traits(title) for _, title in numbers.cells},
         periods=tuple(stored["about"]["periods"].items()),
         n_hidden=int(stored["about"]["n_hidden_segments"]),
+        n_groups=stored["about"].get("n_groups"),
         classes=tuple(stored.get("classes", ())),
         confusions=tuple((model, np.reshape(x, (side, side))) for model, x in tables.items()),
     )

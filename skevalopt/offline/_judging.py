@@ -78,7 +78,8 @@ def _missed(status: str, cases: list["_Case"]) -> str:
         sentence += (
             f"; {len(others)} more {'check is' if len(others) == 1 else 'checks are'} not met"
         )
-    return f"{sentence}. {case.comparison.deciders((case.culprits or [0])[0])}".strip()
+    deciders = case.comparison.deciders((case.culprits or [0])[0])
+    return f"{sentence}. {deciders or case.advice}".strip()
 
 
 class _Case:
@@ -90,7 +91,7 @@ class _Case:
         self.heading = {"gate": str(gate), "model": model, "metric": title}
         self.measures = "difference" if gate._is_paired else "value"
         self.measures = "share" if self.comparison.is_relative else self.measures
-        self.culprits, self.skipped = list[int](), list[int]()
+        self.culprits, self.skipped, self.advice = list[int](), list[int](), ""
         self.rows = list(self._on_segments()) if gate.segments else [self._on_whole_log()]
 
     def _row(self, scope: int, status: str, reason: str, pvalue: Any = None) -> dict[str, Any]:
@@ -103,7 +104,21 @@ class _Case:
             "pvalue_adjusted": pvalue,
             "n": int(self.report._numbers.n_rows[scope]),
             "reason": reason,
+            "rows_needed": None,
         }
+
+    def _unsettled(self, row: dict[str, Any], scopes: list[int]) -> dict[str, Any]:
+        """Say how large a log would settle all the scopes, where a larger one can."""
+        sizes = [self.comparison.size_needed(scope) or 0 for scope in scopes]
+        if not (sizes and all(sizes)):
+            return row
+        n_groups = self.report._numbers.n_groups
+        noun, size = ("groups", n_groups) if n_groups else ("rows", row["n"])
+        self.advice = (
+            f"If the estimate holds, about {max(sizes):,} {noun} would settle it; the log has "
+            f"{size:,}."
+        )
+        return row | {"reason": f"{row['reason']} {self.advice}", "rows_needed": max(sizes)}
 
     def _with_deciders(self, scope: int, reason: str) -> str:
         return f"{reason} {self.comparison.deciders(scope)}".strip()
@@ -119,9 +134,10 @@ class _Case:
             reason = "The whole interval lies beyond the limit."
             return self._row(0, FAIL, self._with_deciders(0, reason))
         if own.is_too_few[0] or not (own.can_pass[0] and own.can_fail[0]):
-            return self._row(0, INCONCLUSIVE, own.obstacle(0))
-        advice = f". {own.deciders(0)}" if own.deciders(0) else "; collect more rows."
-        return self._row(0, INCONCLUSIVE, f"The interval spans the limit{advice}")
+            reason = own.obstacle(0)
+        else:
+            reason = self._with_deciders(0, "The interval spans the limit.")
+        return self._unsettled(self._row(0, INCONCLUSIVE, reason), [0])
 
     def _on_segments(self) -> Iterator[dict[str, Any]]:
         own, sizes = self.comparison, self.report._numbers.n_rows
@@ -141,7 +157,8 @@ class _Case:
             status, reason = INCONCLUSIVE, "No segment can be judged."
         if n_judged and (left := _left(self.report, set(skipped))):
             reason += f" In all, {left} cannot be judged."
-        yield self._row(0, status, reason) | dict.fromkeys(("estimate", "low", "high"))
+        row = self._row(0, status, reason) | dict.fromkeys(("estimate", "low", "high"))
+        yield self._unsettled(row, large) if status == INCONCLUSIVE else row
         for scope in failed:
             reason = self._with_deciders(scope, "Clearly beyond the limit.")
             yield self._row(scope, FAIL, reason, float(own.pvalues[scope]))

@@ -15,6 +15,9 @@ ADDRESS = re.compile(
 _NAMES_SHOWN = 12
 _DIRECTION_OVERRIDES = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 _ALIKE = {"Cf": "", "Pd": "-", "Pi": "'", "Pf": "'"}  # Unseen marks, dashes and curly quotes.
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|index|rownames)([\W_]|$))|[a-z]I[Dd]$|^Unnamed: \d"
+)
 _PLAIN_NUMBER = re.compile(r"-?\d*\.?\d+", re.ASCII)
 
 
@@ -39,10 +42,10 @@ def natural_order(name: str | None) -> tuple[int, float, str]:
     return (0, float(name), name) if _PLAIN_NUMBER.fullmatch(name) else (1, 0, name)
 
 
-def list_names(names: Sequence[Any]) -> str:
+def list_names(names: Sequence[Any], most: int = _NAMES_SHOWN) -> str:
     """Quote the first few names, for a message."""
-    shown = ", ".join(repr(name)[:60] for name in names[:_NAMES_SHOWN])
-    return shown + (f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else "")
+    shown = ", ".join(repr(name)[:60] for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def printable(text: str) -> str:
@@ -77,6 +80,42 @@ def model_key(position: int, part: int | str | None = None) -> str:
 def segment_key(position: int) -> str:
     """Return the key of the column that holds each row's segment in one slicing."""
     return f"segment{position}"
+
+
+def feature_key(position: int) -> str:
+    """Return the key of a column that is kept for `explore`, or to be cut into bins."""
+    return f"feature{position}"
+
+
+def is_id_name(name: str) -> bool:
+    """Say whether a column is named as ids usually are."""
+    return bool(_ID_NAME.search(name))
+
+
+def write_number(number: float) -> str:
+    """Write a number in full, and a whole one without its point."""
+    return repr(float(number)).removesuffix(".0")
+
+
+def describe_range(low: Any, high: Any) -> str:
+    """Name the numbers or the times from `low` on and below `high`. None is an open end."""
+    is_time = isinstance(high if low is None else low, str)
+    start, end = (x if is_time or x is None else write_number(x) for x in (low, high))
+    below = f"{'before' if is_time else 'below'} {end}"
+    if high is None:
+        return f"{start} or {'later' if is_time else 'more'}"
+    return below if low is None else f"{start} to {below}"
+
+
+def describe_conditions(segment: Mapping[str, Any]) -> str:
+    """Name a segment that `explore` found, as in "country = DE and age below 25"."""
+
+    def words(value: Any) -> str:
+        if isinstance(value, tuple):
+            return "from " * (None not in value) + describe_range(*value)
+        return "is missing" if value is None else f"= {value}"
+
+    return printable(" and ".join(f"{name} {words(value)}" for name, value in segment.items()))
 
 
 def one_line(sql: str, most: int) -> str:

@@ -22,7 +22,8 @@ def make_notes(
     notes = _row_notes(account) + sorted((account.passage.notes | survey.notes).values())
     if request.pos_label is not None:
         notes.append(f"The positive class is {request.pos_label!r}.")
-    notes += _threshold_notes(survey, plan)
+    notes += _threshold_notes(survey, plan) if request.scores else []
+    notes += _direction_notes(plan) if request.measurements else []
     if numbers.n_hidden:
         notes.append(
             f"{numbers.n_hidden:,} of {numbers.n_hidden + len(numbers.segments):,} segments have "
@@ -72,6 +73,15 @@ def _row_notes(account: Account) -> list[str]:
     for name, other in request.shadowed:
         notes.append(f"{name!r} is the log's own column; for the joined one, write {other!r}.")
     return notes
+
+
+def _direction_notes(plan: Plan) -> list[str]:
+    if not all(is_gain for is_gain, *_ in plan.traits.values()):
+        return []
+    return [
+        "Larger measurements count as better. For a cost or a latency, use the metric "
+        "mean(greater_is_better=False)."
+    ]
 
 
 def _threshold_notes(survey: Survey, plan: Plan) -> list[str]:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
 from typing import Any, NamedTuple
 from zoneinfo import available_timezones
 
 from skevalopt._base.checks import InvalidOptionError, check_number
-from skevalopt.metrics import Metric, find_metric
+from skevalopt.metrics import CATALOG, DIRECTION, MEASURES, Metric, find_metric
 from skevalopt.offline._names import fold_name, list_names, without_secrets
 
 DEFAULT_THRESHOLD = 0.5
@@ -102,6 +103,14 @@ class ClassColumns(NamedTuple):
     classes: tuple[str, ...]
 
 
+class Binning(NamedTuple):
+    """How a column of numbers is cut: at given edges, or into so many parts of equal size."""
+
+    column: str
+    edges: tuple[float, ...] = ()
+    n_parts: int = 0
+
+
 _zones = cache(available_timezones)
 
 
@@ -152,14 +161,51 @@ def as_slices(slices: Any) -> tuple[tuple[str, ...], ...]:
     return slicings
 
 
-def as_metrics(*given: Any) -> tuple[Metric, ...]:
+def as_metrics(*given: Any, known: Mapping[str, Metric] = CATALOG) -> tuple[Metric, ...]:
     """Return metrics, or lists of them, as one tuple without repeats."""
     metrics: dict[str, Metric] = {}
     for each in (each for some in given for each in _listed(some)):
-        metric = find_metric(each, "metrics")
+        metric = find_metric(each, "metrics", known)
         if metrics.setdefault(metric.title, metric).function is not metric.function:
             raise ValueError(f"metrics has two that are named {metric.title!r}; rename one.")
     return tuple(metrics.values())
+
+
+def as_measures(listed: Any, gated: Any) -> tuple[Metric, ...]:
+    """Return the metrics of measurements: those listed or else the mean, and those of gates.
+
+    If all that state a direction say that less is better, so is it for the mean and the gates.
+    """
+    chosen, further = (as_metrics(given, known=MEASURES) for given in (listed, gated))
+    if unknown := [x.title for x in (*chosen, *further) if type(x) is not type(MEASURES["mean"])]:
+        raise ValueError(f"{unknown[0]} needs a label; measurements have a mean or a quantile.")
+    is_gain = {x.greater_is_better for x in (*chosen, *further) if DIRECTION in x.options} != {
+        False
+    }
+    if not chosen and all(x.name != "mean" for x in further):
+        further = MEASURES["mean"], *further
+    for metric in sorted(further, key=lambda x: DIRECTION not in x.options):
+        if not any(x.name == metric.name and x.options == _like(x, metric) for x in chosen):
+            is_stated = DIRECTION in metric.options
+            chosen += (metric if is_stated else replace(metric, greater_is_better=is_gain),)
+    return chosen
+
+
+def _like(other: Metric, metric: Metric) -> dict[str, Any]:
+    """Return a metric's options, with the other's direction if it states none of its own."""
+    return {key: x for key, x in other.options.items() if key == DIRECTION} | dict(metric.options)
+
+
+def as_measurements(measurements: Any) -> dict[str, str]:
+    """Return each model's column of measurements."""
+    if not isinstance(measurements, Mapping):
+        return {name: name for name in as_names(measurements, "measurements")}
+    if not all(isinstance(name, str) for pair in measurements.items() for name in pair):
+        raise InvalidOptionError(
+            "measurements must give one column for each model's name, as in {'old': 'judge_old'}, "
+            f"got {measurements!r:.60}."
+        )
+    return dict(measurements)
 
 
 def as_thresholds(threshold: Any, scores: tuple[str, ...]) -> dict[str, float]:

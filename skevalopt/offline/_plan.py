@@ -11,7 +11,7 @@ import numpy as np
 from skevalopt._base.arrays import Array
 from skevalopt._base.warn import silenced
 from skevalopt._summaries import Statistic
-from skevalopt.metrics import Metric
+from skevalopt.metrics import CATALOG, MEASURES, Metric
 from skevalopt.offline._findings import Traits
 from skevalopt.offline._names import model_key
 from skevalopt.offline._options import as_metrics
@@ -66,10 +66,11 @@ def make_plan(request: Request, kind: Kind, survey: Survey) -> Plan:
     has_classes = kind in ("binary", "classes")
     has_positive = has_classes and _has_positive(request, kind, survey)
     classes = _class_values(request, kind, survey, has_positive) if has_classes else {}
+    own_kind = "two classes" if has_positive else kind
     chosen = {
         (name, metric.title): metric
         for name in request.models
-        for metric in _metrics(request, "two classes" if has_positive else kind, survey, name)
+        for metric in _metrics(request, own_kind, survey, name)
     }
     places: dict[Any, int] = {key: position for position, key in enumerate(chosen)}
     cells = [
@@ -79,6 +80,9 @@ def make_plan(request: Request, kind: Kind, survey: Survey) -> Plan:
         )
         for (name, title), metric in chosen.items()
     ]
+    if request.explore and all(cell.statistic.method != "analytic" for cell in cells):
+        guide = _guide(request, own_kind, survey)
+        return make_plan(replace(request, metrics=(*request.metrics, guide)), kind, survey)
     traits = {
         title: (metric.greater_is_better, float(cell.statistic.low), float(cell.statistic.high))
         for ((_, title), metric), cell in zip(chosen.items(), cells, strict=True)
@@ -152,13 +156,25 @@ def _class_values(
     return {key: spelt.get(key, key) for key in keys}
 
 
-def _metrics(request: Request, kind: str, survey: Survey, name: str) -> tuple[Metric, ...]:
-    outside = survey.not_probabilities.get(name)
+def _defaults(request: Request, kind: str, survey: Survey, name: str) -> tuple[Metric, ...]:
     if name in request.scores:
+        outside = name in survey.not_probabilities
         kind = "lists" if request.query is not None else "scores" if outside else "probabilities"
     elif name in request.probabilities:
         kind = "probabilities" if kind == "two classes" else "class probabilities"
-    metrics = as_metrics(_DEFAULTS[kind] if request.wants_defaults else None)
+    return as_metrics(_DEFAULTS[kind])
+
+
+def _guide(request: Request, kind: str, survey: Survey) -> Metric:
+    """Return a metric with influence values, for `explore` to search by where none has them."""
+    if request.measurements:
+        return replace(MEASURES["mean"], greater_is_better=request.metrics[0].greater_is_better)
+    return _defaults(request, kind, survey, request.models[0])[0]
+
+
+def _metrics(request: Request, kind: str, survey: Survey, name: str) -> tuple[Metric, ...]:
+    outside = survey.not_probabilities.get(name)
+    metrics = _defaults(request, kind, survey, name) if request.wants_defaults else ()
     listed = {metric.title: metric for metric in (*metrics, *request.metrics)}
     metrics = tuple(x for x in listed.values() if request.reads(name, x))
     lowest, place = survey.extremes.get(name, [(0, "")])[0]
@@ -184,6 +200,8 @@ def _cell(
         return classes.get(class_key(str(label)), label)
 
     key = partial(model_key, request.models.index(name))
+    if request.measurements:
+        return _cell_of_measurements(request, survey, metric, key())
     positive = classes.get(positive_key(request, survey.classes)) if len(classes) <= 2 else None
     metric = metric.with_classes(as_class, positive)
     truth = np.array(list(classes.values()) or [1.0, 2.0], object)
@@ -210,6 +228,17 @@ def _cell(
     )
     threshold = request.thresholds.get(name) if reads_classes else None
     return Cell(replace(source, threshold=threshold), statistic)
+
+
+def _cell_of_measurements(request: Request, survey: Survey, metric: Metric, key: str) -> Cell:
+    """The log shows the range: passes are a proportion, and a latency is never below 0."""
+    if survey.is_pass_or_fail and metric.name == "mean":
+        rate: Any = CATALOG["accuracy"].bind(np.arange(2), np.arange(2))
+        return Cell(Source("label", key, threshold=0.5), rate)
+    statistic: Any = metric.bind(np.ones(2), np.ones(2))
+    if all(survey.extremes[name][0][0] >= 0 for name in request.measurements.values()):
+        statistic = replace(statistic, low=0.0)
+    return Cell(Source("label", key), statistic)
 
 
 def _cell_of_all_classes(metric: Metric, truth: Array, key: Callable[..., str]) -> Cell:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +46,7 @@ class Report(Findings, Tabular):
     Attributes
     ----------
     label : str
-        The column of true values.
+        The column of true values; empty in a report on measurements.
     by : tuple of str
         The columns of ``by``. :attr:`slices` has every slicing.
     weight, groups : str or None
@@ -88,6 +89,24 @@ class Report(Findings, Tabular):
         The keys are ``table``, ``n_dropped`` and ``n``, its number of rows before that.
         """
         return Table(dict(zip(DROPPED_KEYS, own, strict=True)) for own in self._dropped)
+
+    @property
+    def explored(self) -> tuple[str, ...]:
+        """The columns that ``explore`` searched."""
+        return tuple(self._explored["columns"]) if self._explored else ()
+
+    @property
+    def found(self) -> Table:
+        """One dict for each segment that ``explore`` found, the worst first.
+
+        ``segment`` is a dict from column to a name, to None for missing values, or to a range
+        ``(low, high)`` that holds `low` but not `high`, with None for an open end. ``description``
+        says that in words. ``estimate``, ``low`` and ``high`` are the ``model``'s ``metric`` in the
+        segment, minus that of any ``baseline``, and ``elsewhere`` is the same on the other rows.
+        These and ``pvalue_adjusted`` come from rows that the search did not see. ``n`` and
+        ``share`` count all the segment's rows. The last key is ``caveats``.
+        """
+        return Table(deepcopy(self._explored["found"]) if self._explored else ())
 
     @property
     def classes(self) -> tuple[str, ...]:

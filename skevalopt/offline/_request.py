@@ -10,11 +10,19 @@ from typing import Any, Literal, NamedTuple
 from skevalopt._base.checks import InvalidOptionError, check_option
 from skevalopt.metrics import CATALOG, Metric
 from skevalopt.offline._names import list_names
-from skevalopt.offline._options import ClassColumns, Clock, Condition, Dialect, as_thresholds
+from skevalopt.offline._options import (
+    Binning,
+    ClassColumns,
+    Clock,
+    Condition,
+    Dialect,
+    as_thresholds,
+)
 
-Kind = Literal["binary", "grades", "classes", "values"]
+Kind = Literal["binary", "grades", "classes", "values", "measurements"]
 
 _MOST_DEFAULT_METRICS = 5
+_MOST_EXPLORED = 1000
 _SINGLE = "weight", "groups", "query", "baseline", "encoding", "model_column", "count", "out_of"
 
 
@@ -30,10 +38,11 @@ class Input(NamedTuple):
 class Request:
     """The arguments of `evaluate`, with every list of names as a tuple."""
 
-    label: str
+    label: str  # Empty beside measurements.
     scores: tuple[str, ...]
     predictions: tuple[str, ...]
     probabilities: dict[str, ClassColumns]
+    measurements: dict[str, str]  # Each model's column.
     weight: str | None
     by: tuple[str, ...]
     slices: tuple[tuple[str, ...], ...]
@@ -57,9 +66,13 @@ class Request:
     where: str | None
     count: str | None
     out_of: str | None
+    explore: tuple[str, ...]
+    explores_all: bool  # The columns in `explore` are found, not named, and may not suit.
     # The rest is filled in once the log's columns are known.
     # The column and the unit of each name such as "ts:day".
     periods: dict[str, tuple[str, str]] = field(default_factory=dict)
+    bins: dict[str, Binning] = field(default_factory=dict)  # By names such as "age:decile".
+    categorical: frozenset[str] = frozenset()  # Explored columns whose text is never parsed.
     condition: Condition | None = None  # What no one table can apply of `where`.
     inputs: tuple[Input, ...] = ()  # With `on`.
     keys: tuple[str, ...] = ()  # Those of `on`, once the tables are joined.
@@ -72,8 +85,19 @@ class Request:
                 raise InvalidOptionError(f"{argument} must be one name, got {value!r:.60}.")
         if not self.models:
             raise ValueError(
-                "Name a column in scores (--score), predictions (--prediction) or "
-                "probabilities (--probabilities)."
+                "Name a column in scores (--score), predictions (--prediction), probabilities "
+                "(--probabilities) or measurements (--measure)."
+            )
+        self._check_label()
+        if (self.explore or self.explores_all) and self.confidence_level is None:
+            raise ValueError(
+                "explore tests what it finds, so it needs intervals; keep confidence_level, "
+                "without --no-intervals."
+            )
+        if len(self.explore) > _MOST_EXPLORED:
+            raise ValueError(
+                f"explore has {len(self.explore):,} columns, and the limit is {_MOST_EXPLORED:,}; "
+                "name those that describe the rows."
             )
         if both := {name for name in self.models if self.models.count(name) > 1}:
             raise ValueError(
@@ -95,6 +119,20 @@ class Request:
         if self.query is not None and not self.scores:
             raise ValueError(
                 "query (--query) ranks by scores; name the models in scores (--score)."
+            )
+
+    def _check_label(self) -> None:
+        if not self.measurements and not self.label:
+            raise ValueError(
+                "label (--label) is missing; name the column of true classes or values. For "
+                "numbers that need no label, such as a judge's scores, use measurements "
+                "(--measure)."
+            )
+        others = "label", "scores", "predictions", "probabilities", "pos_label", "out_of"
+        if self.measurements and (given := [name for name in others if getattr(self, name)]):
+            raise ValueError(
+                f"measurements are judged without a label, so {given[0]} does not go with them; "
+                "leave it out, or make two reports."
             )
 
     def _check_models(self) -> None:
@@ -119,7 +157,8 @@ class Request:
         if self.model_column is not None and self.models[1:]:
             raise ValueError(
                 "With model_column, one column holds all the models' outputs; name only that in "
-                f"scores, predictions or probabilities, not {list_names(self.models)}."
+                f"scores, predictions, probabilities or measurements, not "
+                f"{list_names(self.models)}."
             )
         if self.model_column in self.on:
             raise ValueError(
@@ -146,6 +185,7 @@ class Request:
             "binary": ("score", "probability", "margin", "ranking", "label"),
             "classes": ("label",),
             "values": ("value",),
+            "measurements": ("value",),
         }[self.kind or "classes"]
         if self.probabilities:
             readable = "score", "probability", "label"
@@ -171,7 +211,7 @@ class Request:
 
     @property
     def models(self) -> tuple[str, ...]:
-        return *self.scores, *self.predictions, *self.probabilities
+        return *self.scores, *self.predictions, *self.probabilities, *self.measurements
 
     @cached_property
     def thresholds(self) -> dict[str, float]:
@@ -185,7 +225,8 @@ class Request:
     def columns_of_model(self, model: str) -> dict[str, str]:
         """Return the names that a long table's columns get as one model's."""
         shares = (name for own in self.probabilities.values() for name in own.columns)
-        return {name: f"{model}.{name}" for name in shares} or {self.models[0]: model}
+        column = self.measurements.get(self.models[0], self.models[0])
+        return {name: f"{model}.{name}" for name in shares} or {column: model}
 
     def of_joined_rows(self, models: Sequence[str]) -> "Request":
         """Return the request for the one wide table that the inputs make, with these models."""
@@ -201,7 +242,9 @@ class Request:
             changes["probabilities"] = {
                 x: own._replace(columns=tuple(self.columns_of_model(x).values())) for x in models
             }
-        if not self.probabilities:
+        if self.measurements:
+            changes["measurements"] = {model: model for model in models}
+        elif not self.probabilities:
             changes["scores" if self.scores else "predictions"] = tuple(models)
         return replace(self, **changes)
 
@@ -219,19 +262,29 @@ class Request:
 
     @property
     def dimensions(self) -> tuple[str, ...]:
-        """The names in all the slicings."""
-        return tuple(dict.fromkeys(name for names in self.slicings for name in names))
+        """The names in all the slicings, but for those of numeric bins."""
+        names = (name for names in self.slicings for name in names if name not in self.bins)
+        return tuple(dict.fromkeys(names))
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The names that are kept for `explore`, or to be cut into bins once all rows are known."""
+        return tuple(dict.fromkeys([*self.bins, *self.explore]))
 
     def column_of(self, name: str) -> str:
         """Return the column that a name of segments or clusters is read from."""
-        return self.periods.get(name, (name,))[0]
+        return (self.periods.get(name) or self.bins.get(name) or (name,))[0]
 
     @property
     def values(self) -> tuple[str, ...]:
         """The names that each row needs a value for: columns, and periods such as "ts:day"."""
         shares = (name for own in self.probabilities.values() for name in own.columns)
-        named = self.label, *self.scores, *self.predictions, *shares, self.weight
-        named += self.count, self.out_of, self.groups, self.query, *self.dimensions
+        named = self.label or None, *self.scores, *self.predictions, *shares, self.weight
+        named += *self.measurements.values(), self.count, self.out_of, self.groups, self.query
+        named += (
+            *self.dimensions,
+            *(self.column_of(x) if x in self.bins else x for x in self.features),
+        )
         named += self.condition.columns if self.condition else ()
         return tuple(dict.fromkeys(name for name in named if name is not None))
 
@@ -258,6 +311,8 @@ class Request:
     @property
     def kind(self) -> Kind | None:
         """What the models predict; None if only the data can tell."""
+        if self.measurements:
+            return "measurements"
         if self.scores:
             return "binary"
         if self.probabilities:
@@ -269,7 +324,7 @@ class Request:
     def rows_within(self, memory_limit: int) -> int:
         """Return how many rows can be evaluated at once."""
         n_extras = sum(name is not None for name in (self.weight, self.groups, self.query))
-        n_extras += self.is_counted
+        n_extras += self.is_counted + len(self.features)
         n_shares = sum(len(own.classes) + 1 for own in self.probabilities.values())
         stored = 4 + 8 * (len(self.models) + n_shares + n_extras + len(self.slicings))
         n_metrics = len(self.metrics) + self.wants_defaults * _MOST_DEFAULT_METRICS
@@ -297,4 +352,8 @@ def describe_metrics() -> str:
         )
         names = ", ".join(metric.name for metric in offered)
         sections.append(f"metrics of {title}:\n{textwrap.indent(textwrap.fill(names, 76), '  ')}")
+    sections.append(
+        "metrics of measurements:\n  mean, quantile(q=0.95); add greater_is_better=False where "
+        "less is better"
+    )
     return "\n\n".join([*sections, "A metric may carry options, as in --metric 'fbeta(beta=2)'."])

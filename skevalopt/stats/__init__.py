@@ -13,6 +13,7 @@ from skevalopt.stats._friedman import FriedmanTest, friedman_test
 from skevalopt.stats._intervals import ConfidenceInterval, compare_predictions, confidence_interval
 from skevalopt.stats._label_tests import CochranTest, binomial_test, cochran_q_test, mcnemar_test
 from skevalopt.stats._pairwise import PairwiseTests
+from skevalopt.stats._planning import rows_needed
 from skevalopt.stats._results import HypothesisTest
 from skevalopt.stats._threshold import OperatingPoint, threshold_for
 
@@ -33,7 +34,9 @@ from skevalopt.stats._columns import column_names, named_columns
 from skevalopt.stats._dominated import FLIP_PVALUES
 from skevalopt.stats._driver import GROUP_COUNTS, measure
 from skevalopt.stats._fold_tests import ordered_ttest
+from skevalopt.stats._influence import carried_key, with_influence
 from skevalopt.stats._pairwise import holm_adjusted
+from skevalopt.stats._planning import DEFAULT_POWER, units_needed
 from skevalopt.stats._pvalues import coin_toss_pvalue, holm, pvalue_beyond, quantile, wald_test
 
 __all__ = [
@@ -56,6 +59,7 @@ __all__ = [
     "friedman_test",
     "ftest_5x2cv",
     "mcnemar_test",
+    "rows_needed",
     "threshold_for",
     "ttest_5x2cv",
 ]

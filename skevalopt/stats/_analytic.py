@@ -19,6 +19,7 @@ _ROUNDING = 1e-13
 # In a ratio such as R², the divisor hides some skew.
 _BY_SKEW_OF_SUM, _BY_SKEW_OF_ROWS = ((0.12, 0.3, 0.6, 1), (0, 1.6, 1.6, 0.5)), ((1, 2.4), (0, 1))
 _RATIO_HIDES = 1.6
+_BY_ROWS = (50, 300), (1.8, 1)  # A small sample shows less of its tail.
 
 
 def rounding_noise(statistic: Statistic, *estimates: Floats) -> Floats:
@@ -58,6 +59,7 @@ def skew_allowance(by_row: Spread, statistic: Statistic) -> Floats:
     skew = np.nan_to_num(cubes / squares**1.5) * (_RATIO_HIDES if statistic.cancels else 1)
     factor = np.interp(abs(skew), *_BY_SKEW_OF_SUM)
     factor *= np.interp(abs(skew) * np.sqrt(by_row.count), *_BY_SKEW_OF_ROWS)
+    factor *= np.interp(by_row.count, *_BY_ROWS)
     return np.where(factor > 0, np.sign(skew) * factor * by_row.unit * np.sqrt(squares), 0)
 
 

@@ -138,6 +138,7 @@ def measure_arrays(
     Return the metric's name, whether greater is better, the method and the numbers.
     """
     rows = _sample(y_true, sample_weight, groups)
+    n_groups = None if groups is None else len(rows.clusters()[1])
     if is_function := callable(given) and not isinstance(given, Metric):
         name, function = getattr(given, "__name__", "metric"), partial(_call, given, options)
         metric = Metric(f"{name}()", function, "value", lambda *_: None)
@@ -187,6 +188,7 @@ def measure_arrays(
         names = plain_array(groups).ravel()[rows.clusters()[1][list(names)]].tolist()
     found: dict[str, Any] = {key: float(x[0]) for key, x in result.items()}
     found["decided_by"] = Deciders(names, "row" if groups is None else "group") if names else ()
+    found["n_rows"], found["n_groups"] = rows.size, n_groups
 
     n_units, n_undefined = found["n_units"], int(found.get("n_undefined", 0))
     if math.isnan(found["estimate"]) and cells[0].known is None:

@@ -36,7 +36,7 @@ from skevalopt.stats._sample import Sample, Sizes
 
 # Sums over a few clusters are skewed, and neighbouring blocks of time share some luck. A variance
 # from n clusters is therefore raised by this over n.
-_CLUSTER_ALLOWANCE = 5
+CLUSTER_ALLOWANCE = 5
 # With this many of each class, DeLong's variance counts as known.
 _MANY_OF_A_CLASS = 50
 # A score interval counts fully below the first number of rows in the rarer class, and not at all
@@ -99,7 +99,7 @@ class Judge:
         is_known = self.is_delong & (self._most_df >= _MANY_OF_A_CLASS - 1) & bool(found.models)
         df = np.where(is_wilson | is_known, math.inf, np.minimum(own_df, self._most_df))
         result = {"standard_error": error, "df": df, "n_units": sample.n_units}
-        error = error * np.sqrt(1 + sample.is_clustered * _CLUSTER_ALLOWANCE / sample.n_units)
+        error = error * np.sqrt(1 + sample.is_clustered * CLUSTER_ALLOWANCE / sample.n_units)
         result["error"] = error
         return result, find_dominated(found, result, statistic, sample, self._fewest)
 
@@ -176,7 +176,7 @@ class Judge:
         if error == 0:
             ends = self._interval(found.estimate, np.zeros((2, 1)), np.array([math.inf]))
         elif self._most_df < _FEW_TO_RESAMPLE:  # No resample goes beyond the units that were seen.
-            wider = np.array([error, error]) * np.sqrt(1 + _CLUSTER_ALLOWANCE / self._most_df)
+            wider = np.array([error, error]) * np.sqrt(1 + CLUSTER_ALLOWANCE / self._most_df)
             ends = _hull(ends, self._interval(found.estimate, wider, self._most_df))
         if statistic.excess and error > 0:
             most, bias = statistic.excess(found.estimate[0], distribution.replicates, tail, reader)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._kernels import resampling, scopes
+from skevalopt._kernels import scopes, sign_flips
 from skevalopt._summaries import Rows, Shards, add_each, sum_clusters, whole_clusters
 from skevalopt.stats._sample import Sample
 
@@ -139,7 +139,7 @@ class Extremes:
         totals = np.where(applies & (self.total != 0), self.total, np.inf)[:, None]
         shares = (self.shares.sum(axis=1) + self.rest[:, 1])[:, None]
         rest = self.rest / np.hstack(_terms(totals, shares))
-        found = resampling.margins(self.parts / totals, self.shares / shares, rest, np.log(tails))
+        found = sign_flips.margins(self.parts / totals, self.shares / shares, rest, np.log(tails))
         return np.exp(found[:, 0]), found[:, 1:] * self.total[:, None] / shares
 
     @cached_property

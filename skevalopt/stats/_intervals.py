@@ -16,6 +16,7 @@ from skevalopt.stats._pvalues import check_alternative
 from skevalopt.stats._results import METHOD_NAMES, HypothesisTest
 
 MAX_RESAMPLES = 10_000_000
+_SIZES = "n_rows", "n_groups"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -36,6 +37,8 @@ class ConfidenceInterval:
         Why the interval may not hold its level on these data; empty if there is no such sign.
     decided_by : tuple
         The positions of the few rows, or the few groups, that make most of the result, if any do.
+    n_rows, n_groups : int or None
+        The size of the sample, from which :func:`rows_needed` plans a study.
     """
 
     metric: str
@@ -47,6 +50,8 @@ class ConfidenceInterval:
     method: str
     caveats: tuple[str, ...] = ()
     decided_by: tuple[Any, ...] = ()
+    n_rows: int | None = None
+    n_groups: int | None = None
 
     def __repr__(self) -> str:
         return (
@@ -116,7 +121,7 @@ def confidence_interval(
     inference = _inference(method, confidence_level, n_resamples, random_state, "two-sided")
     sample = y_true, {"y_pred": y_pred}, sample_weight, groups
     name, _, method, found = measure_arrays(metric, options, *sample, inference)
-    fields = {key: found[key] for key in ("estimate", "low", "high", "standard_error")}
+    fields = {key: found[key] for key in ("estimate", "low", "high", "standard_error", *_SIZES)}
     fields |= _doubts(found, f"The interval of {name}")
     return ConfidenceInterval(
         metric=name, confidence_level=float(confidence_level), method=method, **fields
@@ -164,7 +169,7 @@ def compare_predictions(
     inference = _inference(method, confidence_level, n_resamples, random_state, alternative)
     sample = y_true, {"y_pred_a": y_pred_a, "y_pred_b": y_pred_b}, sample_weight, groups
     name, direction, method, found = measure_arrays(metric, options, *sample, inference)
-    numbers = "estimate", "low", "high", "standard_error", "statistic", "pvalue"
+    numbers = "estimate", "low", "high", "standard_error", "statistic", "pvalue", *_SIZES
     fields: dict[str, Any] = {key: found[key] for key in numbers}
     method = "Sign-flip test" if found.get("is_flipped") else method
     fields["df"] = found["df"] if method == "analytic" and found["df"] < math.inf else None

@@ -48,6 +48,8 @@ class HypothesisTest:
         Why the test may not hold its level on these data; empty if there is no such sign.
     decided_by : tuple
         The positions of the few rows, or the few groups, that make most of a paired difference.
+    n_rows, n_groups : int or None
+        The size of the sample, from which :func:`rows_needed` plans a study.
     """
 
     method: str
@@ -66,6 +68,8 @@ class HypothesisTest:
     null_value: float = 0.0
     caveats: tuple[str, ...] = ()
     decided_by: tuple[Any, ...] = ()
+    n_rows: int | None = None
+    n_groups: int | None = None
 
     def __repr__(self) -> str:
         subject = self.effect if self.names is None else f"{self.effect}, {' - '.join(self.names)}"

@@ -1,6 +1,6 @@
 """Measuring cells on the same rows, with each summary built once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -29,11 +29,13 @@ from skevalopt.stats._dominated import centres_of
 from skevalopt.stats._extremes import Query, find_extremes
 from skevalopt.stats._influence import (
     Job,
+    by_column,
     carried_key,
     carry,
     cluster_sums,
     row_spreads,
     swap_effects,
+    without_view,
 )
 from skevalopt.stats._sample import survey
 
@@ -85,7 +87,7 @@ class _Run:
                         stack = until_the_end if carried else until_the_next
                         rows = summarised = stack.enter_context(ordering)
                     laden = self._measure_source(source, chosen, carried, summarised, rows)
-                    carrier = laden.transform(_without_view) if carried else carrier
+                    carrier = laden.transform(without_view) if carried else carrier
 
     def measure_by_class(self) -> None:
         """Take the means over classes, each with those that are compared with it."""
@@ -108,7 +110,7 @@ class _Run:
         key = carried_key(i) if cell.wants_influence(self.inference) else None
         n_classes = cell.statistic.predicted.shape[1]
         columns = cell.source.by_class or tuple(f"class {own}" for own in range(n_classes))
-        rows = rows.transform(partial(_by_column, cell.source, columns))
+        rows = rows.transform(partial(by_column, cell.source, columns))
         state, rows = summary.sweep_each(rows, columns, cell.statistic.formula, key, stack)
         self._estimate(i, state)
         if key:
@@ -257,15 +259,3 @@ class _Run:
 
 def _only(keys: list[str], rows: Rows) -> Rows:
     return rows.only(keys)
-
-
-def _by_column(source: Source, keys: Sequence[str], rows: Rows) -> Rows:
-    """Add the truth and, where the scores are one matrix, each class's column of it."""
-    columns = (
-        {} if source.by_class else dict(zip(keys, rows.columns[source.predicted].T, strict=True))
-    )
-    return rows.having(columns | {"truth": source.truth_of(rows).astype(np.int32, copy=False)})
-
-
-def _without_view(rows: Rows) -> Rows:
-    return rows.having({"truth": None, "predicted": None})

@@ -111,7 +111,8 @@ def test_a_replicate_of_the_median_is_the_median_under_its_weights(n_rows):
         else np.nan
         for own in counts
     ]
-    found = bound.summary.replicates(MemoryShard(bound.rows(None)), None, None, draws)
+    shard = MemoryShard(bound.rows(None).having({"unit": rows}))
+    found = bound.summary.replicates(shard, None, None, draws)
     np.testing.assert_allclose(found, expected, rtol=1e-14)
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skevalopt._kernels import resampling, scopes
+from skevalopt._kernels import scopes, sign_flips
 from skevalopt.stats import compare_predictions
 
 
@@ -32,7 +32,7 @@ def test_the_bound_is_above_the_exact_chance_and_near_it(seed, n_kept):
     a, b = values[n_kept:], shares[n_kept:]
     rest = np.array([[a.sum(), b.sum(), a @ a, a @ b, b @ b]])
     kept = values[None, :n_kept], shares[None, :n_kept]
-    ((log_pvalue, margin),) = resampling.margins(*kept, rest, np.log([0.05]))
+    ((log_pvalue, margin),) = sign_flips.margins(*kept, rest, np.log([0.05]))
     halves = np.array(list(product([0, 1], repeat=11)))
     exact = np.mean(halves @ values <= 0)
     assert exact * (1 - 1e-9) <= np.exp(log_pvalue) <= (12 * exact if n_kept == 11 else 1)

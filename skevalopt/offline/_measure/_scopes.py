@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from skevalopt._base.arrays import Array
-from skevalopt._summaries import Rows, numbered
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._summaries import Shards, numbered
 from skevalopt.offline._findings import Curves, Numbers, Place
 from skevalopt.offline._measure._classes import count_classes
 from skevalopt.offline._measure._curves import curve_cells, make_curves
@@ -20,7 +19,7 @@ from skevalopt.offline._measure._segments import (
     describe_rows,
     measure_segments,
 )
-from skevalopt.offline._names import natural_order, segment_key
+from skevalopt.offline._measure._slicings import Slicing, without_slicings
 from skevalopt.offline._plan import Plan
 from skevalopt.offline._read import Segment
 from skevalopt.offline._request import Request
@@ -33,19 +32,28 @@ NameUnits = Callable[[set[int]], Mapping[int, Any]]
 
 
 def measure_log(
-    request: Request, plan: Plan, log: Log, status: Status, name_units: NameUnits
+    request: Request,
+    plan: Plan,
+    log: Log,
+    edges: dict[str, Floats],
+    status: Status,
+    name_units: NameUnits,
 ) -> tuple[Numbers, Array]:
     """Return the report's numbers, and the counts of groups by scope and cell."""
     status.begin("Measuring all rows")
     may_name_rows = request.groups is None and any(x.statistic.names_rows for x in plan.cells)
     if may_name_rows and len(log.rows) > 1 and plan.inference.level:
         log = replace(log, rows=numbered(log.rows, "row"))
-    whole, curves = _measure_whole(request, plan, log)
+    whole, curves = _measure_whole(plan, log)
     classes, confusions = count_classes(request, log)
     parts, segments, slicings = [whole], list[Segment](), []
+    n_hidden = 0
     for position, names in enumerate(request.slicings):
         status.begin("Measuring segments")
-        own, measured = _measure_slicing(request, plan, log, position, status)
+        slicing, is_last = Slicing(request, log, position, edges), names == request.slicings[-1]
+        n_segments = slicing.count_segments() if request.min_rows > 1 else None
+        own, measured = _measure_slicing(slicing, plan, status, log.rows if is_last else None)
+        n_hidden += 0 if n_segments is None else n_segments - len(own)
         parts += measured
         segments += own
         slicings.append((names, len(own)))
@@ -77,7 +85,7 @@ def measure_log(
         traits=plan.traits,
         slicings=tuple(slicings),
         periods=tuple((name, unit) for name, (_, unit) in request.periods.items()),
-        n_hidden=sum(map(len, log.survey.segments.values())) - len(segments),
+        n_hidden=n_hidden,
         n_positive=None if plan.positive is None else found.sizes[:, 1].copy(),
         classes=classes,
         confusions=confusions,
@@ -86,8 +94,13 @@ def measure_log(
         constant=tuple(_by_place(found.is_constant & (found.sizes[:, :1] > 1))),
         deciders=deciders,
         sure_margins=_by_place(found.sure_margins),
+        n_groups=_count_groups(request, read("n_units")[0]),
     )
     return numbers, read(*GROUP_COUNTS)[:, : len(plan.names)]
+
+
+def _count_groups(request: Request, n_units: Floats) -> int | None:
+    return None if request.groups is None or np.isnan(n_units).all() else int(np.nanmax(n_units))
 
 
 def _by_place(table: Array) -> dict[Place, Any]:
@@ -102,9 +115,9 @@ def _named(marks: dict[Place, Any], name_units: NameUnits, are_groups: bool) -> 
     }
 
 
-def _measure_whole(request: Request, plan: Plan, log: Log) -> tuple[Measured, dict[str, Curves]]:
+def _measure_whole(plan: Plan, log: Log) -> tuple[Measured, dict[str, Curves]]:
     extra = curve_cells(plan)
-    rows = log.rows.transform(partial(_sliced_by, None, len(request.slicings)))
+    rows = log.rows.transform(without_slicings)
     results = measure(rows, [*plan.cells, *extra.values()], plan.inference)
     drawn = dict(
         zip(extra, (own["estimate"] for (own,) in results[len(plan.cells) :]), strict=True)
@@ -115,26 +128,15 @@ def _measure_whole(request: Request, plan: Plan, log: Log) -> tuple[Measured, di
 
 
 def _measure_slicing(
-    request: Request, plan: Plan, log: Log, position: int, status: Status
+    slicing: Slicing, plan: Plan, status: Status, spent: Shards | None
 ) -> tuple[list[Segment], list[Measured]]:
     """Return the names of one slicing's segments, in their natural order, and their numbers."""
-    rows = log.rows.transform(partial(_sliced_by, position, len(request.slicings)))
-    spent = log.rows if position == len(request.slicings) - 1 else None
-    if not (parts := list(measure_segments(plan, rows, request.min_rows, status, spent))):
+    min_rows = slicing.request.min_rows
+    if not (parts := list(measure_segments(plan, slicing.rows(), min_rows, status, spent))):
         return [], []
     found = Measured(*map(np.concatenate, zip(*parts, strict=True)))
-    by_code = list(log.survey.segments[position])
-    keys = [by_code[code] for code in found.codes.tolist()]
-    order = sorted(range(len(keys)), key=lambda place: tuple(map(natural_order, keys[place])))
-    shown = [log.survey.shown_names(name) for name in request.slicings[position]]
-    names = [tuple(map(dict.__getitem__, shown, keys[place])) for place in order]
+    names, order = slicing.in_order(found.codes)
     return names, [Measured(*(column[order] for column in found))]
-
-
-def _sliced_by(position: int | None, n_slicings: int, rows: Rows) -> Rows:
-    """Keep one slicing's column, or none, as "segment"."""
-    chosen = None if position is None else rows.columns[segment_key(position)]
-    return rows.having(dict.fromkeys(map(segment_key, range(n_slicings))) | {"segment": chosen})
 
 
 def _numbered_caveats(

@@ -19,7 +19,18 @@ from skevalopt.offline._status import Status
 from skevalopt.stats import GROUP_COUNTS, measure
 
 CAUSE = "cause", "cause_count", "cause_side"
-FIELDS = "estimate", "low", "high", "pvalue", "df", "error", "fewest", *GROUP_COUNTS, *CAUSE
+FIELDS = (
+    "estimate",
+    "low",
+    "high",
+    "pvalue",
+    "df",
+    "error",
+    "fewest",
+    "n_units",
+    *GROUP_COUNTS,
+    *CAUSE,
+)
 # The states of the segments that are measured together hold about one number for each row.
 _FEWEST_STATE_NUMBERS, _MOST_STATE_NUMBERS = 1 << 12, 1 << 19
 _PROBES = 8

@@ -3,6 +3,7 @@
 from skevalopt.offline._read._batch import Batch, Held, Piece, Reading
 from skevalopt.offline._read._counts import MAX_COUNT
 from skevalopt.offline._read._decoding import (
+    MAX_SEGMENTS,
     MOST_NUMBERED_CLASSES,
     Guess,
     NotAClassError,
@@ -14,6 +15,7 @@ from skevalopt.offline._read._decoding import (
     positive_key,
     refuse_whole_numbers,
 )
+from skevalopt.offline._read._features import Feature
 from skevalopt.offline._read._identity import class_key
 from skevalopt.offline._read._joined import Account, Homes, account_for, plan_join, settle
 from skevalopt.offline._read._keys import hash_keys

@@ -1,5 +1,6 @@
 """Which of the joined tables each name is read from, and which conditions each can apply."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -49,6 +50,22 @@ class Tables:
             raise ValueError(f"No table has a column {name!r}. They have: {list_names(shown)}.")
         # An empty table may be the one that would have it, and is refused when it is read.
         return (owners or [i for i, own in enumerate(self._columns) if not own] or [0])[0], name
+
+    def unused(self, request: Request) -> tuple[str, ...]:
+        """Return a name for each column that is no key, outcome, model, weight or cluster."""
+        others = replace(request, by=(), slices=(), bins={})
+        whole = (
+            x for x in (*others.values, request.model_column) if x and x not in request.periods
+        )
+        used = {(table, fold_name(name)) for table, name in map(self._find, whole)}
+        used |= {(table, fold_name(key)) for key in request.on for table in range(len(self._names))}
+        times = Counter(fold_name(name) for own in self._columns for name in own)
+        return tuple(
+            f"{self._names[table]}.{name}" if table and times[fold_name(name)] > 1 else name
+            for table, own in enumerate(self._columns)
+            for name in own
+            if name.strip() and own.count(name) == 1 and (table, fold_name(name)) not in used
+        )
 
     def _find_in_where(self, parts: list[str]) -> tuple[str, int]:
         for n_parts in range(len(parts), 0, -1):

@@ -10,11 +10,20 @@ from typing import Any, NoReturn
 import numpy as np
 
 from skevalopt._base.arrays import Array
+from skevalopt._base.threads import map_tasks
 from skevalopt._summaries import Block, count_parts
 from skevalopt.offline._libraries import pa
-from skevalopt.offline._names import first_line, list_names, model_key, natural_order, segment_key
+from skevalopt.offline._names import (
+    feature_key,
+    first_line,
+    list_names,
+    model_key,
+    natural_order,
+    segment_key,
+)
 from skevalopt.offline._read._batch import Batch
 from skevalopt.offline._read._counts import COUNT
+from skevalopt.offline._read._features import Feature, read_feature
 from skevalopt.offline._read._identity import class_key, name_key
 from skevalopt.offline._read._periods import read_periods
 from skevalopt.offline._read._probabilities import (
@@ -25,6 +34,7 @@ from skevalopt.offline._read._probabilities import (
 )
 from skevalopt.offline._read._values import (
     MISSING_WORDS,
+    passes_as_numbers,
     read_clusters,
     read_names,
     read_numbers,
@@ -59,6 +69,8 @@ class Survey:
     names: dict[str, dict[str, str]] = field(default_factory=dict)  # By column: each text's key.
     notes: dict[str, str] = field(default_factory=dict)
     origins: set[str] = field(default_factory=set)
+    features: dict[str, Feature] = field(default_factory=dict)
+    is_pass_or_fail: bool = True  # Whether every measurement is 0 or 1.
 
     def __add__(self, other: "Survey") -> "Survey":
         merged = Survey(
@@ -76,6 +88,11 @@ class Survey:
             {x: self.names.get(x, {}) | other.names.get(x, {}) for x in self.names | other.names},
             other.notes | self.notes,
             self.origins | other.origins,
+            {
+                name: self.features.get(name, Feature()) + other.features.get(name, Feature())
+                for name in self.features | other.features
+            },
+            self.is_pass_or_fail and other.is_pass_or_fail,
         )
         for column, ends in other.extremes.items():
             merged.note_extremes(column, ends)
@@ -191,7 +208,7 @@ def decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block:
     """Check a batch's values, note them in the survey, and return them as a block.
 
     Its keys are "label", a `model_key` for each model, and perhaps "weight", "count",
-    "cluster", "query" and a `segment_key` for each slicing.
+    "cluster", "query", a `segment_key` for each slicing and a `feature_key` for each feature.
     """
     with _naming_damage(batch):
         block = _decode(batch, request, kind, survey)
@@ -222,7 +239,8 @@ def _decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block
     batch = replace(batch, columns=batch.columns | periods)
     for own in request.probabilities.values():  # Their classes get the same codes in every piece.
         survey.code_classes(sorted(map(class_key, own.classes), key=natural_order))
-    block = {"label": read_outcomes(request.label)}
+    # Each measurement is held against a label of 1, so that a pass counts as a right prediction.
+    block = {"label": read_outcomes(request.label) if request.label else np.ones(len(batch), "u1")}
     for position, name in enumerate(request.models):
         if name in request.scores:
             if is_vector(batch.columns[name].type):  # Its places are those of the numbered labels.
@@ -231,6 +249,10 @@ def _decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block
                 batch = pick_from_vectors(batch, name, positive_key(request, "01") * is_numbered)
             block[model_key(position)] = _read_scores(
                 batch, name, survey, request.query is not None
+            )
+        elif name in request.measurements:
+            block[model_key(position)] = _read_measurements(
+                batch, request.measurements[name], survey
             )
         elif name in request.predictions:
             block[model_key(position)] = read_outcomes(name)
@@ -252,8 +274,11 @@ def _decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block
         block["query"] = read_clusters(batch, str(request.query))
     keys = {name: _read_keys(batch, name, survey) for name in request.dimensions}
     for slicing, names in enumerate(request.slicings):
-        codes, segments = _cross([keys[name] for name in names])
+        codes, segments = _cross([keys[name] for name in names if name in keys], len(batch))
         block[segment_key(slicing)] = survey.code_segments(slicing, segments).take(codes)
+    own = [(name, survey.features.setdefault(name, Feature())) for name in request.features]
+    features = map_tasks(lambda pair: read_feature(batch, pair[0], request, pair[1]), own)
+    block |= {feature_key(position): column for position, column in enumerate(features)}
     survey.n_rows += len(batch)
     return block
 
@@ -265,6 +290,13 @@ def _read_values(batch: Batch, name: str, survey: Survey, may_lack: bool = False
     if not known or lowest < known[0][0] or highest > known[1][0]:
         positions = int(values.argmin()), int(values.argmax())
         survey.note_extremes(name, [(float(values[i]), batch.describe(name, i)) for i in positions])
+    return values
+
+
+def _read_measurements(batch: Batch, name: str, survey: Survey) -> Array:
+    columns = batch.columns | {name: passes_as_numbers(batch.columns[name])}
+    values = _read_values(replace(batch, columns=columns), name, survey)
+    survey.is_pass_or_fail = survey.is_pass_or_fail and bool(((values == 0) | (values == 1)).all())
     return values
 
 
@@ -367,8 +399,12 @@ def _read_keys(batch: Batch, name: str, survey: Survey) -> tuple[Array, list[str
     return codes, [text and known[text] for text in texts]
 
 
-def _cross(columns: list[tuple[Array, list[str | None]]]) -> tuple[Array, list[Segment]]:
+def _cross(
+    columns: list[tuple[Array, list[str | None]]], n_rows: int
+) -> tuple[Array, list[Segment]]:
     """Return a code for each row's combination of keys, and the combinations."""
+    if not columns:
+        return np.zeros(n_rows, np.int32), [()]
     (codes, keys), *others = columns
     segments: list[Segment] = [(key,) for key in keys]
     for more_codes, more_keys in others:

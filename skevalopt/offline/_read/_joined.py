@@ -90,6 +90,8 @@ def settle(join: Join, manifest: Manifest, tally: Tally) -> Account:
         if count := lonely + n_lost - lacking:
             dropped.append((_name(request, side), count, count + tally.n_joined))
     models = [side.model for side in sides if side.model]
+    explore = tuple(name for name in request.explore if name not in tally.per_model)
+    request = replace(request, explore=explore)
     return Account(request.of_joined_rows(models), passage, tuple(dropped), rows_each)
 
 
@@ -131,6 +133,7 @@ class Homes:
     homes: dict[str, tuple[str, str]]
     origins: Sequence[str]
     order: str  # The column that puts the rows in the log's order.
+    untyped: frozenset[str]
 
     @classmethod
     def of(cls, join: Join, manifest: Manifest) -> "Homes":
@@ -141,7 +144,7 @@ class Homes:
             for x, new in join.names(side).items()
         }
         origins = [manifest.origins.get(i, "") for i in range(max(manifest.origins) + 1)]
-        return cls(homes, origins, join.place_name(join.sides[0]))
+        return cls(homes, origins, join.place_name(join.sides[0]), frozenset(manifest.untyped))
 
     def piece(self, tables: Sequence[Any]) -> Held:
         """Return tables whose rows are each in order as one piece in order."""
@@ -149,8 +152,5 @@ class Homes:
         if tables[1:]:
             rows = rows.take(rows[self.order].to_numpy().argsort(kind="stable"))
         columns = dict(zip(rows.column_names, rows.columns, strict=True))
-        return Held(
-            Batch(
-                "the joined rows", range(len(rows)), columns, homes=self.homes, origins=self.origins
-            )
-        )
+        batch = Batch("the joined rows", range(len(rows)), columns, untyped=self.untyped)
+        return Held(replace(batch, homes=self.homes, origins=self.origins))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from skevalopt.offline._libraries import pa, pc
 from skevalopt.offline._read._identity import class_key, name_keys, spelled
 from skevalopt.offline._read._parcels import PLACE, Parcel, Side, by_side, in_one_type, key_name
 from skevalopt.offline._read._sql import connect, fetch, interruptible, sandbox
+from skevalopt.offline._read._values import is_bytes
 from skevalopt.offline._request import Request
 
 N_EXAMPLES = 3
@@ -35,13 +36,16 @@ class Tally:
     faults: dict[Fault, tuple[int, list[Example]]] = field(default_factory=dict)
     n_joined: int = 0
     n_excused: int = 0  # Rows of the first side whose partner `where` may have left out.
+    # Columns of a long table that `explore` must leave out, since each model has its own values.
+    per_model: set[str] = field(default_factory=set)
 
     def __add__(self, other: "Tally") -> "Tally":
         faults = dict(self.faults)
         for fault, (count, examples) in other.faults.items():
             known, earlier = faults.get(fault, (0, []))
             faults[fault] = known + count, sorted(earlier + examples)[:N_EXAMPLES]
-        return Tally(faults, self.n_joined + other.n_joined, self.n_excused + other.n_excused)
+        counts = self.n_joined + other.n_joined, self.n_excused + other.n_excused
+        return Tally(faults, *counts, self.per_model | other.per_model)
 
 
 @dataclass(frozen=True)
@@ -184,12 +188,18 @@ class Join:
         """The rows of one example must agree in all but the model's own columns."""
         if (first := self._first_model) is None:
             return
-        own = self.request.columns_of_model(first.model)
+        own, request = self.request.columns_of_model(first.model), self.request
+        needed = replace(request, explore=()).values if request.explores_all else request.values
         for name in (name for name in self.names(first) if name not in own):
             expected = _take(tables[first][name], chosen[first]).combine_chunks()
             for side in (side for side in self.sides if side.model and side != first):
                 found = _take(tables[side][name], chosen[side]).combine_chunks()
-                rows = _differing(found, expected, name == self.request.label)
+                if name not in needed:
+                    is_odd = pa.types.is_nested(found.type) or is_bytes(found.type)
+                    if is_odd or len(_differing(found, expected, False)):
+                        tally.per_model.add(name)
+                    continue
+                rows = _differing(found, expected, name == request.label)
                 words = [
                     f"has {found[row].as_py()!r:.40} against {expected[row].as_py()!r:.40}"
                     for row in rows[:N_EXAMPLES].tolist()

@@ -1,17 +1,21 @@
 """Settles which names are columns of the log, and which are notation such as ``ts:day``."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 
 from skevalopt.offline._names import fold_name, list_names
-from skevalopt.offline._options import ClassColumns
+from skevalopt.offline._options import Binning, ClassColumns
 from skevalopt.offline._read._columns import Tables
 from skevalopt.offline._read._identity import class_key
 from skevalopt.offline._read._probabilities import MAX_TABLE_CLASSES
 from skevalopt.offline._request import Request
 
 _UNITS = "hour", "day", "week", "month", "quarter", "year"
+_PARTS = {"tertile": 3, "quartile": 4, "quintile": 5, "decile": 10}
+_MOST_EDGES = 100
 # Beside the probabilities, other tools write the predicted class under these names.
 _PREDICTED = "predict", "prediction", "predicted", "pred", "pred_class", ".pred_class"
 
@@ -28,22 +32,52 @@ def resolve(request: Request, looks: Sequence[Callable[[], Sequence[str]]]) -> R
         tuple(dict.fromkeys(part for name in names for part in _split(name, is_column)))
         for names in request.slices
     )
-    periods = {}
-    for name in (request.groups, request.query, *request.by, *(x for own in slices for x in own)):
-        column, _, unit = (name or "").rpartition(":")
-        if not column or is_column(str(name)):
+    explore = tuple(dict.fromkeys(x for name in request.explore for x in _split(name, is_column)))
+    periods, bins = {}, {}
+    of_segments = *request.by, *(name for own in slices for name in own), *explore
+    for name in filter(None, (request.groups, request.query, *of_segments)):
+        column, _, unit = name.rpartition(":")
+        if not column or is_column(name):
             continue
         if unit.lower() in _UNITS:
-            periods[str(name)] = column, unit.lower()
-        elif is_column(column):
-            raise ValueError(f"{name!r} names no period; after the colon put {list_names(_UNITS)}.")
-    request = replace(request, slices=slices, periods=periods)
+            periods[name] = column, unit.lower()
+        elif is_column(column) or unit.lower() in _PARTS:
+            bins[name] = _binning(name, column, unit)
+    if binned := [name for name in (request.groups, request.query) if name in bins]:
+        raise ValueError(
+            f"{binned[0]!r} cuts numbers into bins, which make segments but no groups or lists; "
+            "pass it in slices (--slice)."
+        )
+    request = replace(request, slices=slices, periods=periods, bins=bins, explore=explore)
     probabilities = {
         model: own if own.columns[1:] else _find_classes(request, model, tables.present, is_column)
         for model, own in request.probabilities.items()
     }
     _check_classes(probabilities)
-    return tables.assign(replace(request, probabilities=probabilities))
+    request = replace(request, probabilities=probabilities)
+    if request.explores_all:
+        request = replace(request, explore=tables.unused(request))
+    return tables.assign(request)
+
+
+def _binning(name: str, column: str, notation: str) -> Binning:
+    if notation.lower() in _PARTS:
+        return Binning(column, n_parts=_PARTS[notation.lower()])
+    try:
+        edges = tuple(map(float, notation.split("/")))
+    except ValueError:
+        raise ValueError(
+            f"{name!r} names no period and no bins; after the colon put "
+            f"{list_names([*_UNITS, *_PARTS])}, or the bins' edges, as in 18/30/65."
+        ) from None
+    if len(edges) > _MOST_EDGES or not all(
+        a < b for a, b in pairwise([-math.inf, *edges, math.inf])
+    ):
+        raise ValueError(
+            f"The edges in {name!r:.80} must be up to {_MOST_EDGES} finite numbers that rise, as "
+            "in 18/30/65."
+        )
+    return Binning(column, edges)
 
 
 def _split(name: str, is_column: Callable[[str], bool]) -> list[str]:

@@ -69,6 +69,7 @@ class Manifest:
     # By key and what it holds: a type and where it was seen.
     types: dict[tuple[str, str], str] = field(default_factory=dict)
     cost: int = 0
+    untyped: set[str] = field(default_factory=set)  # Explored columns that may hold numbers.
 
     def __add__(self, other: "Manifest") -> "Manifest":
         return Manifest(
@@ -81,6 +82,7 @@ class Manifest:
             self.forms | other.forms,
             self.types | other.types | self.types,
             self.cost + other.cost,
+            self.untyped | other.untyped,
         )
 
     @property
@@ -125,6 +127,12 @@ def gather(
                 manifest.origins[origin := origin + 1] = origin_name = batch.origin
             columns = _keys(batch, request, manifest) | _values(batch, request, table.columns)
             batches.passage.notes |= batch.notes
+            explored = (name for name in request.explore if name in table.columns)
+            manifest.untyped.update(
+                name
+                for name in explored
+                if batch.is_delimited or table.columns[name] in batch.untyped
+            )
             numbers, base = batch.row_numbers, origin << ROW_BITS
             if isinstance(numbers, range):
                 columns[PLACE] = np.arange(base + numbers.start, base + numbers.stop)

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Array
-from skevalopt.offline._libraries import pa, pc
+from skevalopt.offline._libraries import pa
 from skevalopt.offline._options import Clock
 from skevalopt.offline._read._batch import Batch
-from skevalopt.offline._read._times import note_zone, read_times
+from skevalopt.offline._read._times import in_zone, note_zone, read_times
 
 _TICKS_IN_AN_HOUR = {"s": 3600, "ms": 3600 * 10**3, "us": 3600 * 10**6, "ns": 3600 * 10**9}
 # Up to this many hours or days apart, naming all between them is cheaper than finding those used.
@@ -19,8 +19,7 @@ def read_periods(batch: Batch, name: str, unit: str, clock: Clock) -> Any:
     """Return a dictionary column of each row's period. Times with a zone are cut in the clock's."""
     times, step = read_times(batch, name, clock), "h" if unit == "hour" else "D"
     note_zone(batch, name, times, clock)
-    if times.type.tz and clock.zone not in (None, "UTC"):
-        times = pc.local_timestamp(times.cast(pa.timestamp(times.type.unit, clock.zone)))
+    times = in_zone(times, clock)
     ticks, is_missing = times.cast(pa.int64()), None
     if ticks.null_count:
         is_missing = ticks.is_null().to_numpy(zero_copy_only=False)

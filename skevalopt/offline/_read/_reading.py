@@ -39,7 +39,7 @@ def reading_for(request: Request, table: Input | None, max_rows: int) -> Iterato
     """Provide what to read of the log, or of one of the tables that are joined to make it."""
 
     def stored(*names: str | None) -> tuple[str, ...]:
-        own = (x for x in names if x is not None and (table is None or x in table.columns))
+        own = (x for x in names if x and (table is None or x in table.columns))
         return tuple(dict.fromkeys(own if table is None else (table.columns[x] for x in own)))
 
     condition = request.condition if table is None else table.condition
@@ -47,10 +47,12 @@ def reading_for(request: Request, table: Input | None, max_rows: int) -> Iterato
     tested = [operand.column for operand in operands]
     numeric = [operand.column for operand in operands if operand.role not in ("text", "time")]
     shares = (x for own in request.probabilities.values() if own.columns[1:] for x in own.columns)
-    outcomes = request.label, *request.scores, *request.predictions, *shares
-    named = (name for name in request.dimensions if name not in request.periods)
+    outcomes = *_outcomes(request), *shares
+    named = [x for x in (*request.dimensions, *request.explore) if x == request.column_of(x)]
+    features = [request.column_of(x) for x in request.features if x not in request.periods]
+    numeric += stored(*(name for name in features if name not in request.dimensions))
     ranked = request.scores if request.query is not None else ()
-    nullable = stored(*map(request.column_of, request.dimensions), *ranked)
+    nullable = stored(*map(request.column_of, (*request.dimensions, *request.features)), *ranked)
     reading = Reading(
         columns=tuple(dict.fromkeys([*stored(*request.columns), *tested, *request.on])),
         batch_rows=min(_BATCH_ROWS, max_rows // 4),  # A small share of the room.
@@ -63,7 +65,7 @@ def reading_for(request: Request, table: Input | None, max_rows: int) -> Iterato
         ),
         repetitive=stored(request.label, request.model_column, *named),
         nullable=nullable,
-        may_repeat=request.kind is None or request.allows_grades,
+        may_repeat=request.kind is None or request.allows_grades or bool(request.explore),
     )
     try:
         yield reading
@@ -72,10 +74,15 @@ def reading_for(request: Request, table: Input | None, max_rows: int) -> Iterato
             connection.close()
 
 
+def _outcomes(request: Request) -> tuple[str, ...]:
+    labelled = request.label, *request.scores, *request.predictions
+    return tuple(request.measurements.values()) or labelled
+
+
 def column_names(pieces: Sequence[Piece], request: Request) -> list[str]:
     """Return the columns of the first piece that has any."""
     # These tell a header from a title above it.
-    known = request.on or (request.label, *request.scores, *request.predictions)
+    known = request.on or _outcomes(request)
     with reading_for(request, None, 4) as reading:
         reading = replace(reading, columns=known)
         return next(filter(None, (piece.column_names(reading) for piece in pieces)), [])

@@ -213,3 +213,10 @@ def note_zone(batch: Batch, name: str, times: Any, clock: Clock) -> None:
     elif times.type.tz is not None:
         advice = "" if clock.zone else "; for local days, pass timezone (--timezone)"
         batch.notes[f"zone {name}"] = f"Times in {name!r} count in {clock.zone or 'UTC'}{advice}."
+
+
+def in_zone(times: Any, clock: Clock) -> Any:
+    """Return times that have a zone as the clock shows them."""
+    if times.type.tz and clock.zone not in (None, "UTC"):
+        return pc.local_timestamp(times.cast(pa.timestamp(times.type.unit, clock.zone)))
+    return times

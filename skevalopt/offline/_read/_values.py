@@ -14,6 +14,7 @@ from skevalopt.offline._read._texts import buffer_of, offsets_of
 
 MISSING_WORDS = frozenset(["na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
 NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
+_FAIL_OR_PASS = "fail", "pass", "failed", "passed", "false", "true", "no", "yes", "f", "t"
 _BYTES = "binary", "large_binary", "fixed_size_binary"
 
 
@@ -68,6 +69,17 @@ def read_numbers(batch: Batch, name: str, *, may_lack: bool = False) -> tuple[Fl
             refuse_missing(batch, name, position)
         batch.refuse(name, position, "the value is infinite; replace it or remove the row.")
     return values, lowest, highest
+
+
+def passes_as_numbers(column: Any) -> Any:
+    """Return text with 1 for each word such as "pass" or "true", and 0 for its opposite."""
+    if pa.types.is_dictionary(column.type) and is_text(column.dictionary):
+        column = spelled(column)
+    if not is_text(column) or _try_numbers(column) is not None:
+        return column
+    words = pc.ascii_lower(pc.ascii_trim_whitespace(column))
+    places = pc.index_in(words, pa.array(_FAIL_OR_PASS, column.type))
+    return pc.coalesce(pc.bit_wise_and(places, 1).cast(column.type), column)
 
 
 def without_missing_words(texts: Any, *more: str) -> Any:

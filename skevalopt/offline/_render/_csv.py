@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from skevalopt.offline._findings import Findings, describe_dropped
@@ -34,15 +35,18 @@ def csv_pieces(report: Findings) -> Iterator[str]:
     line = io.StringIO()
     # The writer quotes the characters of its line end, so it must be given both.
     writer = csv.writer(line, lineterminator="\r\n")
-    for rows in report._result_rows, report._difference_rows:
-        for row in rows(report._all_scopes()):
-            row["dropped"] = None if row["segment"] else dropped
-            row["segment"] = row["segment"] and describe_segment(row["segment"])
-            row["caveats"] = " ".join(row["caveats"])
-            writer.writerow([_as_cell(row.get(column)) for column in columns])
-            yield line.getvalue()[:-2] + "\n"
-            line.seek(0)
-            line.truncate()
+    found = (row | {"outcome": "found"} for row in (report._explored or {}).get("found", ()))
+    scopes = report._all_scopes()
+    for row in chain(found, report._result_rows(scopes), report._difference_rows(scopes)):
+        row["dropped"] = None if row["segment"] else dropped
+        row["segment"] = row["segment"] and (
+            row.get("description") or describe_segment(row["segment"])
+        )
+        row["caveats"] = " ".join(row["caveats"])
+        writer.writerow([_as_cell(row.get(column)) for column in columns])
+        yield line.getvalue()[:-2] + "\n"
+        line.seek(0)
+        line.truncate()
 
 
 def _as_cell(value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from skevalopt.offline._gates import INCONCLUSIVE
 from skevalopt.offline._render._display import Entry, Sheet
+from skevalopt.offline._render._found import found_segments
 from skevalopt.offline._render._panels import slicing_panels
 from skevalopt.offline._render._plots import curve_plots
 from skevalopt.offline._render._segments import (
@@ -105,6 +106,7 @@ def _confusions(summary: Summary, limit: int) -> Iterable[Sheet]:
 SECTIONS = (
     Section(_filled(_statuses), terminal=3),
     Section(_filled(Summary.gates), markdown=30, page=ALL, macro="gates"),
+    Section(found_segments, terminal=10, markdown=10, page=ALL),
     Section(_filled(failed_segments), markdown=10, page=12, macro="subsection"),
     Section(_whole_log, terminal=5, markdown=30, page=ALL),
     Section(_own_intervals, page=ALL, macro="folded"),

@@ -30,8 +30,9 @@ class _File:
     def append(self, block: Block) -> None:
         self.layout = self.layout or {key: column.dtype for key, column in block.items()}
         n_rows = len(next(iter(block.values())))
+        columns = (block[key].astype(dtype, copy=False) for key, dtype in self.layout.items())
         with open(self.path, "ab") as file:
-            file.writelines([n_rows.to_bytes(8), *(block[key].data for key in self.layout)])
+            file.writelines([n_rows.to_bytes(8), *(column.data for column in columns)])
         self.n_rows += n_rows
 
     def read(self) -> Rows:
@@ -69,6 +70,7 @@ class DiskShards(Shards):
         """Store blocks as one more shard."""
         self._files.append(file := self._new_file())
         self.parts.append(file.read)
+        file.layout = {key: np.result_type(*{x[key].dtype for x in blocks}) for key in blocks[0]}
         for block in blocks:
             file.append(block)
 

@@ -61,9 +61,9 @@ def check_shard_count(n_rows: int, shard_rows: int) -> None:
 
 def load(
     sources: Sequence[Source],
-    request: Request,
     status: Status,
     cleanup: ExitStack,
+    request: Request,
     kind: Kind | None,
 ) -> Log:
     """Read and check every row. Temporary files last until `cleanup` closes."""

@@ -12,7 +12,7 @@ import numpy as np
 from skevalopt._base.arrays import Array
 from skevalopt._summaries import Block, Rows, join_blocks
 from skevalopt.offline._libraries import dask
-from skevalopt.offline._names import model_key, segment_key
+from skevalopt.offline._names import feature_key, model_key, segment_key
 from skevalopt.offline._read import (
     Account,
     Batch,
@@ -54,7 +54,7 @@ Decoded = tuple[Block, Survey, Passage, list[Batch]]
 
 
 def load_on_cluster(
-    sources: Sequence[Source], request: Request, status: Status, client: Any, kind: Kind | None
+    sources: Sequence[Source], status: Status, client: Any, request: Request, kind: Kind | None
 ) -> Log:
     """Read and check every row on the workers, which keep them."""
     status.begin("Reading rows on the cluster")
@@ -210,6 +210,10 @@ def _recode(request: Request, kind: Kind, whole: Survey, decoded: Decoded) -> Ro
     for slicing, segments in own.segments.items():
         key = segment_key(slicing)
         block[key] = whole.code_segments(slicing, list(segments)).take(block[key])
+    for position, name in enumerate(request.features):
+        if whole.features[name].form == "names" and (keys := list(own.features[name].codes)):
+            codes = np.nan_to_num(block[feature_key(position)], nan=-1).astype(np.int32)
+            block[feature_key(position)] = whole.features[name].code([*keys, None]).take(codes)
     if kind == "classes":
         table = whole.code_classes(list(own.classes))
         for key in ["label", *map(model_key, range(len(request.models)))]:

@@ -1,0 +1,184 @@
+"""The explored columns, each cut into the bins that conditions are made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._kernels import encoding
+from skevalopt._summaries import MemoryShard, Rows, Shards
+from skevalopt.offline._measure import find_bins, quantile_edges, roundest_number
+from skevalopt.offline._names import is_id_name, write_number
+from skevalopt.offline._read import Feature
+
+_MOST_NAMES = 254  # With the rarer names and the missing ones, they fill a byte.
+_FEW_VALUES = 100  # So few numbers each get a bin. A column named like an id may have as many.
+_NUMBER_BINS, _TIME_BINS = 48, 200  # A fault often begins on one day.
+_ROWS_A_NAME = 10  # With fewer on average, names are ids or free text.
+
+
+class Condition(NamedTuple):
+    """Holds for the rows whose bin of one variable lies from `first` to `last`."""
+
+    variable: int
+    first: int
+    last: int
+
+
+Conjunction = tuple[Condition, ...]  # At most one for each variable, in their order.
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column of numbers or times. The last bin holds the missing values."""
+
+    name: str
+    key: str
+    edges: Floats
+    are_times: bool
+    is_ordered = True
+
+    @property
+    def n_bins(self) -> int:
+        return len(self.edges) + 2
+
+    def bins(self, rows: Rows) -> Array:
+        return find_bins(rows.columns[self.key], self.edges).astype(np.uint8)
+
+    def ranges(self) -> list[list[tuple[int, int]]]:
+        """Return the first and last bins that a condition may have, in families of similar ones."""
+        top = len(self.edges)
+        windows = [
+            (first, first + width - 1)
+            for width in (1, 2, 4, 8, 16, 32, 64)
+            for first in range(1, top - width + 1, max(1, width // 2))
+        ]
+        below, above = [(0, i) for i in range(top)], [(i + 1, top) for i in range(top)]
+        return [below, above, [*windows, (top + 1, top + 1)]]
+
+    def count_limits(self, first: int, last: int) -> int:
+        """Return how many numbers a reader must take in."""
+        return 1 + (0 < first < last < len(self.edges))
+
+    def holds(self, rows: Rows, first: int, last: int) -> Array:
+        values, ends = rows.columns[self.key], np.r_[-np.inf, self.edges, np.inf]
+        if first > len(self.edges):
+            return np.isnan(values)
+        return (values >= ends[first : first + 1]) & (values < ends[last + 1 : last + 2])
+
+    def describe(self, first: int, last: int, lowest: float, highest: float) -> Any:
+        """Return a range, or the name of the one value that a segment has there."""
+        if first > len(self.edges):
+            return None
+        if lowest == highest:
+            only = self._plain(lowest)
+            return only if self.are_times else write_number(only)
+        ends = [None, *map(self._plain, self.edges.tolist()), None]
+        return ends[first], ends[last + 1]
+
+    def _plain(self, value: float) -> Any:
+        if self.are_times:
+            text = np.datetime_as_string(np.datetime64(int(value), "us"), unit="auto")
+            return str(text).replace("T", " ")
+        if value.is_integer():
+            return int(value) if abs(value) < 2**53 else value
+        # A float32 is named by its own digits: 7.2, and not 7.199999809.
+        return float(str(narrow)) if float(narrow := np.float32(value)) == value else value
+
+
+@dataclass(frozen=True)
+class Names:
+    """A column of names. Its last bins hold the rare names together, and the missing ones."""
+
+    name: str
+    key: str
+    names: list[str]
+    codes: list[int]  # Of those names.
+    table: Array  # Each code's bin.
+    is_ordered = False
+
+    @property
+    def n_bins(self) -> int:
+        return len(self.names) + 2
+
+    def bins(self, rows: Rows) -> Array:
+        bins = np.empty(rows.size, np.int32)
+        encoding.look_up(rows.columns[self.key], 0, None, 0, self.table, bins)
+        return np.minimum(bins.astype(np.uint8), self.n_bins - 1)  # A missing one has -1.
+
+    def ranges(self) -> list[list[tuple[int, int]]]:
+        bins = [*range(len(self.names)), self.n_bins - 1]
+        return [[(own, own) for own in bins[family::3]] for family in range(3)]
+
+    def count_limits(self, first: int, last: int) -> int:
+        return 1
+
+    def holds(self, rows: Rows, first: int, last: int) -> Array:
+        values = rows.columns[self.key]
+        return values == self.codes[first] if first < len(self.names) else np.isnan(values)
+
+    def describe(self, first: int, last: int, lowest: float, highest: float) -> Any:
+        return self.names[first] if first < len(self.names) else None
+
+
+Variable = Numbers | Names
+
+
+def meets(variables: Sequence[Variable], conjunction: Conjunction, rows: Rows) -> Array:
+    """Mark the rows that meet every condition."""
+    return np.logical_and.reduce([variables[i].holds(rows, *bins) for i, *bins in conjunction])
+
+
+def holds_ids(name: str, feature: Feature, n_rows: int) -> bool:
+    """Say whether a column of names holds ids or free text."""
+    count = len(feature.codes)
+    return count > _FEW_VALUES and (is_id_name(name) or count > n_rows / _ROWS_A_NAME)
+
+
+def counts_rows(name: str, sample: Array, n_rows: int) -> bool:
+    """Say whether numbers are ids: so named, or all different and consecutive or huge."""
+    known = sample[~np.isnan(sample)]
+    distinct = np.unique(known)
+    if len(distinct) <= _FEW_VALUES or (distinct != np.floor(distinct)).any():
+        return False
+    is_like_ids = distinct[-1] / 2 - distinct[0] / 2 <= n_rows or abs(distinct).max() >= 2**53
+    return is_id_name(name) or bool(is_like_ids and len(distinct) == len(known))
+
+
+def of_names(name: str, key: str, feature: Feature, shards: Shards) -> Names:
+    """Give the commonest names a bin each, in the order of the alphabet."""
+    names = sorted(feature.codes)
+    if len(names) > _MOST_NAMES:
+        sizes = shards.total(partial(_count_names, key, len(names)))
+        names = sorted(sorted(names, key=lambda x: -sizes[feature.codes[x]])[:_MOST_NAMES])
+    codes, table = [feature.codes[x] for x in names], np.full(len(feature.codes), len(names), "i4")
+    table[codes] = np.arange(len(names))
+    return Names(name, key, names, codes, table)
+
+
+def _count_names(key: str, n_codes: int, rows: Rows) -> Array:
+    codes = np.nan_to_num(rows.columns[key], nan=n_codes).astype(np.int32)
+    return np.bincount(codes, rows.counts, n_codes + 1)
+
+
+def of_numbers(name: str, key: str, are_times: bool, sample: Rows) -> Numbers:
+    """Cut at round numbers near the sample's quantiles."""
+    values = sample.columns[key]
+    edges = np.unique(values[~np.isnan(values)])[1:].astype(float)
+    if len(edges) >= _FEW_VALUES:
+        rounder = _roundest_time if are_times else roundest_number
+        # The edges may move by half a bin, so that every round number has its chance.
+        step = 1 / (_TIME_BINS if are_times else _NUMBER_BINS)
+        edges = quantile_edges(
+            MemoryShard(sample), key, np.arange(step / 2, 1, step), step / 2, rounder
+        )
+    return Numbers(name, key, edges, are_times)
+
+
+def _roundest_time(low: float, high: float) -> float:
+    moment = np.datetime64(int(np.clip(high, -(2**62), 2**62)), "us")
+    starts = (moment.astype(f"M8[{unit}]").astype("M8[us]").astype(float) for unit in "YMDhms")
+    return next((float(start) for start in starts if low < start), high)

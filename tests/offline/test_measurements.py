@@ -1,0 +1,110 @@
+"""Numbers that need no label: a judge's scores, passes and latencies."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from skevalopt.metrics import row_metric
+from skevalopt.offline import Gate, Report, evaluate
+
+MODELS = {"measurements": {"old": "judge_old", "new": "judge_new"}, "baseline": "old"}
+LESS = "mean(greater_is_better=False)"
+
+
+@pytest.fixture(scope="module")
+def log():
+    rng, prompt = np.random.default_rng(0), np.arange(1200) // 4
+    old = rng.normal(size=300)[prompt] + rng.normal(size=1200)
+    new = old + rng.normal(0.2, 0.5, 300)[prompt] + rng.normal(0, 0.3, 1200)
+    return pd.DataFrame({"prompt": prompt, "topic": prompt % 3, "judge_old": old, "judge_new": new})
+
+
+def test_clustered_differences_are_a_t_test_on_the_prompts(log):
+    (row,) = evaluate(log, **MODELS, groups="prompt").differences
+    means = log.groupby("prompt").mean()
+    expected = stats.ttest_rel(means.judge_new, means.judge_old).confidence_interval()
+    assert (row["metric"], row["outcome"]) == ("mean", "better")
+    assert row["estimate"] == pytest.approx(np.mean(expected))
+    assert 1 < (row["high"] - row["low"]) / (expected.high - expected.low) < 1.02
+
+
+def test_quantiles_and_weights_equal_numpy(log):
+    report = evaluate(log, measurements="judge_new", metrics="quantile(q=0.95)", by="topic")
+    for row, own in zip(report.to_dicts()[1:], (log.topic == x for x in range(3)), strict=True):
+        expected = np.quantile(log.judge_new[own], 0.95, method="averaged_inverted_cdf")
+        assert row["low"] < row["estimate"] == pytest.approx(expected)
+    (row,) = evaluate(log, measurements=["judge_new"], weight="prompt").to_dicts()
+    assert row["estimate"] == pytest.approx(np.average(log.judge_new, weights=log.prompt))
+
+
+@pytest.mark.parametrize("words", [(False, True), (0, 1), ("FAIL", " pass"), ("no", "yes")])
+def test_passes_get_wilsons_interval(words, tmp_path):
+    log = pd.DataFrame({"ok": np.repeat(words, [3, 47])})
+    log.to_csv(tmp_path / "log.csv", index=False)
+    expected = 0.94, *stats.binomtest(47, 50).proportion_ci(method="wilson")
+    for data in log, tmp_path / "log.csv":
+        (row,) = evaluate(data, measurements="ok").to_dicts()
+        assert (row["estimate"], row["low"], row["high"]) == pytest.approx(expected)
+
+
+def test_long_tables_files_and_disk_agree(log, assert_same, command, tmp_path):
+    options = {"groups": "prompt", "by": "topic", "baseline": "old"}
+    expected = evaluate(log, **MODELS | options)
+    assert_same(evaluate(log, **MODELS | options, memory_limit="100kB"), expected)
+    named = log.rename(columns=lambda x: x.removeprefix("judge_")).rename_axis("id").reset_index()
+    long = named.melt(["id", "prompt", "topic"], var_name="model", value_name="grade")
+    found = evaluate(long, measurements="grade", model_column="model", on="id", **options)
+    assert found.differences == expected.differences
+    log.to_csv(tmp_path / "log.csv")
+    flags = (
+        "--measure old=judge_old --measure new=judge_new --baseline old --groups prompt --by topic"
+    )
+    stored = command.json(tmp_path / "log.csv", *flags.split())
+    assert [x["low"] for x in stored["differences"]] == pytest.approx(
+        [x["low"] for x in expected.differences]
+    )
+
+
+@pytest.mark.parametrize(
+    ("metrics", "gated", "status"),
+    [
+        (None, "mean", "pass"),
+        (None, LESS, "fail"),
+        (LESS, "mean", "fail"),
+        (LESS, "quantile(q=0.5)", "fail"),
+        ("quantile(greater_is_better=False)", "mean", "fail"),
+    ],
+)
+def test_a_gate_follows_the_direction_that_was_stated(log, metrics, gated, status, tmp_path):
+    gate = Gate(gated, no_worse_by=0.01)
+    report = evaluate(log, **MODELS, metrics=metrics, gates=gate)
+    assert {row["outcome"] for row in report.differences} == {
+        "better" if status == "pass" else "worse"
+    }
+    report.to_json(tmp_path / "report.json")
+    assert Report.from_json(tmp_path / "report.json").check(gate).status == status
+    assert "greater_is_better=False)</" not in report.to_html().partition("How to read")[0]
+
+
+def test_a_gate_cannot_turn_a_stored_direction_round(log):
+    with pytest.raises(ValueError, match="cannot apply"):
+        evaluate(log, **MODELS).check(Gate(LESS, no_worse_by=0))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"label": "topic"}, "label does not go with them"),
+        ({"metrics": "roc_auc"}, "Choose one of: 'mean', 'quantile'"),
+        ({"metrics": row_metric("gap", np.subtract)}, "gap needs a label"),
+        ({"metrics": "quantile(q=95)"}, "q must be a number in"),
+        ({"metrics": "mean(greater_is_better=0)"}, "True or False"),
+        ({"measurements": {"a": ["x"]}}, "one column for each model"),
+        ({"measurements": "text"}, "'text', row 0: 'good' is not a plain number"),
+        ({"measurements": None, "scores": "judge_old"}, "label .* is missing"),
+    ],
+)
+def test_bad_requests(log, options, message):
+    with pytest.raises(ValueError, match=message):
+        evaluate(log.assign(text="good"), **{"measurements": "judge_old"} | options)
