@@ -57,6 +57,13 @@ cdef inline void prefetch_row(const Column* column, Py_ssize_t row) noexcept nog
     prefetch(<void*>(<size_t>column.data + row * column.stride))
 
 
+cdef inline void prefetch_rows(const Column* column, Py_ssize_t first) noexcept nogil:
+    """Like `prefetch_row` for a whole block."""
+    cdef Py_ssize_t row
+    for row in range(first, first + BLOCK, 8):
+        prefetch_row(column, row)
+
+
 cdef inline void prefetch_next_block(const void* block) noexcept nogil:
     """Like `prefetch_row` for all that follows a block of 8-byte values."""
     cdef size_t offset

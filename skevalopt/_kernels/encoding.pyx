@@ -7,7 +7,7 @@ from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN, int32_t, int64_t, uint
 from libc.string cimport memcmp, memcpy, memset
 
 from skevalopt._kernels.columns cimport (
-    BLOCK, Column, block_at, column_of, read_integers, require
+    BLOCK, Column, block_at, column_of, count_scopes, read_integers, require
 )
 from skevalopt._kernels.hashing cimport golden
 from skevalopt._kernels.simd cimport prefetch
@@ -218,6 +218,34 @@ def factorize_span(cnp.ndarray items not None, int64_t low, Py_ssize_t span):
                 codes[at + i] = numbers[slot] - 1
             at += n
     return arrays[0], arrays[1][:n_codes]
+
+
+def factorize_runs(const uint64_t[::1] keys not None, const int64_t[::1] bounds not None):
+    """Like `factorize_bytes`, anew in each scope, if the keys ascend in each. Else return None."""
+    cdef Py_ssize_t size = keys.shape[0], n_scopes = count_scopes(bounds, size), scope, i
+    cdef Py_ssize_t n_codes = 0, n_descents = 0
+    require(bounds[0] == 0 and bounds[n_scopes] == size)
+    for i in range(1, min(bounds[min(1, n_scopes)], <int64_t>BLOCK)):
+        if keys[i] < keys[i - 1]:
+            return None
+    if size > INT32_MAX:
+        return None
+    arrays = np.empty(size, np.int32), np.empty(size + 1, np.int64)
+    cdef int32_t[::1] codes = arrays[0]
+    cdef int64_t[::1] firsts = arrays[1]
+    cdef uint64_t previous
+    with nogil:
+        for scope in range(n_scopes):
+            if bounds[scope] == bounds[scope + 1] or n_descents:
+                continue
+            firsts[n_codes], previous = bounds[scope], keys[bounds[scope]]
+            n_codes += 1
+            for i in range(bounds[scope], bounds[scope + 1]):
+                firsts[n_codes] = i
+                n_codes += (keys[i] != previous) & (i > bounds[scope])
+                n_descents += keys[i] < previous
+                codes[i], previous = n_codes - 1, keys[i]
+    return None if n_descents else (arrays[0], arrays[1][:n_codes])
 
 
 def factorize_objects(cnp.ndarray items not None):

@@ -4,12 +4,13 @@ package = 'skevalopt._kernels'
 
 kernels = [
   'batch', 'counting', 'descent', 'dual', 'encoding', 'gram', 'histograms', 'lasso', 'lists',
-  'losses', 'moments', 'newton', 'partitioning', 'ranking', 'records', 'resampling', 'scopes',
-  'secants', 'selection', 'sign_flips', 'sorting', 'stepping',
+  'losses', 'moments', 'names', 'newton', 'partitioning', 'placing', 'ranking', 'records',
+  'resampling', 'scopes', 'secants', 'selection', 'sign_flips', 'sorting', 'stepping',
 ]
 declarations = files(
   'blas.pxd', 'block_losses.pxd', 'columns.pxd', 'dense_loop.pxd', 'elementary.pxd', 'entries.pxd',
-  'errors.pxd', 'hashing.pxd', 'lanes.pxd', 'lazy_loop.pxd', 'lazy_rows.pxd', 'margins.pxd',
+  'errors.pxd', 'hashing.pxd', 'indexed.pxd',
+  'lanes.pxd', 'lazy_loop.pxd', 'lazy_rows.pxd', 'margins.pxd',
   'quadratic.pxd', 'radix.pxd', 'rows.pxd', 'rules.pxd', 'scratch.pxd', 'simd.pxd', 'training.pxd',
 )
 

@@ -3,7 +3,6 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from skevalopt._kernels.columns cimport require
-from skevalopt._kernels.hashing cimport mix
 from skevalopt._kernels.simd cimport prefetch
 
 ctypedef fused word:
@@ -71,6 +70,18 @@ def put(
                 target[row] = values[i]
 
 
+def take(const word[::1] values, const int64_t[::1] rows, word[::1] out):
+    """Do ``out[:] = values[rows]``, as `put` does."""
+    cdef Py_ssize_t i, n = rows.shape[0]
+    cdef size_t size = values.shape[0]
+    require(out.shape[0] == n and size > 0)
+    cdef const word* source = &values[0]
+    with nogil:
+        for i in range(n):
+            prefetch(<void*>(<size_t>source + sizeof(word) * <size_t>rows[min(i + AHEAD, n - 1)]))
+            out[i] = source[min(<size_t>rows[i], size - 1)]
+
+
 def subtract_taken(
     double[::1] values not None, const double[::1] other not None, const int64_t[::1] rows not None
 ):
@@ -115,29 +126,3 @@ def count_below(const double[::1] values, const double[::1] edges, int32_t[::1] 
             for lane in range(lanes):
                 out[start + lane] = <int32_t>low[lane]
             start += lanes
-
-
-def hash_texts(const uint8_t[::1] text, const int64_t[::1] offsets, uint64_t[::1] out):
-    """Write a 64-bit hash of each string of an Arrow column, the same on every machine."""
-    cdef Py_ssize_t row
-    cdef int64_t start, stop, place
-    cdef uint64_t state, piece
-    cdef bint outside = False
-    if offsets.shape[0] != out.shape[0] + 1:
-        raise ValueError("Pass one offset more than there are strings.")
-    with nogil:
-        for row in range(out.shape[0]):
-            start, stop = offsets[row], offsets[row + 1]
-            if not 0 <= start <= stop <= text.shape[0]:
-                outside = True
-                break
-            state = mix(<uint64_t>(stop - start) + 1)
-            while start < stop:
-                piece = 0
-                for place in range(start, min(start + 8, stop)):
-                    piece = piece << 8 | text[place]
-                state = mix(state ^ piece)
-                start += 8
-            out[row] = state
-    if outside:
-        raise ValueError("An offset is out of range.")

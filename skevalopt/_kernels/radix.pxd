@@ -1,16 +1,15 @@
 # A stable sort of entries that fit the cache. It ignores their lowest bit, and may carry a payload.
 
-from libc.stdint cimport UINT64_MAX, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport UINT64_MAX, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 
-from skevalopt._kernels.simd cimport prefetch
+from skevalopt._kernels.indexed cimport LOOK_AHEAD, count_digits, deal_in_cache
 
 cdef enum:
     INSERTION_ROWS = 4
     COUNTED_ROWS = 32
     DIGIT_BITS = 11
-    FIRST_CACHE_ROWS = 2048  # With their spare room, about as many as the first-level cache holds.
-    LOOK_AHEAD = 16
+    RUN = 512
 
 cdef struct Rows:
     uint64_t* entries
@@ -32,12 +31,6 @@ cdef inline Rows rows_from(Rows rows, Py_ssize_t start) noexcept nogil:
     if rows.payload:
         rows.payload += start
     return rows
-
-
-cdef inline void prefetch_place(Rows rows, size_t place) noexcept nogil:
-    prefetch(<void*>(<size_t>rows.entries + 8 * place))
-    if rows.payload:
-        prefetch(<void*>(<size_t>rows.payload + 8 * place))
 
 
 cdef inline void insertion_sort(Rows rows, Py_ssize_t n) noexcept nogil:
@@ -83,23 +76,27 @@ cdef inline void counting_sort(Rows rows, Py_ssize_t n, Py_ssize_t width) noexce
             rows.payload[to] = carried[i]
 
 
-cdef inline void radix_pass(
-    Rows source, Rows target, Py_ssize_t n, uint64_t low, int shift, uint64_t mask, uint32_t* starts
+cdef inline void find_digits(
+    const uint64_t* entries, Py_ssize_t n, uint64_t low, int shift, int bits, uint16_t* digits
 ) noexcept nogil:
-    cdef Py_ssize_t i, n_fetched = n - LOOK_AHEAD if n > FIRST_CACHE_ROWS else 0
-    cdef uint64_t entry, digit
-    cdef uint32_t at
+    cdef Py_ssize_t i
     for i in range(n):
-        if i < n_fetched:  # Stores that miss the cache wait for each other, and prefetches do not.
-            digit = ((source.entries[i + LOOK_AHEAD] - low) >> shift) & mask
-            prefetch_place(target, starts[digit])
-        entry = source.entries[i]
-        digit = ((entry - low) >> shift) & mask
-        at = starts[digit]
-        starts[digit] = at + 1
-        target.entries[at] = entry
-        if source.payload:
-            target.payload[at] = source.payload[i]
+        digits[i] = ((entries[i] - low) >> shift) & ((1 << bits) - 1)
+
+
+cdef inline void radix_pass(
+    Rows source, Rows target, Py_ssize_t n, uint64_t low, int shift, int bits, uint32_t* starts
+) noexcept nogil:
+    cdef uint16_t digits[RUN + LOOK_AHEAD]
+    cdef Py_ssize_t size, known
+    while n:
+        size, known = min(n, <Py_ssize_t>RUN), min(n, <Py_ssize_t>RUN + LOOK_AHEAD)
+        memset(digits + size, 0, LOOK_AHEAD * sizeof(uint16_t))
+        find_digits(source.entries, known, low, shift, bits, digits)
+        deal_in_cache(
+            digits, size, starts, source.entries, source.payload, target.entries, target.payload, 0
+        )
+        source, n = rows_from(source, size), n - size
 
 
 cdef inline void sort_by_prefix(
@@ -108,20 +105,24 @@ cdef inline void sort_by_prefix(
     """Sort by the two digits of `bits` bits that `entry - low` has above `shift`."""
     cdef uint32_t lower[1 << DIGIT_BITS]
     cdef uint32_t upper[1 << DIGIT_BITS]
-    cdef uint64_t mask = (1 << bits) - 1, prefix
+    cdef uint16_t digits[RUN]
     cdef uint32_t below_lower = 0, below_upper = 0
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, size
     memset(lower, 0, sizeof(uint32_t) << bits)
     memset(upper, 0, sizeof(uint32_t) << bits)
-    for i in range(n):
-        prefix = (rows.entries[i] - low) >> shift
-        lower[prefix & mask] += 1
-        upper[prefix >> bits] += 1
+    i = 0
+    while i < n:
+        size = min(n - i, <Py_ssize_t>RUN)
+        find_digits(rows.entries + i, size, low, shift, bits, digits)
+        count_digits(digits, size, lower)
+        find_digits(rows.entries + i, size, low, shift + bits, bits, digits)
+        count_digits(digits, size, upper)
+        i += size
     for i in range(1 << bits):
         lower[i], below_lower = below_lower, below_lower + lower[i]
         upper[i], below_upper = below_upper, below_upper + upper[i]
-    radix_pass(rows, spare, n, low, shift, mask, lower)
-    radix_pass(spare, rows, n, low, shift + bits, mask, upper)
+    radix_pass(rows, spare, n, low, shift, bits, lower)
+    radix_pass(spare, rows, n, low, shift + bits, bits, upper)
 
 
 cdef inline Py_ssize_t next_descent(
@@ -144,9 +145,9 @@ cdef inline Py_ssize_t next_descent(
 
 cdef inline void sort_rows(Rows rows, Rows spare, Py_ssize_t n) noexcept nogil:
     cdef uint64_t* entries = rows.entries
-    cdef uint64_t low = UINT64_MAX, high = 0, prefix
+    cdef uint64_t low = UINT64_MAX, high = 0, prefix, used = 0
     cdef Py_ssize_t i, first, stop
-    cdef int width, bits, shift
+    cdef int width, bits, shift, unused
     if n <= INSERTION_ROWS:
         insertion_sort(rows, n)
         return
@@ -159,14 +160,20 @@ cdef inline void sort_rows(Rows rows, Rows spare, Py_ssize_t n) noexcept nogil:
     for i in range(n):
         low = min(low, entries[i])
         high = max(high, entries[i])
+        used |= entries[i] ^ entries[0]
     low &= ~<uint64_t>1
-    width = bit_length((high - low) >> 1)
+    # The keys of float32 and of whole numbers all end alike, and only their real width counts.
+    used >>= 1
+    unused = bit_length(used & (0 - used))
+    width = bit_length((high - low) >> unused) if used else 0
     # With 6 or 7 bits more than n has, about one row in a hundred shares its prefix.
     bits = min(<int>DIGIT_BITS, (bit_length(n) + 7) // 2, (width + 1) // 2)
-    shift = 1 + max(0, width - 2 * bits)
+    if not width:
+        return
+    shift = unused + max(0, width - 2 * bits)
     sort_by_prefix(rows, spare, n, low, shift, bits)
     # Only rows that share a prefix can still be out of order. Each round settles 12 bits or more.
-    stop = next_descent(entries, 1, n)
+    stop = next_descent(entries, 1, n) if shift > unused else n
     while stop < n:
         prefix = (entries[stop] - low) >> shift
         first = stop - 1

@@ -18,6 +18,7 @@ class Levels:
 
 class LevelTable(Levels):
     def __init__(self, positives: _Array, negatives: _Array, bounds: Any = None) -> None: ...
+    def influence(self, kind: Sum, tie: None, *constants: Any) -> _Array: ...
 
 class SortedRows(Levels):
     def __init__(

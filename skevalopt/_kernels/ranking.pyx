@@ -25,6 +25,9 @@ cpdef enum Sum:
     PRECISION_AREA  # the sum of precision times positive weight
     PRECISION_SLOPES  # how that sum changes with tp and with fp
 
+cdef enum:
+    SHORT_TIE = 8
+
 cdef struct Cursor:
     Py_ssize_t at, stop
     double positive[BLOCK]
@@ -59,14 +62,19 @@ cdef class Levels:
             table[row] = value
         return table
 
+    cdef contexts(self, tuple constants):
+        """Return a row with the fields of `Context` for each scope."""
+        require(len(constants) == sizeof(Context) // sizeof(double))
+        return self.by_scope(constants).T.copy()
+
     cdef Py_ssize_t read(self, Cursor* cursor) noexcept nogil:
         """Load up to BLOCK levels, advance, and return how many were loaded."""
         return 0
 
     cdef bint count_plain(self, Cursor* cursor, double* counts) noexcept nogil:
-        """If each level of the next block is one unweighted row, advance and return True.
+        """If the next block's rows are unweighted and its ties short, advance and return True.
 
-        `counts` then has the positives, the negatives, and the pairs with the positive first.
+        `counts` then has the positives, the negatives, the rightly ordered pairs and the levels.
         """
         return False
 
@@ -94,12 +102,12 @@ cdef class Levels:
         cdef double above[2][BLOCK]
         cdef double tp = sums[0], fp = sums[step], scale = sums[2 * step]
         cdef double first = 0, second = 0
-        cdef double counts[3]
+        cdef double counts[4]
         cdef Py_ssize_t i, n, n_levels = 0
         c.at, c.stop = self.edges[scope], self.edges[scope + 1]
         while c.at < c.stop:
             if (kind == WEIGHTS or kind == ROC_AREA) and self.count_plain(&c, counts):
-                n_levels += <Py_ssize_t>(counts[0] + counts[1])
+                n_levels += <Py_ssize_t>counts[3]
                 first += counts[0] if kind == WEIGHTS else scale * (tp * counts[1] + counts[2])
                 tp, second = tp + counts[0], second + counts[1]
                 continue
@@ -220,6 +228,24 @@ cdef class LevelTable(Levels):
         cursor.at += n
         return n
 
+    def influence(self, Sum kind, tie, *constants):
+        """Return an area's slopes in each level's negative and positive weight, for one scope."""
+        require(tie is None and self.n_scopes == 1)
+        result = np.empty((2, self.size))
+        cdef double[:, ::1] out = result, given = self.contexts(constants)
+        cdef Context context
+        cdef Cursor c
+        cdef Py_ssize_t n
+        with nogil:
+            memcpy(&context, &given[0, 0], sizeof(Context))
+            c.at, c.stop = 0, self.size
+            while c.at < c.stop:
+                n = self.read(&c)
+                gradient(kind, &c, n, &context)
+                memcpy(&out[0, c.at - n], c.negative, n * sizeof(double))
+                memcpy(&out[1, c.at - n], c.positive, n * sizeof(double))
+        return result
+
 
 @cython.final
 cdef class SortedRows(Levels):
@@ -280,19 +306,31 @@ cdef class SortedRows(Levels):
     cdef bint count_plain(self, Cursor* cursor, double* counts) noexcept nogil:
         cdef const uint64_t* entries = &self.entries[cursor.at]
         cdef Py_ssize_t i, n = block_at(cursor.at, cursor.stop)
-        cdef int64_t n_ties = 0, n_positive = 0, places = 0
+        cdef int64_t n_ties = 1, n_repeats = 0, n_positive = 0, places = 0, halves = 0
+        cdef Py_ssize_t lag = 0
         if self.weighted:
             return False
-        for i in range(min(n, cursor.stop - cursor.at - 1)):
-            n_ties += tied(entries[i], entries[i + 1])
+        while n and cursor.at + n < cursor.stop and tied(entries[n - 1], entries[n]):
+            n, lag = n - 1, lag + 1
+            if lag > SHORT_TIE:
+                return False
+        # A tied pair counts half, whichever of the two comes first.
+        for lag in range(1, SHORT_TIE + 1):
+            n_ties = 0
+            for i in range(n - lag):
+                n_ties += tied(entries[i], entries[i + lag])
+                halves += <int64_t>(entries[i + lag] - entries[i]) * tied(entries[i], entries[i + lag])
+            n_repeats = max(n_repeats, n_ties)
+            if not n_ties or 4 * n_ties > 3 * n:
+                break
         if n_ties:
             return False
         for i in range(n):
             n_positive += entries[i] & 1
             places += (n - 1 - i) & -<int64_t>(entries[i] & 1)
         # A positive row has n - 1 - i rows after it; take off those that are positive too.
-        counts[0], counts[1] = n_positive, n - n_positive
-        counts[2] = places - n_positive * (n_positive - 1) // 2
+        counts[0], counts[1], counts[3] = n_positive, n - n_positive, n - n_repeats
+        counts[2] = places - n_positive * (n_positive - 1) // 2 + 0.5 * halves
         cursor.at += n
         return True
 
@@ -325,10 +363,9 @@ cdef class SortedRows(Levels):
         `tie` is None, or the two weights of the only level, if that goes on in other shards. The
         constants are the fields of `Context`.
         """
-        require(len(constants) == sizeof(Context) // sizeof(double))
         result = np.empty(self.size)
         cdef double[::1] out = result
-        cdef double[:, ::1] given = self.by_scope(constants).T.copy()
+        cdef double[:, ::1] given = self.contexts(constants)
         cdef double[2] whole = [0, 0]
         cdef Context context
         cdef Cursor c
@@ -345,10 +382,7 @@ cdef class SortedRows(Levels):
                     n = self.read(&c)
                     if is_tie:
                         c.positive[0], c.negative[0] = whole[0], whole[1]
-                    if kind == ROC_AREA:
-                        roc_gradient(&c, n, &context)
-                    else:
-                        precision_gradient(&c, n, &context)
+                    gradient(kind, &c, n, &context)
                     self.write_rows(&c, n, start, &out[start])
         return result
 
@@ -397,6 +431,13 @@ def sweep_at_once(Sum kind, sorter):
             rows.sweep_scope(kind, 0, sums, 1)
         area, tp, fp = area + sums[0], tp + positive, fp + negative
     return area, tp, fp
+
+
+cdef inline void gradient(Sum kind, Cursor* c, Py_ssize_t n, Context* context) noexcept nogil:
+    if kind == ROC_AREA:
+        roc_gradient(c, n, context)
+    else:
+        precision_gradient(c, n, context)
 
 
 cdef inline void roc_gradient(Cursor* c, Py_ssize_t n, Context* context) noexcept nogil:

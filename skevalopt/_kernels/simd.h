@@ -15,4 +15,15 @@ static inline void skevalopt_prefetch(const void* address) {
 #define skevalopt_prefetch(address) ((void)0)
 #endif
 
+#ifdef _MSC_VER
+#include <intrin.h>
+static inline int skevalopt_lowest_bit(unsigned long long bits) {
+    unsigned long place;
+    _BitScanForward64(&place, bits);
+    return (int)place;
+}
+#else
+#define skevalopt_lowest_bit __builtin_ctzll
+#endif
+
 #endif

@@ -8,16 +8,17 @@ cimport cython
 cimport numpy as cnp
 from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from skevalopt._kernels.columns cimport (
-    BLOCK, Column, bits_of, block_at, block_sum, column_of, count_scopes, prefetch_row,
+    BLOCK, Column, bits_of, block_at, block_sum, column_of, count_scopes, prefetch_rows,
     read_doubles, read_integers, require,
 )
 from skevalopt._kernels.entries cimport key_of, tied
-from skevalopt._kernels.radix cimport (
-    LOOK_AHEAD, Rows, bit_length, next_descent, prefetch_place, rows_from, sort_rows,
+from skevalopt._kernels.indexed cimport (
+    LOOK_AHEAD, count_digits, deal_in_memory, gather_shorts, list_marked,
 )
+from skevalopt._kernels.radix cimport Rows, bit_length, next_descent, rows_from, sort_rows
 
 import numpy as np
 
@@ -83,15 +84,26 @@ cdef inline Py_ssize_t find_bucket(
     return bucket + 1
 
 
-cdef inline bint all_equal(const uint32_t* buckets, Py_ssize_t n) noexcept nogil:
+cdef inline bint all_equal(const uint16_t* buckets, Py_ssize_t n) noexcept nogil:
     """Rows for one bucket, as in a small or ordered input, would each wait for its counter."""
-    cdef uint32_t differences = 0
+    cdef uint16_t differences = 0
     cdef Py_ssize_t i
     if buckets[0] != buckets[n - 1]:
         return False
     for i in range(n):
         differences |= buckets[i] ^ buckets[0]
     return not differences
+
+
+cdef inline void copy_words(
+    uint64_t* target, const uint64_t* words, Py_ssize_t n, bint is_reversed
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if is_reversed:
+        for i in range(n):
+            target[i] = words[n - 1 - i]
+    else:
+        memcpy(target, words, 8 * n)
 
 
 @cython.final
@@ -182,54 +194,59 @@ cdef class Sorter:
             else:
                 codes[cell] = bucket + (DIVIDED if stop > bucket else 0)
 
-    cdef bint classify(
-        self, const Column* scores, Py_ssize_t at, Py_ssize_t n, uint64_t* keys, uint32_t* buckets
-    ) noexcept nogil:
-        """Write a block's keys and buckets, and say whether all its scores are finite."""
-        cdef double buffer[BLOCK]
-        cdef const double* block = read_doubles(scores, at, n, buffer)
-        cdef const uint64_t* limits = self.limits
-        cdef const uint16_t* first_bucket = self.first_bucket
+    cdef bint classify(self, const double* block, Py_ssize_t n, uint16_t* buckets) noexcept nogil:
+        """Write a block's buckets, and say whether all its scores are finite."""
+        cdef uint32_t cells[BLOCK]
+        cdef uint8_t is_divided[BLOCK + 64]
         cdef uint64_t low_0 = self.cell_low[0], low_1 = self.cell_low[1], last = self.n_cells - 1
         cdef uint64_t shift_0 = self.cell_shift[0], shift_1 = self.cell_shift[1]
         cdef uint64_t key, low, shift, exponents = 0
-        cdef Py_ssize_t i, bucket, n_buckets = self.n_buckets
+        cdef Py_ssize_t i, j
         for i in range(n):
             exponents = max(exponents, bits_of(block[i]) & EXPONENT)
-            key = min(key_of(block[i]), UINT64_MAX - 1)
+            key = key_of(block[i])
             low = low_1 if key >> 63 else low_0
             shift = shift_1 if key >> 63 else shift_0
-            keys[i] = key
-            buckets[i] = <uint32_t>(cell_of(key, low, shift, last) + (last + 1 if key >> 63 else 0))
-        if last:
+            cells[i] = <uint32_t>(cell_of(key, low, shift, last) + (last + 1 if key >> 63 else 0))
+        if not last:  # Each sign is one bucket.
             for i in range(n):
-                prefetch_row(scores, at + n + i)
-                bucket = first_bucket[buckets[i]]
-                if bucket & DIVIDED:
-                    bucket = find_bucket(limits, bucket - DIVIDED, n_buckets, keys[i])
-                buckets[i] = bucket
+                buckets[i] = cells[i]
+            return exponents != EXPONENT
+        gather_shorts(self.first_bucket, cells, n, buckets)
+        memset(is_divided + n, 0, 64)
+        for i in range(n):
+            is_divided[i] = buckets[i] >= DIVIDED
+        for j in range(list_marked(is_divided, n, cells)):
+            i = cells[j]
+            key = min(key_of(block[i]), UINT64_MAX - 1)
+            buckets[i] = find_bucket(self.limits, buckets[i] - DIVIDED, self.n_buckets, key)
         return exponents != EXPONENT
 
     def count(self, Py_ssize_t start, Py_ssize_t stop):
         """Return how many of these rows each bucket gets, or None if a score is not finite."""
         cdef Column scores = column_of(self.scores, start, stop)
         cdef cnp.npy_intp n_buckets = self.n_buckets
-        cdef cnp.ndarray result = cnp.PyArray_ZEROS(1, &n_buckets, cnp.NPY_INT64, 0)
-        cdef int64_t* counts = <int64_t*>cnp.PyArray_DATA(result)
-        cdef uint64_t keys[BLOCK]
-        cdef uint32_t buckets[BLOCK]
+        cdef cnp.ndarray result = cnp.PyArray_EMPTY(1, &n_buckets, cnp.NPY_INT64, 0)
+        cdef int64_t* totals = <int64_t*>cnp.PyArray_DATA(result)
+        cdef uint32_t counts[MAX_BUCKETS]
+        cdef double buffer[BLOCK]
+        cdef uint16_t buckets[BLOCK]
         cdef Py_ssize_t at = 0, i, n
         cdef bint finite = True
+        require(stop <= self.size and scores.size >> 32 == 0)
         with nogil:
+            memset(counts, 0, n_buckets * sizeof(uint32_t))
             while at < scores.size and finite:
                 n = block_at(at, scores.size)
-                finite = self.classify(&scores, at, n, keys, buckets)
+                finite = self.classify(read_doubles(&scores, at, n, buffer), n, buckets)
+                prefetch_rows(&scores, at + n)
                 if all_equal(buckets, n):
                     counts[buckets[0]] += n
                 else:
-                    for i in range(n):
-                        counts[buckets[i]] += 1
+                    count_digits(buckets, n, counts)
                 at += n
+            for i in range(n_buckets):
+                totals[i] = counts[i]
         return result if finite else None
 
     def scatter(self, Py_ssize_t start, Py_ssize_t stop, const int64_t[::1] starts not None):
@@ -259,48 +276,87 @@ cdef class Sorter:
         cdef uint64_t cursors[MAX_BUCKETS]
         cdef uint64_t keys[BLOCK]
         cdef uint64_t carried[BLOCK]
-        cdef uint32_t buckets[BLOCK]
+        cdef uint16_t buckets[BLOCK + LOOK_AHEAD]
         cdef int64_t label_buffer[BLOCK]
-        cdef double weight_buffer[BLOCK]
+        cdef double buffer[BLOCK]
         cdef const int64_t* block
+        cdef const double* values
+        cdef const uint64_t* payload = NULL
         cdef Rows rows = self.rows
         cdef int64_t positive = self.positive
         cdef uint64_t to, last = self.size - 1
         cdef Py_ssize_t at = 0, i, n
         require(stop <= self.size)
+        if rows.payload:
+            payload = carried
         with nogil:
             memcpy(cursors, starts, self.n_buckets * sizeof(uint64_t))
             while at < scores.size:
                 n = block_at(at, scores.size)
-                self.classify(&scores, at, n, keys, buckets)
+                values = read_doubles(&scores, at, n, buffer)
                 block = read_integers(&labels, at, n, label_buffer)
                 for i in range(n):
-                    keys[i] = keys[i] << 1 | (block[i] == positive)
+                    keys[i] = key_of(values[i]) << 1 | (block[i] == positive)
+                prefetch_rows(&scores, at + n)
+                self.classify(values, n, buckets)
+                prefetch_rows(&labels, at + n)
+                memset(buckets + n, 0, LOOK_AHEAD * sizeof(uint16_t))
                 if self.keep_rows:
                     for i in range(n):
                         carried[i] = start + at + i
-                elif rows.payload:
-                    memcpy(carried, read_doubles(&weights, at, n, weight_buffer), 8 * n)
+                elif payload:
+                    memcpy(carried, read_doubles(&weights, at, n, buffer), 8 * n)
                 at += n
                 # The bounds hold even if another thread has changed the scores since `count`.
-                if all_equal(buckets, n):
-                    to = min(cursors[buckets[0]], last + 1 - n)
-                    cursors[buckets[0]] = to + n
-                    memcpy(rows.entries + to, keys, 8 * n)
-                    if rows.payload:
-                        memcpy(rows.payload + to, carried, 8 * n)
+                if not all_equal(buckets, n):
+                    deal_in_memory(
+                        buckets, n, cursors, keys, payload, rows.entries, rows.payload, last
+                    )
                     continue
+                to = min(cursors[buckets[0]], last + 1 - n)
+                cursors[buckets[0]] = to + n
+                memcpy(rows.entries + to, keys, 8 * n)
+                if payload:
+                    memcpy(rows.payload + to, carried, 8 * n)
+
+    def copy_run(
+        self, Py_ssize_t start, Py_ssize_t stop, bint is_reversed, double low, double high
+    ):
+        """Fill a run of the entries from the same run of rows, or from its mirror image.
+
+        This is for rows that seem sorted. Say whether all their scores lie from `low` to `high`.
+        """
+        cdef Py_ssize_t first = self.size - stop if is_reversed else start, size = stop - start
+        require(0 <= start <= stop <= self.size)
+        cdef Column scores = column_of(self.scores, first, first + size)
+        cdef Column labels = column_of(self.labels, first, first + size)
+        cdef Column weights = column_of(self.weights, first, first + size)
+        cdef double buffer[BLOCK]
+        cdef int64_t label_buffer[BLOCK]
+        cdef uint64_t words[BLOCK]
+        cdef const double* block
+        cdef const int64_t* own
+        cdef int64_t positive = self.positive, n_inside = 0
+        cdef Py_ssize_t at = 0, to, i, n
+        with nogil:
+            while at < size and n_inside == at:
+                n = block_at(at, size)
+                to = stop - at - n if is_reversed else start + at
+                block = read_doubles(&scores, at, n, buffer)
+                own = read_integers(&labels, at, n, label_buffer)
                 for i in range(n):
-                    prefetch_row(&labels, at + i)
-                    prefetch_place(rows, cursors[buckets[min(i + LOOK_AHEAD, n - 1)]])
-                    to = min(cursors[buckets[i]], last)
-                    cursors[buckets[i]] = to + 1
-                    rows.entries[to] = keys[i]
-                    prefetch_place(rows, to + 8)  # The bucket's next cache line.
-                    if rows.payload:
-                        rows.payload[to] = carried[i]
-                        if weights.data:
-                            prefetch_row(&weights, at + i)
+                    n_inside += (low <= block[i]) & (block[i] <= high)
+                    words[i] = key_of(block[i]) << 1 | (own[i] == positive)
+                copy_words(self.rows.entries + to, words, n, is_reversed)
+                if self.keep_rows:
+                    for i in range(n):
+                        words[i] = first + at + i
+                elif self.rows.payload:
+                    memcpy(words, read_doubles(&weights, at, n, buffer), 8 * n)
+                if self.rows.payload:
+                    copy_words(self.rows.payload + to, words, n, is_reversed)
+                at += n
+        return n_inside == size
 
     def sort(self, list bounds not None):
         """Sort the buckets between these positions.

@@ -26,7 +26,7 @@ from skevalopt._summaries._routing import (
     sum_clusters,
     whole_clusters,
 )
-from skevalopt._summaries._rows import Block, Rows, count_parts, group_rows, join_blocks
+from skevalopt._summaries._rows import Block, Rows, by_cluster, count_parts, group_rows, join_blocks
 from skevalopt._summaries._shards import (
     Each,
     MemoryShard,

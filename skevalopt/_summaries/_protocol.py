@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -54,7 +55,7 @@ class Spread:
     def total(self) -> Floats:
         return self.unit * self.powers[0]
 
-    @property
+    @cached_property
     def effective_size(self) -> Floats:
         """How many equal weights would give a mean as precise as these do (Kish)."""
         return np.where(self.count > 0, self.powers[0] ** 2 / self.powers[1], 0)

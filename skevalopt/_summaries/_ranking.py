@@ -6,8 +6,10 @@ are floats or, where many scopes are ranked at once, arrays with one value a sco
 """
 
 import math
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,10 +32,12 @@ _MAX_BUCKETS = 2048
 _BUCKETS_PER_RANGE = 4
 _SAMPLES_PER_BUCKET = 16
 _EXACT_INTEGERS = 2**53
+_LARGEST = sys.float_info.max
 
 Sum = ranking.Sum
 _ROC_AREA, _PRECISION_AREA = Sum.ROC_AREA, Sum.PRECISION_AREA
 _Buckets = tuple[list[int], bool]  # Their bounds, and whether their scores are negative.
+_Run = tuple[int, int, bool, float, float]  # The arguments of `Sorter.copy_run`.
 _Part = tuple[Any, Any, Any, Any, slice]  # Levels, both weights, level count, rows.
 
 
@@ -119,7 +123,7 @@ class Ranking:
         ranges = [part._replace(tp=part.tp + tp, fp=part.fp + fp) for part in self.ranges]
         if place.tie is not None:
             ranges = [ranges[0]._replace(levels=place.tied_level().ranges[0].levels)]
-        return Ranking(ranges, place.whole[0], place.whole[1], self.rows, self.weights)
+        return replace(self, ranges=ranges, positive=place.whole[0], negative=place.whole[1])
 
     def level_arrays(self) -> tuple[Floats, Floats, Floats]:
         """Return the thresholds and the positive and negative weight of a single scope's levels."""
@@ -163,13 +167,38 @@ def as_scores(values: Any, name: str) -> tuple[Array, Array | None]:
     return as_numbers(scores, name), None
 
 
-def _splitters(scores: Array) -> Array | None:
+def _sample(scores: Array) -> Array | None:
+    """Return some scores in the order of their rows, unless those fit one bucket."""
     n_buckets = min(len(scores) // BUCKET_ROWS, _MAX_BUCKETS)
     if n_buckets < 2:
         return None
     rows = np.random.default_rng(0).integers(len(scores), size=n_buckets * _SAMPLES_PER_BUCKET)
-    descending = np.sort(scores[rows].astype(np.float64))[::-1]
+    return scores[np.sort(rows)]
+
+
+def _splitters(sample: Array) -> Array:
+    descending = np.sort(sample.astype(np.float64))[::-1]
     return descending[_SAMPLES_PER_BUCKET::_SAMPLES_PER_BUCKET].copy()
+
+
+def _sorted_runs(scores: Array, sample: Array) -> list[_Run] | None:
+    """If the sample is in order, cut the rows where they would pass some of its scores, and 0."""
+    rises, falls = (
+        bool(own.all()) for own in (sample[1:] >= sample[:-1], sample[1:] <= sample[:-1])
+    )
+    if not (rises or falls) or not np.isfinite(sample[[0, -1]]).all():
+        return None
+    cuts = np.unique(np.append(sample[::_SAMPLES_PER_BUCKET], sample.dtype.type(0)))[::-1]
+    below = np.searchsorted(scores[::-1] if falls else scores, cuts)
+    if (np.diff(below) > 0).any():
+        return None
+    edges = [0, *(len(scores) - below).tolist(), len(scores)]
+    lows = [*cuts.astype(np.float64).tolist(), -_LARGEST]
+    highs = [_LARGEST, *(math.nextafter(low, -math.inf) for low in lows[:-1])]
+    runs = zip(pairwise(edges), lows, highs, strict=True)
+    return [
+        (start, stop, not falls, low, high) for (start, stop), low, high in runs if start < stop
+    ]
 
 
 def _fill_buckets(sorter: sorting.Sorter, scores: Array, name: str) -> list[int]:
@@ -199,8 +228,9 @@ def rank(
 
     This takes 8 bytes a row, and 8 more for each of `weights` and `keep_rows`.
     """
-    sorter = sorting.Sorter(codes, positive, scores, weights, keep_rows, _splitters(scores))
-    bounds = _fill_buckets(sorter, scores, name)
+    sample = _sample(scores)
+    splitters = None if sample is None else _splitters(sample)
+    sorter = sorting.Sorter(codes, positive, scores, weights, keep_rows, splitters)
     rows, sorted_weights = (sorter.payload, None) if keep_rows else (None, sorter.payload)
     if keep_rows and weights is not None:
         sorted_weights = np.empty(len(scores))
@@ -216,7 +246,19 @@ def rank(
             positive_weight, negative_weight, _ = levels.sweep(Sum.WEIGHTS)
         return levels, positive_weight, negative_weight, n_levels, span
 
-    zero = sorter.n_nonnegative_buckets
+    def copy(runs: list[_Run]) -> _Part | None:
+        edges = [runs[0][0], *(run[1] for run in runs)]
+        return sort((edges, runs[0][3] < 0)) if all(sorter.copy_run(*x) for x in runs) else None
+
+    if sample is not None and (runs := _sorted_runs(scores, sample)):
+        sides = [[run for run in runs if (run[3] < 0) == negative] for negative in (False, True)]
+        step = _BUCKETS_PER_RANGE
+        parts: list[Any] = map_ranges(
+            copy, [x[i : i + step] for x in sides for i in range(0, len(x), step)]
+        )
+        if all(parts):
+            return joined(parts, rows, sorted_weights)
+    bounds, zero = _fill_buckets(sorter, scores, name), sorter.n_nonnegative_buckets
     tasks = [(bounds[: zero + 1], False), (bounds[zero:], True)]
     if len(bounds) > _BUCKETS_PER_RANGE:
         tasks = [
@@ -228,14 +270,17 @@ def rank(
     return joined(map_ranges(sort, filled), rows, sorted_weights)
 
 
-def area_of(kind: Any, codes: Array, positive: int, scores: Array, weights: Array | None) -> float:
-    """Return one of the two areas. On few rows, building a `Ranking` would take half the time."""
-    if weights is None and len(scores) <= BUCKET_ROWS and not is_reusing():
-        sorter = sorting.Sorter(codes, positive, scores, None, False, None)
-        if sums := ranking.sweep_at_once(kind, sorter):
-            return _share(sums[0], sums[1] * sums[2] if kind is _ROC_AREA else sums[1])
-    order = rank(codes, positive, scores, weights)
-    return order.roc_auc() if kind is _ROC_AREA else order.average_precision()
+def order_of(scores: Array) -> Array:
+    """Return the rows by descending score, sorted on all threads."""
+    return rank(np.broadcast_to(np.uint8(0), len(scores)), 1, scores, None, True).rows
+
+
+def small_area(kind: Any, codes: Array, positive: int, scores: Array) -> float | None:
+    """Return an area of a few rows, for which building a `Ranking` would take half the time."""
+    if len(scores) > BUCKET_ROWS or is_reusing():
+        return None
+    sums = ranking.sweep_at_once(kind, sorting.Sorter(codes, positive, scores, None, False, None))
+    return sums and _share(sums[0], sums[1] * sums[2] if kind is _ROC_AREA else sums[1])
 
 
 def rank_scopes(

@@ -10,8 +10,9 @@ from skevalopt._base.arrays import Array, as_doubles
 from skevalopt._base.config import thread_count
 from skevalopt._base.factorize import number_rows
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
-from skevalopt._kernels import partitioning
-from skevalopt._summaries._ranking import Ranking, rank, rank_scopes
+from skevalopt._kernels import encoding, partitioning
+from skevalopt._summaries._ranking import Ranking, order_of, rank, rank_scopes
+from skevalopt._summaries._tallies import tally
 
 Block = dict[str, Array]
 Value = TypeVar("Value")
@@ -22,6 +23,7 @@ _CACHED_ROWS = 1 << 16
 _RUN_ROWS = 160_000
 # A scope of this many rows has chunks enough to keep several threads busy on its own.
 _SHARED_ROWS = 4 * CHUNK_ROWS
+_SAMPLED_CLUSTERS = 8192
 # Odd, and with well-mixed bits, so that a cluster gets an unrelated key in each scope.
 _SCOPE_STEP = np.uint64(0x9E3779B97F4A7C15)
 
@@ -50,6 +52,7 @@ class Rows:
             [clusters] if clusters else []
         )  # Shared with the copies that `having` makes.
         self._rankings: dict[int, Ranking] = {}
+        self._tallies: dict[tuple[int, bool], Any] = {}
 
     @classmethod
     def of(cls, truth: Array, predicted: Array, weights: Array | None) -> "Rows":
@@ -87,13 +90,16 @@ class Rows:
         return self.take(slice(bounds[0], bounds[-1]), bounds - bounds[0])
 
     def map_runs(
-        self, task: Callable[["Rows"], Value], max_scopes: int = CHUNK_ROWS
+        self, task: Callable[["Rows"], Value], max_scopes: Any = CHUNK_ROWS
     ) -> list[Value]:
-        """Run a task, on threads, on each large scope and on runs of small ones."""
-        edges = [0]
+        """Run a task, on threads, on each large scope and on runs of small ones.
+
+        `max_scopes` limits each run. As an array, it is by the scope at which a run begins.
+        """
+        edges, most = [0], np.broadcast_to(max_scopes, self.n_scopes)
         while (first := edges[-1]) < self.n_scopes:
             stop = int(np.searchsorted(self.bounds, self.bounds[first] + _RUN_ROWS, "right"))
-            edges.append(max(first + 1, min(stop - 1, first + max_scopes)))
+            edges.append(max(first + 1, min(stop - 1, first + int(most[first]))))
         runs = [self.scopes(*ends) for ends in pairwise(edges)]
         # On one thread, a run with much of the work would keep the others waiting at the end.
         large = max(_SHARED_ROWS, self.size // (4 * thread_count()))
@@ -130,13 +136,29 @@ class Rows:
             self._rankings[positive] = known
         return known
 
+    def levels(self, positive: int, is_symmetric: bool, *, keep_rows: bool = False) -> Ranking:
+        """Like `ranking`, for the formulas of a sweep, which may as well read a `Tally`."""
+        key, keeps = (positive, is_symmetric), keep_rows or self.sorts_with_rows
+        known = self._tallies.get(key, False)
+        if known is False or (known and keep_rows and known.slots is None):
+            columns = self.truth, positive, self.predicted, self.weights
+            is_worth_it = self.n_scopes == 1 and positive not in self._rankings
+            known = self._tallies[key] = (
+                tally(*columns, keeps, is_symmetric) if is_worth_it else None
+            )
+        return known or self.ranking(positive, keep_rows=keep_rows)
+
     def clusters(self) -> tuple[Array, Array, Array]:
         """Return each row's cluster number, each cluster's first row, and the clusters' bounds.
 
         Clusters are numbered in order of appearance, and count anew in each scope.
         """
+        keys = self.columns["cluster"]
+        if not self._clusters and keys.dtype == np.uint64:
+            self._clusters += filter(
+                None, [encoding.factorize_runs(np.require(keys, None, "CA"), self.bounds)]
+            )
         if not self._clusters:
-            keys = self.columns["cluster"]
             if self.n_scopes > 1:
                 keys = keys + self.per_row(np.arange(self.n_scopes, dtype=np.uint64) * _SCOPE_STEP)
             self._clusters.append(number_rows(keys, "groups"))
@@ -178,3 +200,30 @@ def group_rows(block: Block, parts: Array, n_parts: int) -> tuple[Block, Array]:
 
     map_tasks(scatter, list(product(block, range(len(counts)))))
     return grouped, bounds
+
+
+def by_cluster(rows: Rows) -> Rows:
+    """Put one scope's rows in the order of their clusters, if there are too many for the cache.
+
+    Every later sum over the clusters, also within segments, then reads runs of rows.
+    """
+    keys = rows.columns["cluster"]
+    sample = keys[:: max(1, rows.size // _SAMPLED_CLUSTERS)]
+    if rows.size < CHUNK_ROWS or len(np.unique(sample)) < 0.8 * len(sample):
+        return rows
+    # As floats, the keys' leading 62 bits are finite. Inverted, they descend as the keys ascend.
+    bits = np.empty(rows.size, np.uint64)
+    map_chunks(
+        lambda a, b: np.right_shift(~keys[a:b], np.uint64(2), bits[a:b]), rows.size, _CACHED_ROWS
+    )
+    order = order_of(bits.view(np.float64))
+    columns = {key: np.empty_like(column) for key, column in rows.columns.items()}
+
+    def gather(start: int, stop: int) -> None:
+        for key, column in columns.items():
+            words = f"u{column.itemsize}"
+            source = np.require(rows.columns[key], None, "CA").view(words)
+            partitioning.take(source, order[start:stop], column[start:stop].view(words))
+
+    map_chunks(gather, rows.size)
+    return Rows(columns)

@@ -82,6 +82,9 @@ class MemoryShard(Shards):
     def __init__(self, rows: Rows) -> None:
         super().__init__([rows])
 
+    def outline(self) -> tuple[list[str], int]:
+        return list(self.parts[0].columns), self.parts[0].n_scopes
+
     def _applier(self, task: Task) -> Task:
         return task
 

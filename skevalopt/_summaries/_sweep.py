@@ -15,6 +15,7 @@ from skevalopt._summaries._redrawn import SortedDraws
 from skevalopt._summaries._rows import Rows
 from skevalopt._summaries._shards import Shards
 from skevalopt._summaries._sweep_formulas import PRECISION_SLOPES, Area, SweepFormula
+from skevalopt._summaries._tallies import Tally
 
 
 class SweepState(NamedTuple):
@@ -23,6 +24,16 @@ class SweepState(NamedTuple):
     places: list[Any]
     totals: Floats
     pieces: dict[SweepFormula, dict[int, Any]]
+    is_symmetric: bool  # As all its formulas are.
+
+
+class _Slope(NamedTuple):
+    kind: Sum
+    places: list[Any]
+    is_symmetric: bool
+    below: Floats  # By shard: the PRECISION_SLOPES of the later shards.
+    estimate: Any
+    factors: Floats
 
 
 @dataclass(frozen=True)
@@ -40,11 +51,17 @@ class Sweep(Summary):
             return [np.array([order.positive, order.negative]), *(f.piece(order) for f in formulas)]
 
         places = find_places(shards, self.positive)
+        is_symmetric = all(formula.is_symmetric for formula in formulas)
         parts = _pieces(
-            shards, places, lambda x, at: read(x.ranking(self.positive).placed(at)), read
+            shards, places, lambda x, at: read(self._levels(x, at, is_symmetric, False)), read
         )
         pieces = {f: {i: part[1 + j] for i, part in parts.items()} for j, f in enumerate(formulas)}
-        return SweepState(places, parts[0][0], pieces)
+        return SweepState(places, parts[0][0], pieces, is_symmetric)
+
+    def _levels(self, rows: Rows, place: Any, is_symmetric: bool, keep_rows: bool) -> Ranking:
+        if place is not None and place.tie is not None:
+            return rows.ranking(self.positive, keep_rows=keep_rows).placed(place)
+        return rows.levels(self.positive, is_symmetric, keep_rows=keep_rows).placed(place)
 
     def read(self, state: SweepState, formula: SweepFormula) -> Any:
         return formula.join(list(state.pieces[formula].values()))
@@ -57,44 +74,42 @@ class Sweep(Summary):
         # DeLong's variance is that of a sample: each class's divisor is one less than its size.
         factors = np.where(classical, np.sqrt(1 + 1 / (state.totals - 1)).reshape(2, -1), 1)
         factors[np.isinf(factors)] = np.nan
-        return formula.kind, state.places, below, self.read(state, formula), factors
+        estimate = self.read(state, formula)
+        return _Slope(formula.kind, state.places, state.is_symmetric, below, estimate, factors)
 
-    def _map_influence(self, rows: Rows, slope: Any, task: Any, keep_rows: bool) -> list[Any]:
-        """Run `task(order, range's position, its rows' influence values in sorted order)`."""
-        kind, places, below, estimate, factors = slope
-        place = places[rows.position]
-        order = rows.ranking(self.positive, keep_rows=keep_rows).placed(place)
-        from_here = [below[rows.position]] * (len(order.ranges) + 1)
-        if kind == Sum.PRECISION_AREA:
-            own = map_ranges(PRECISION_SLOPES.of_range, order.ranges)
-            for position in reversed(range(len(own))):
-                from_here[position] = (from_here[position + 1].T + own[position].T).T
-        with np.errstate(divide="ignore"):
-            shared = estimate, *1 / np.array([order.positive, order.negative]), *factors
+    def _order(self, rows: Rows, slope: _Slope, keep_rows: bool) -> Ranking:
+        return self._levels(rows, slope.places[rows.position], slope.is_symmetric, keep_rows)
 
-        def run(position: int) -> Any:
-            part: LevelRange = order.ranges[position]
-            constants = part.tp, part.fp, *from_here[position], *shared
-            return task(
-                order, position, part.entries.influence(kind, place and place.tie, *constants)
+    def influence(self, rows: Rows, slope: _Slope) -> Floats:
+        order, out = self._order(rows, slope, keep_rows=True), np.empty(rows.size)
+        if isinstance(order, Tally):
+            table = _slopes_by_slot(order, rows, slope)
+
+            def look_up(chunk: Rows) -> None:
+                own = table.take(chunk.columns["slot"], mode="clip", out=chunk.columns["out"])
+                if chunk.weights is not None:
+                    own *= chunk.weights
+
+            Rows({"slot": order.slots, "out": out}).having({"weight": rows.weights}).map_chunks(
+                look_up
             )
+            return out
 
-        return map_ranges(run, range(len(order.ranges)))
-
-    def influence(self, rows: Rows, slope: Any) -> Floats:
-        out = np.empty(rows.size)
-
-        def write(order: Ranking, position: int, values: Floats) -> None:
+        def write(position: int, values: Floats) -> None:
             partitioning.put(values, order.rows_of(order.ranges[position]), out)
 
-        self._map_influence(rows, slope, write, keep_rows=True)
+        _map_influence(order, rows, slope, write)
         return out
 
-    def spreads(self, rows: Rows, slope: Any, baseline: str | None) -> list[Spread]:
-        if rows.counts is not None:
+    def spreads(self, rows: Rows, slope: _Slope, baseline: str | None) -> list[Spread]:
+        order = self._order(rows, slope, keep_rows=baseline is not None)
+        if isinstance(order, Tally) and rows.weights is None and baseline is None:
+            counts = order.counts[filled := np.flatnonzero(order.counts)]
+            return [Spread.of(_slopes_by_slot(order, rows, slope)[filled] * counts, None, counts)]
+        if isinstance(order, Tally) or rows.counts is not None:
             return super().spreads(rows, slope, baseline)
 
-        def of_range(order: Ranking, position: int, values: Floats) -> list[Spread]:
+        def of_range(position: int, values: Floats) -> list[Spread]:
             bounds = None if order.bounds is None else order.bounds[position]
             own = Spread.of(values, bounds)
             if baseline is None:
@@ -103,7 +118,7 @@ class Sweep(Summary):
             partitioning.subtract_taken(values, rows.columns[baseline], numbers)
             return [own, Spread.of(values, bounds)]
 
-        return reduce(add_each, self._map_influence(rows, slope, of_range, baseline is not None))
+        return reduce(add_each, _map_influence(order, rows, slope, of_range))
 
     def support(self, state: SweepState, statistic: Statistic, unit_weight: Floats) -> Floats:
         return state.totals.min(axis=0) / unit_weight
@@ -118,6 +133,31 @@ class Sweep(Summary):
             places = _scan(shards, drawn.collect(lambda shard: shard.totals()[:2]))
         pieces = _pieces(drawn, places, formula.drawn_piece, formula.piece)
         return formula.join(list(pieces.values()))
+
+
+def _map_influence(
+    order: Ranking, rows: Rows, slope: _Slope, task: Callable[..., Any]
+) -> list[Any]:
+    """Run `task(a range's position, its rows' influence values in sorted order)`."""
+    place = slope.places[rows.position]
+    from_here = [slope.below[rows.position]] * (len(order.ranges) + 1)
+    if slope.kind == Sum.PRECISION_AREA:
+        own = map_ranges(PRECISION_SLOPES.of_range, order.ranges)
+        for position in reversed(range(len(own))):
+            from_here[position] = (from_here[position + 1].T + own[position].T).T
+    with np.errstate(divide="ignore"):
+        shared = slope.estimate, *1 / np.array([order.positive, order.negative]), *slope.factors
+
+    def run(position: int) -> Any:
+        part: LevelRange = order.ranges[position]
+        constants = part.tp, part.fp, *from_here[position], *shared
+        return task(position, part.entries.influence(slope.kind, place and place.tie, *constants))
+
+    return map_ranges(run, range(len(order.ranges)))
+
+
+def _slopes_by_slot(order: Tally, rows: Rows, slope: _Slope) -> Floats:
+    return order.by_slot(np.hstack(_map_influence(order, rows, slope, lambda _, slopes: slopes)))
 
 
 def find_places(shards: Shards, positive: int) -> list[Any]:
@@ -145,6 +185,8 @@ def _pieces(
     shards: Shards, places: list[Any], of_shard: Callable[..., Any], of_tie: Callable[..., Any]
 ) -> dict[int, Any]:
     """Return the pieces by shard, in order. A tie is one level, which needs no rows."""
+    if not shards.ties:
+        return dict(enumerate(shards.collect(of_shard, places)))
     apart = [i for i, place in enumerate(places) if place is None or place.tie is None]
     found = shards.select(apart).collect(of_shard, [places[i] for i in apart])
     tied = {run[0]: of_tie(places[run[0]].tied_level()) for run in shards.ties}

@@ -4,28 +4,31 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
 
-from skevalopt._base.arrays import Array, Floats
+from skevalopt._base.arrays import Array, Floats, unit_scale
 from skevalopt._summaries._ranking import (
     LevelRange,
     Place,
     Ranking,
     Steps,
     Sum,
-    area_of,
     map_ranges,
     rank,
+    small_area,
 )
 from skevalopt._summaries._redrawn import SortedDraws
+from skevalopt._summaries._tallies import tally
 
 
 class SweepFormula(ABC):
     """A value that is joined from the pieces of consecutive ranges of scores."""
 
     looks_below = False  # Whether its influence values depend on the levels below a row.
+    is_symmetric = False  # Whether positives with no negative between them can be one level, too.
 
     @abstractmethod
     def piece(self, order: Ranking) -> Any:
@@ -45,7 +48,12 @@ class SweepFormula(ABC):
 
     def of_rows(self, codes: Array, positive: int, scores: Array, weights: Array | None) -> float:
         """Return the value of rows as `rank` takes them."""
-        return self.of(rank(codes, positive, scores, weights))
+        return self.of(self.levels(codes, positive, scores, weights))
+
+    def levels(self, codes: Array, positive: int, scores: Array, weights: Array | None) -> Ranking:
+        """Count or sort such rows, whichever is faster."""
+        counted = tally(codes, positive, scores, weights, False, self.is_symmetric)
+        return counted or rank(codes, positive, scores, weights)
 
 
 class Area(SweepFormula):
@@ -53,6 +61,7 @@ class Area(SweepFormula):
 
     def __init__(self, kind: Sum) -> None:
         self.kind, self.looks_below = kind, kind == Sum.PRECISION_AREA
+        self.is_symmetric = kind == Sum.ROC_AREA
 
     def piece(self, order: Ranking) -> Any:
         return order.average_precision() if self.looks_below else order.roc_auc()
@@ -60,7 +69,8 @@ class Area(SweepFormula):
     of = piece
 
     def of_rows(self, codes: Array, positive: int, scores: Array, weights: Array | None) -> float:
-        return area_of(self.kind, codes, positive, scores, weights)
+        area = small_area(self.kind, codes, positive, scores) if weights is None else None
+        return super().of_rows(codes, positive, scores, weights) if area is None else area
 
     def drawn_piece(self, drawn: SortedDraws, place: Place | None) -> Floats:
         return self.of_totals(*drawn.totals(place, self.looks_below))
@@ -106,8 +116,13 @@ class _OfSteps(SweepFormula):
             )
             return np.where(part.n_levels > 0, combined, 0)
 
-        piece = reduce(self.combine, map_ranges(of_range, order.ranges))
+        ranges, pieces = self.open_ranges(order)
+        piece = reduce(self.combine, pieces + map_ranges(of_range, ranges))
         return np.where(order.positive > 0, piece, np.nan)
+
+    def open_ranges(self, order: Ranking) -> tuple[list[LevelRange], list[Any]]:
+        """Return the ranges whose levels must be read, and what the others contribute."""
+        return order.ranges, []
 
     def drawn_piece(self, drawn: SortedDraws, place: Place | None) -> Floats:
         def settle(steps: Steps, replicates: Array, results: Floats, edges: Array) -> Array:
@@ -141,6 +156,16 @@ class Peak(_OfSteps):
 
     def values(self, steps: Steps) -> Floats:
         return self.height(steps.tp + steps.positive, steps.fp + steps.negative, *steps[5:])
+
+    def open_ranges(self, order: Ranking) -> tuple[list[LevelRange], list[Any]]:
+        if len(order.ranges) <= 2:
+            return order.ranges, []
+        scale = unit_scale(order.positive + order.negative)
+        weights = scale * np.array([(x.tp, x.fp, x.positive, x.negative, 0) for x in order.ranges])
+        steps = Steps(*weights.T, *scale * np.array([order.positive, order.negative]))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            best = (values := self.values(steps)).max()
+            return list(compress(order.ranges, self.hides(steps, values, lambda: best))), [best]
 
     def hides(self, steps: Steps, values: Floats, so_far: Callable[[], Floats]) -> Array:
         best = so_far()

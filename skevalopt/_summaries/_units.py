@@ -10,7 +10,7 @@ import numpy as np
 from skevalopt._base.arrays import Array
 from skevalopt._base.threads import map_chunks
 from skevalopt._kernels import partitioning, scopes
-from skevalopt._summaries._ranking import rank
+from skevalopt._summaries._ranking import order_of
 from skevalopt._summaries._routing import FEW_CLUSTERS, ordered_by
 from skevalopt._summaries._rows import Rows, join_blocks
 from skevalopt._summaries._shards import Shards
@@ -124,11 +124,8 @@ def _hash_clusters(rows: Rows, total: Any) -> Rows:
 
 
 def _rank_rows(rows: Rows, start: int) -> Rows:
-    no_labels, ranks = np.broadcast_to(np.uint8(0), rows.size), np.empty(rows.size, np.int64)
-    descending, last = (
-        rank(no_labels, 1, rows.columns["unit"], None, True).rows,
-        start + rows.size - 1,
-    )
+    ranks, last = np.empty(rows.size, np.int64), start + rows.size - 1
+    descending = order_of(rows.columns["unit"])
 
     def write(first: int, stop: int) -> None:
         own = np.arange(last - first, last - stop, -1)

@@ -31,7 +31,6 @@ from skevalopt._summaries import (
     SweepFormula,
     as_scores,
     group_mean,
-    rank,
 )
 from skevalopt.metrics import _curve_formulas as formulas
 from skevalopt.metrics._docs import documented
@@ -96,7 +95,7 @@ def _averaged(
         def column_area(j: int) -> tuple[float, float]:
             codes, positive = (truth[:, j], 1) if truth.ndim == 2 else (truth, j)
             # The sort reads the scores twice, which costs less from a compact copy.
-            order = rank(codes, positive, np.ascontiguousarray(scores[:, j]), weights)
+            order = area.levels(codes, positive, np.ascontiguousarray(scores[:, j]), weights)
             return area.of(order), order.positive
 
         threaded = n_rows <= 4 * CHUNK_ROWS < 16 * scores.size  # Longer columns use threads inside.

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skevalopt._base.arrays import Array, as_finite_floats, as_vector, check_length
+from skevalopt.metrics import _curve_formulas as formulas
 from skevalopt.metrics._curve_formulas import running_totals, trapezoid
 from skevalopt.metrics._docs import documented
-from skevalopt.metrics._sweep import ThresholdSweep
+from skevalopt.metrics._sweep import ThresholdSweep, read_scores
 
 
 @documented()
@@ -118,7 +119,14 @@ def break_even_point(
     sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the value at which precision equals recall, interpolating among tied scores."""
-    return ThresholdSweep.from_scores(y_true, y_score, pos_label, sample_weight).break_even_point()
+    return read_scores(
+        formulas.break_even_point(),
+        "The break-even point",
+        y_true,
+        y_score,
+        pos_label,
+        sample_weight,
+    )
 
 
 @documented()
@@ -130,7 +138,7 @@ def ks_statistic(
     sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the largest gap between the two classes' score distributions."""
-    return ThresholdSweep.from_scores(y_true, y_score, pos_label, sample_weight).ks_statistic()
+    return read_scores(formulas.ks_statistic(), "KS", y_true, y_score, pos_label, sample_weight)
 
 
 @documented(recall="float\nThe lowest acceptable recall.")
@@ -143,8 +151,9 @@ def precision_at_recall(
     sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the best precision among the thresholds with at least this recall."""
-    sweep = ThresholdSweep.from_scores(y_true, y_score, pos_label, sample_weight)
-    return sweep.precision_at_recall(recall)
+    return read_scores(
+        formulas.precision_at_recall(recall), "Recall", y_true, y_score, pos_label, sample_weight
+    )
 
 
 @documented(precision="float\nThe lowest acceptable precision.")
@@ -157,8 +166,9 @@ def recall_at_precision(
     sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the best recall among the thresholds with at least this precision, or 0."""
-    sweep = ThresholdSweep.from_scores(y_true, y_score, pos_label, sample_weight)
-    return sweep.recall_at_precision(precision)
+    return read_scores(
+        formulas.recall_at_precision(precision), "Recall", y_true, y_score, pos_label, sample_weight
+    )
 
 
 @documented(fpr="float\nThe highest acceptable false positive rate.")
@@ -171,7 +181,9 @@ def recall_at_fpr(
     sample_weight: ArrayLike | None = None,
 ) -> float:
     """Return the best recall among the thresholds with at most this false positive rate, or 0."""
-    return ThresholdSweep.from_scores(y_true, y_score, pos_label, sample_weight).recall_at_fpr(fpr)
+    return read_scores(
+        formulas.recall_at_fpr(fpr), "Recall at an FPR", y_true, y_score, pos_label, sample_weight
+    )
 
 
 @documented(share="float\nThe share of the rows' weight to take, from the highest score down.")
@@ -187,7 +199,7 @@ def lift_at(
 
     Rows at the score where the share ends count in proportion.
     """
-    return ThresholdSweep.from_scores(y_true, y_score, pos_label, sample_weight).lift_at(share)
+    return read_scores(formulas.lift_at(share), "Lift", y_true, y_score, pos_label, sample_weight)
 
 
 @documented(x="array-like\nPositions, rising or falling.", y="array-like\nHeights.")

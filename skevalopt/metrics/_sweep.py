@@ -56,6 +56,15 @@ def _one_against_rest(y_true: Any, pos_label: Any) -> tuple[Labels, int]:
     return labels, positive_code(labels, pos_label, may_be_absent=True)  # As in a small batch.
 
 
+def read_scores(
+    formula: SweepFormula, what: str, y_true: Any, y_score: Any, pos_label: Any, sample_weight: Any
+) -> float:
+    """Return a formula's value, without the thresholds that a `ThresholdSweep` would keep."""
+    labels, positive = _one_against_rest(y_true, pos_label)
+    scores, weights, _ = binary_scores(labels, y_score, sample_weight)
+    return formulas.defined(formula.of_rows(labels.codes, positive, scores, weights), what)
+
+
 def bind_sweep(
     formula: Any, method: str, y_true: Any, y_score: Any, pos_label: Any = None, **options: Any
 ) -> Statistic:

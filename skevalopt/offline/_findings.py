@@ -17,6 +17,7 @@ Traits = tuple[bool, float, float]  # Whether greater is better; the lowest and 
 Place = tuple[int, int]  # A scope and a column: a cell's position or, after those, a pair's.
 DROPPED_KEYS = "table", "n_dropped", "n"
 OUTCOMES = "unclear", "better", "worse"  # By 0, 1 and -1.
+_EVERY = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +69,9 @@ class Numbers:
         """Return the columns of the differences, or of the results."""
         return slice(len(self.cells), None) if paired else slice(len(self.cells))
 
-    def caveats_in(self, places: Array | None, scope: int) -> Iterator[list[str]]:
+    def caveats_in(self, places: Array | None, scope: int, columns: slice) -> Iterator[list[str]]:
         """Yield the sentences of each of a scope's results or differences."""
-        own = repeat(0) if places is None else places[scope].tolist()
+        own = repeat(0) if places is None else places[scope, columns].tolist()
         return (list(self.caveats[place]) for place in own)
 
     def count_caveats(self) -> int:
@@ -178,15 +179,20 @@ class Findings:
         is_in_doubt = np.where(estimates > 0, low, high) if paired else low & high
         return is_in_doubt | self._is_too_few(paired=paired) | ~np.isfinite(estimates)
 
-    def _result_rows(self, scopes: Iterable[int]) -> Iterator[dict[str, Any]]:
+    def _result_rows(self, scopes: Iterable[int], own: slice = _EVERY) -> Iterator[dict[str, Any]]:
         numbers = self._numbers
         for scope in scopes:
-            values, sizes = with_nulls(numbers.estimates[scope]), {"n": int(numbers.n_rows[scope])}
+            values, sizes = (
+                with_nulls(numbers.estimates[scope, own]),
+                {"n": int(numbers.n_rows[scope])},
+            )
             if numbers.n_positive is not None:
                 sizes["n_positive"] = int(numbers.n_positive[scope])
-            caveats = numbers.caveats_in(numbers.result_caveats, scope)
+            caveats = numbers.caveats_in(numbers.result_caveats, scope, own)
             segment = self._segment(scope)
-            for (model, metric), (estimate, low, high) in zip(numbers.cells, values, strict=True):
+            for (model, metric), (estimate, low, high) in zip(
+                numbers.cells[own], values, strict=True
+            ):
                 yield {
                     "model": model,
                     "segment": segment and dict(segment),
@@ -198,13 +204,17 @@ class Findings:
                     "caveats": next(caveats),
                 }
 
-    def _difference_rows(self, scopes: Iterable[int]) -> Iterator[dict[str, Any]]:
+    def _difference_rows(
+        self, scopes: Iterable[int], own: slice = _EVERY
+    ) -> Iterator[dict[str, Any]]:
         numbers = self._numbers
         for scope in scopes if numbers.pairs else ():
-            values, adjusted = map(with_nulls, (numbers.differences[scope], self._adjusted[scope]))
-            caveats = numbers.caveats_in(numbers.difference_caveats, scope)
-            segment, outcomes = self._segment(scope), self._outcomes[scope].tolist()
-            for pair, (model, metric) in enumerate(numbers.pairs):
+            values, adjusted = map(
+                with_nulls, (numbers.differences[scope, own], self._adjusted[scope, own])
+            )
+            caveats = numbers.caveats_in(numbers.difference_caveats, scope, own)
+            segment, outcomes = self._segment(scope), self._outcomes[scope, own].tolist()
+            for pair, (model, metric) in enumerate(numbers.pairs[own]):
                 yield {
                     "model": model,
                     "baseline": self.baseline,
@@ -216,6 +226,11 @@ class Findings:
                     "n": int(numbers.n_rows[scope]),
                     "caveats": next(caveats),
                 }
+
+    def _row(self, scope: int, place: int, *, paired: bool) -> dict[str, Any]:
+        """Return one difference, or one result."""
+        rows_of = self._difference_rows if paired else self._result_rows
+        return next(rows_of([scope], slice(place, place + 1)))
 
     def _class_rows(self) -> Iterator[dict[str, Any]]:
         for model, table in self._numbers.confusions:

@@ -10,7 +10,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.warn import silenced
-from skevalopt._summaries import Statistic
+from skevalopt._summaries import Counts, Statistic
 from skevalopt.metrics import CATALOG, MEASURES, Metric
 from skevalopt.offline._findings import Traits
 from skevalopt.offline._names import model_key
@@ -20,6 +20,7 @@ from skevalopt.offline._request import Kind, Request
 from skevalopt.stats import Cell, Inference, Source
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")  # Not 007, which is another class than 7.
+_MANY_CLASSES = 100
 _DEFAULTS = {
     "scores": ("roc_auc", "average_precision"),
     "probabilities": ("roc_auc", "average_precision", "log_loss", "brier_score", "f1"),
@@ -46,6 +47,7 @@ class Plan:
     calibrated: dict[str, Source]  # For each model that gives probabilities: 0 or 1, and those.
     traits: dict[str, Traits]
     positive: int | None  # Of two classes, the positive one's code.
+    narrowable: tuple[int, ...] = ()  # The cells that count many classes, and name none of them.
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -94,7 +96,13 @@ def make_plan(request: Request, kind: Kind, survey: Survey) -> Plan:
         if name not in survey.not_probabilities
     }
     inference = Inference(request.confidence_level)
-    return Plan(list(chosen), cells, inference, calibrated, traits, positive)
+    narrowable = tuple(
+        i
+        for i, (metric, cell) in enumerate(zip(chosen.values(), cells, strict=True))
+        if isinstance(own := cell.statistic.summary, Counts) and len(own.labels) > _MANY_CLASSES
+        if own.table_of is None and metric.options.get("labels") is None
+    )
+    return Plan(list(chosen), cells, inference, calibrated, traits, positive, narrowable)
 
 
 def _calibration_source(request: Request, name: str, positive: int | None) -> Source:

@@ -29,7 +29,7 @@ from skevalopt.stats._caveats import (
     doubts,
     warn_of,
 )
-from skevalopt.stats._cells import Cell, Inference, Source
+from skevalopt.stats._cells import Cell, Inference, Source, with_baselines
 from skevalopt.stats._columns import column_names, named_columns
 from skevalopt.stats._dominated import FLIP_PVALUES
 from skevalopt.stats._driver import GROUP_COUNTS, measure

@@ -38,7 +38,7 @@ def standard_error(influence: Spread, n_units: Array, classical: Array, left_out
     DeLong's and Wilson's `classical` forms need no further factor. Values that are `left_out`
     changes get the jackknife's.
     """
-    factor = np.where(classical, 1, (n_units / (n_units - 1)) ** np.where(left_out, -1, 1))
+    factor = (n_units / (n_units - 1)) ** (~classical * (1 - 2 * left_out))
     return np.where(n_units < 2, math.nan, influence.unit * np.sqrt(influence.powers[1] * factor))
 
 
@@ -109,9 +109,8 @@ def analytic_interval(
     reach, sides = quantile(df, tail), np.array([[-1], [1]])
     error = errors[0]
     is_flat = ~(error > 0) | (estimate <= low) | (estimate >= high)
-    flat_ends = np.where(np.isnan(error), math.nan, estimate)
     if statistic.is_bounded:
-        share = np.clip((estimate - low) / (high - low), 0, 1)
+        share = ((estimate - low) / (high - low)).clip(0, 1)
         if statistic.is_proportion:
             shares = wilson(share, share * (1 - share) / error**2, reach)
         else:
@@ -119,15 +118,16 @@ def analytic_interval(
                 logit(share) + sides * reach * error / (high - low) / (share * (1 - share))
             )
         ends = low + (high - low) * shares
-        if (is_flat & np.isfinite(estimate)).any():
-            units = support()
-            bound = low + (high - low) * wilson(share, units, quantile(math.inf, tail))
-            flat_ends = np.where(np.isnan(units), flat_ends, bound)
     elif math.isinf(low) and math.isinf(high):
         ends = estimate + sides * reach * errors
     else:  # One bound: work on the log of the distance from it.
         distance = estimate - (low if math.isfinite(low) else high)
         ends = estimate + distance * np.expm1(np.minimum(sides * reach * errors / distance, 700))
-    return np.where(
-        np.isfinite(estimate), np.where(is_flat, flat_ends, ends.clip(low, high)), np.nan
-    )
+    ends, is_defined = np.minimum(np.maximum(ends, low), high), np.isfinite(estimate)
+    if (is_flat & is_defined).any():
+        flat_ends = np.where(np.isnan(error), math.nan, estimate)
+        if statistic.is_bounded:
+            bound = wilson(share, units := support(), quantile(math.inf, tail))
+            flat_ends = np.where(np.isnan(units), flat_ends, low + (high - low) * bound)
+        ends = np.where(is_flat, flat_ends, ends)
+    return np.where(is_defined, ends, np.nan)

@@ -164,7 +164,7 @@ def measure_arrays(
             baseline = 1 if len(predictions) > len(cells) + 1 else None
             cells.append(Cell(Source(f"truth of {name}", name), statistic, baseline, known))
 
-    by_default = replace(inference, method="auto")
+    by_default = Inference(inference.level)
     methods = {str(cell.method(by_default, len(cells) > 1)) for cell in cells} - {"analytic"}
     if methods and inference.method == "analytic":
         raise ValueError(

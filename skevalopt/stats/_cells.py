@@ -1,6 +1,7 @@
 """What the driver is asked for: metrics bound to columns, and the kind of interval."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,12 @@ class Cell:
     def wants_influence(self, inference: Inference) -> bool:
         """BCa takes its skew from the influence values, if there are any."""
         return self.statistic.method == "analytic" and self.method(inference) in ("analytic", "bca")
+
+
+def with_baselines(cells: Sequence[Cell], chosen: list[int]) -> list[Cell]:
+    """Return some of the cells, with each baseline as a position among those."""
+    places: dict[Any, int] = {i: place for place, i in enumerate(chosen)}
+    return [replace(cells[i], baseline=places.get(cells[i].baseline)) for i in chosen]
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from skevalopt._summaries import (
     with_unit_weights,
     with_units,
 )
-from skevalopt.stats._cells import Cell, Inference, Result, Source
+from skevalopt.stats._cells import Cell, Inference, Result, Source, with_baselines
 from skevalopt.stats._run import measure_rows
 
 GROUP_COUNTS = "n_groups", "n_left_out", "n_split"
@@ -40,9 +40,9 @@ def measure(shards: Shards, cells: Sequence[Cell], inference: Inference) -> list
 
     def run(task: Any, rows: Shards, is_chosen: Any) -> None:
         chosen = [i for i, cell in enumerate(cells) if i not in results and is_chosen(cell)]
-        places: dict[Any, int] = {i: place for place, i in enumerate(chosen)}
-        own = [replace(cells[i], baseline=places.get(cells[i].baseline)) for i in chosen]
-        results.update(zip(chosen, task(rows, own, inference) if own else (), strict=True))
+        if chosen:
+            own = cells if len(chosen) == len(cells) else with_baselines(cells, chosen)
+            results.update(zip(chosen, task(rows, list(own), inference), strict=True))
 
     with silenced(), np.errstate(all="ignore"):
         run(_measure_groups, shards, lambda cell: cell.statistic.summary.needs == "whole_groups")

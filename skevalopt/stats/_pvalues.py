@@ -30,8 +30,10 @@ def coin_toss_pvalue(n_units: Any, alternative: str = "two-sided") -> Floats:
 
 
 def _by_df(normal: np.ufunc, student: np.ufunc, df: Any, x: Any) -> Floats:
-    df, x = np.broadcast_arrays(df, x)
-    result, finite = np.asarray(normal(x)), np.isfinite(df)
+    if (finite := np.isfinite(df)).all():
+        return student(df, x)
+    df, x, finite = np.broadcast_arrays(df, x, finite)
+    result = np.asarray(normal(x))
     result[finite] = student(df[finite], x[finite])
     return result
 

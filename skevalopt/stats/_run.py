@@ -71,6 +71,8 @@ class _Run:
         for i in sorted(range(len(self.cells)), key=lambda i: i not in self.baselines):
             if self.cells[i].statistic.summary.needs in needs:
                 stages.setdefault(self.cells[i].source, []).append(i)
+        if not stages:
+            return
         carrier, sources = self.shards, list(stages)
         with ExitStack() as until_the_end:
             for turn, (source, chosen) in enumerate(stages.items()):

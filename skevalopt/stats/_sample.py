@@ -46,8 +46,10 @@ class Sample:
     @cached_property
     def is_uneven(self) -> Array:
         """Whether some clusters are so large that they pull the estimate towards themselves."""
+        if not self.is_clustered:
+            return np.zeros(len(self.n_units), bool)
         total, squares, cubes, _ = self.whole.units.powers
-        return self.is_clustered & (2 * (cubes / squares / total - 1 / self.n_units) > _UNEVEN)
+        return 2 * (cubes / squares / total - 1 / self.n_units) > _UNEVEN
 
     def classes_of(self, cell: Cell) -> dict[str, Sizes]:
         """Return the classes on whose number the cell's metric rests, by name."""
@@ -98,11 +100,12 @@ def _row_sizes(cells: list[Cell], rows: Rows) -> list[Spread]:
     if rows.weights is not None:
         columns = (rows.weights * own for mark in marks for own in (mark, ~mark))
         return [Spread.of(x, rows.bounds, rows.counts) for x in chain([rows.weights], columns)]
-    counts = [sizes := np.diff(rows.bounds)]
+    counts = [sizes := rows.bounds[1:] - rows.bounds[:-1]]
     for mark in marks:
         n_positive = np.count_nonzero(mark) if rows.n_scopes == 1 else rows.reduce(np.add, mark)
         counts += [np.atleast_1d(n_positive), sizes - n_positive]
-    return [Spread(np.ones(len(x)), x * 1.0, np.tile(x * 1.0, (4, 1))) for x in counts]
+    units, powers = np.ones(rows.n_scopes), np.array(counts, float)[:, None].repeat(4, axis=1)
+    return [Spread(units, own[0], own) for own in powers]
 
 
 def _sums(cells: list[Cell], rows: Rows) -> Rows:

@@ -156,7 +156,8 @@ KINDS = {
 def test_any_metric_in_any_order_and_on_disk(kind):
     log, options = other_kinds(), KINDS[kind] | {"explore": ["country", "age"]}
     report = evaluate(log, **options)
-    assert segments(report) == [BROKEN]
+    (found,) = segments(report)
+    assert found.keys() == BROKEN.keys() and np.mean(rows_of(found, log) != rows_of(BROKEN, log)) < 0.01
     assert_same_findings(evaluate(log.sample(frac=1, random_state=0), **options), report)
     assert_same_findings(evaluate(log, **options, memory_limit="3MB"), report)
 

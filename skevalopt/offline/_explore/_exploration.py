@@ -33,7 +33,7 @@ from skevalopt.offline._plan import Plan
 from skevalopt.offline._request import Request
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage import Log
-from skevalopt.stats import Source, with_influence
+from skevalopt.stats import Source, with_baselines, with_influence
 
 # A segment with this share of the rows is found in four runs of five if its drop is so many
 # standard errors on the searched rows. That is from `benchmarks/explore_errors.py`.
@@ -181,12 +181,8 @@ def _binned(variables: Sequence[Variable], rows: Rows) -> Rows:
 def _plan_for(plan: Plan, judged: list[int]) -> tuple[Plan, list[int]]:
     """Return the plan of some cells and their baselines, and the places of the former in it."""
     baselines = [own for i in judged if (own := plan.cells[i].baseline) is not None]
-    chosen: list[Any] = [*baselines, *judged]
-    cells = [
-        replace(cell, baseline=None if cell.baseline is None else chosen.index(cell.baseline))
-        for cell in map(plan.cells.__getitem__, chosen)
-    ]
-    own_plan = replace(plan, names=[plan.names[i] for i in chosen], cells=cells)
+    cells = with_baselines(plan.cells, chosen := [*baselines, *judged])
+    own_plan = replace(plan, names=[plan.names[i] for i in chosen], cells=cells, narrowable=())
     return own_plan, list(range(len(baselines), len(chosen)))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._summaries import Shards, numbered
+from skevalopt._summaries import MemoryShard, Shards, by_cluster, numbered
 from skevalopt.offline._findings import Curves, Numbers, Place
 from skevalopt.offline._measure._classes import count_classes
 from skevalopt.offline._measure._curves import curve_cells, make_curves
@@ -44,6 +44,8 @@ def measure_log(
     may_name_rows = request.groups is None and any(x.statistic.names_rows for x in plan.cells)
     if may_name_rows and len(log.rows) > 1 and plan.inference.level:
         log = replace(log, rows=numbered(log.rows, "row"))
+    if request.groups is not None and plan.inference.level and isinstance(log.rows, MemoryShard):
+        log.rows.parts[0] = by_cluster(log.rows.parts[0])  # In place, which frees the first order.
     whole, curves = _measure_whole(plan, log)
     classes, confusions = count_classes(request, log)
     parts, segments, slicings = [whole], list[Segment](), []

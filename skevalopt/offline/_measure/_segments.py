@@ -11,9 +11,11 @@ from skevalopt._summaries import (
     MemoryShard,
     Rows,
     Shards,
+    count_parts,
     group_rows,
     ordered_by,
 )
+from skevalopt.offline._measure._narrowing import narrowed, state_sizes
 from skevalopt.offline._plan import Plan
 from skevalopt.offline._status import Status
 from skevalopt.stats import GROUP_COUNTS, measure
@@ -128,6 +130,10 @@ def _in_shard(
     columns = dict(rows.columns)
     lowest = (codes := columns.pop("segment")).min()
     codes, n_codes = codes - lowest if lowest else codes, codes.max() - lowest + 1
+    by_size = np.arange(n_codes)
+    if plan.narrowable:  # Segments of like size then lie side by side, and share their room well.
+        by_size = np.argsort(-count_parts(codes, n_codes), kind="stable")
+        codes = by_size.argsort().astype(np.int32).take(codes)
     if min_rows > 1:  # The small segments go to one more part, which is cut off.
         is_small = np.bincount(codes, columns.get("count"), n_codes) < min_rows
         codes = np.where(is_small, n_codes, np.arange(n_codes)).astype(np.int32).take(codes)
@@ -136,17 +142,18 @@ def _in_shard(
     segments, done = Rows(grouped, np.append(bounds[filled], bounds[-2])), []
 
     def measure_run(run: Rows) -> tuple[Array, ...]:
-        results = measure(MemoryShard(run), plan.cells, plan.inference)
+        own, cells = narrowed(plan, run) if run.n_scopes > 1 else (run, plan.cells)
+        results = measure(MemoryShard(own), cells, plan.inference)
         done.append(run.n_scopes)
         if advance:
             advance(sum(done), len(filled))
         return *describe_rows(plan, MemoryShard(run)), *as_arrays(results)
 
     room = np.clip(rows.size, _FEWEST_STATE_NUMBERS, _MOST_STATE_NUMBERS)
-    widest = max(cell.statistic.summary.state_size for cell in plan.cells)
-    if not (runs := segments.map_runs(measure_run, room // widest)):
+    widths = state_sizes(plan, np.diff(segments.bounds))
+    if not (runs := segments.map_runs(measure_run, room // widths)):
         return []
-    found = Measured(filled + lowest, *map(np.concatenate, zip(*runs, strict=True)))
+    found = Measured(by_size[filled] + lowest, *map(np.concatenate, zip(*runs, strict=True)))
     places = np.argwhere(found.deciders.astype(bool))
     if len(places) and not rows.columns.keys() & {"cluster", "row"}:
         # The marks are positions in a segment, whose rows have kept their order.

@@ -81,7 +81,7 @@ def hash_keys(keys: Sequence[Any]) -> Array:
     hashes = np.zeros(len(keys[0]), np.uint64)
     for key in keys:
         is_text = key.type in (pa.large_string(), pa.large_binary())
-        hashes ^= hash_texts(key) if is_text else key.to_numpy().view(np.uint64)
+        hashes ^= hash_texts(key)[0] if is_text else key.to_numpy().view(np.uint64)
         for _ in range(2):
             hashes *= _MIXER
             hashes ^= hashes >> np.uint64(29)

@@ -1,12 +1,15 @@
 """Parquet files, checked against the counts in their footers."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
+from skevalopt._base.config import thread_count
 from skevalopt._base.extras import require
+from skevalopt._base.threads import map_tasks
 from skevalopt.offline._libraries import pa, pq
 from skevalopt.offline._names import first_line
 from skevalopt.offline._read._batch import Batch, Reading, find_columns
@@ -54,15 +57,22 @@ class ParquetFile:
         with self._naming_damage("has a damaged footer"):
             are_wanted = may_meet(self.file, reading, metadata, schema, stored, groups)
             instants = _instants(metadata)
-        for group, is_wanted in zip(groups, are_wanted, strict=True):
-            first, declared = row, metadata.row_group(group).num_rows
-            if not is_wanted:
+
+        def read(group: int) -> Iterator[Any]:
+            own = partial(self._read, metadata, group, wanted, reading.batch_rows)
+            return _as_dictionaries_if_possible(own, coded)
+
+        sizes = {group: metadata.row_group(group).num_rows for group in groups}
+        chosen = dict(compress(sizes.items(), are_wanted))
+        readers = _read_together(read, chosen, reading.batch_rows)
+        for group, declared in sizes.items():
+            first = row
+            if group not in chosen:
                 yield Batch(origin, (), {}, n_skipped=declared)
                 row += declared
                 continue
-            read = partial(self._read, metadata, group, wanted, reading.batch_rows)
             with self._naming_damage(f"cannot be read from row {row} on"):
-                for rows in _as_dictionaries_if_possible(read, coded):
+                for rows in next(readers):
                     columns = {x: to_arrow(rows[own], x, origin) for x, own in stored.items()}
                     for name in (x for x, own in stored.items() if own in instants):
                         columns[name] = columns[name].cast(pa.timestamp("us", "UTC"))
@@ -142,6 +152,26 @@ class ParquetFile:
             schema = metadata.schema.to_arrow_schema()
             _ = schema.names  # Decoding them may fail.
         return metadata, schema
+
+
+def _read_together(
+    read: Callable[[int], Iterator[Any]], sizes: dict[int, int], batch_rows: int
+) -> Iterator[Iterable[Any]]:
+    """Yield each row group's batches. Arrow gives a column one thread, so groups go abreast."""
+
+    def in_full(group: int) -> Iterable[Any]:
+        with suppress(Exception):  # The error comes again in its turn, where its row is known.
+            return list(read(group))
+        return read(group)
+
+    groups = list(sizes)
+    abreast = min(thread_count(), 2 * batch_rows // max([1, *sizes.values()]))
+    for start in range(0, len(groups), max(1, abreast)):
+        yield from (
+            map_tasks(in_full, groups[start : start + abreast])
+            if abreast > 1
+            else [read(groups[start])]
+        )
 
 
 def _instants(metadata: Any) -> set[str]:

@@ -5,16 +5,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats, as_doubles
-from skevalopt._kernels import partitioning
+from skevalopt._base.threads import map_chunks
+from skevalopt._kernels import names
 from skevalopt._summaries import count_parts
 from skevalopt.offline._libraries import pa, pc
 from skevalopt.offline._read._batch import Batch
 from skevalopt.offline._read._identity import name_keys, spelled
-from skevalopt.offline._read._texts import buffer_of, offsets_of
+from skevalopt.offline._read._texts import buffer_of, lengths_of, offsets_of
 
 MISSING_WORDS = frozenset(["na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
 NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
 _FAIL_OR_PASS = "fail", "pass", "failed", "passed", "false", "true", "no", "yes", "f", "t"
+_HASHED_ROWS = 1 << 16
 _BYTES = "binary", "large_binary", "fixed_size_binary"
 
 
@@ -156,22 +158,46 @@ def _code_two_values(column: Any) -> tuple[Array, list[str | None]] | None:
 def read_clusters(batch: Batch, name: str) -> Array:
     """Return a 64-bit hash of each row's cluster, so that no table of clusters is needed."""
     column = batch.columns[name]
-    if is_bytes(column.type):
-        column = column.cast(pa.large_binary())
-    elif pa.types.is_dictionary(column.type):
-        column = name_keys(as_text(batch, name, column.dictionary)).take(column.indices)
-    else:
-        text = as_text(batch, name, column)
-        column = text if pa.types.is_integer(column.type) else name_keys(text)
-    offsets = offsets_of(column)
-    missing = column.is_null().to_numpy(zero_copy_only=False) | (offsets[1:] == offsets[:-1])
-    if missing.any():
-        refuse_missing(batch, name, int(missing.argmax()))
-    return hash_texts(column)
-
-
-def hash_texts(column: Any) -> Array:
-    """Return 64 bits for each of a column's large strings."""
-    hashes = np.empty(len(column), np.uint64)
-    partitioning.hash_texts(buffer_of(column), offsets_of(column), hashes)
+    is_coded = pa.types.is_dictionary(column.type)
+    hashes, is_missing = _hash_names(batch, name, column.dictionary if is_coded else column)
+    if is_coded:
+        codes = column.indices.cast(pa.int64()).fill_null(len(hashes)).to_numpy()
+        hashes, is_missing = (
+            np.append(hashes, np.uint64(0))[codes],
+            np.append(is_missing, True)[codes],
+        )
+    if is_missing.any():
+        refuse_missing(batch, name, int(is_missing.argmax()))
     return hashes
+
+
+def _hash_names(batch: Batch, name: str, column: Any) -> tuple[Array, Array]:
+    """Return the hash of each value's key, and which are missing."""
+    if pa.types.is_integer(column.type):
+        is_signed, hashes = (
+            pa.types.is_signed_integer(column.type),
+            np.empty(len(column), np.uint64),
+        )
+        wide = column.cast(pa.int64() if is_signed else pa.uint64()).fill_null(0).to_numpy()
+        names.hash_wholes(np.require(wide, requirements="A").view(np.int64), is_signed, hashes)
+        return hashes, column.is_null().to_numpy(zero_copy_only=False)
+    if are_bytes := is_bytes(column.type):
+        texts = column.cast(pa.large_binary())
+    else:
+        texts = column.cast(pa.large_string()) if is_text(column) else as_text(batch, name, column)
+    hashes, has_variants = hash_texts(texts)
+    if not are_bytes and has_variants.any():
+        hashes[has_variants] = hash_texts(name_keys(spelled(texts.filter(has_variants))))[0]
+    return hashes, texts.is_null().to_numpy(zero_copy_only=False) | (lengths_of(texts) == 0)
+
+
+def hash_texts(column: Any) -> tuple[Array, Array]:
+    """Return 64 bits for each of a column's large strings, and which may have other spellings."""
+    hashes, marks = np.empty(len(column), np.uint64), np.empty(len(column), np.uint8)
+    text, offsets = buffer_of(column), np.require(offsets_of(column), requirements="A")
+    map_chunks(
+        lambda a, b: names.hash_texts(text, offsets[a : b + 1], hashes[a:b], marks[a:b]),
+        len(column),
+        _HASHED_ROWS,
+    )
+    return hashes, marks.view(bool)

@@ -31,7 +31,7 @@ def render_html(report: Findings, verdict: Verdict | None) -> str:
         report=report,
         verdict=verdict,
         summary=summary,
-        models=summary.models,
+        models=summary.drawn + [x for x in summary.models if x not in summary.drawn],
         blocks=blocks(summary, "page"),
         notes=describe_method(report),
     )

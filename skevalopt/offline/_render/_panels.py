@@ -14,7 +14,6 @@ from skevalopt.offline._render._summary import Summary
 
 _TOO_FEW = "It rests on too few rows, groups or positives for any test."
 _ROWS_OPEN, _ROWS_OPEN_UNDER_PLOT, _ROWS_LISTED = 12, 5, 200
-_MOST_PERIODS_DRAWN = 20_000
 
 
 @dataclass
@@ -56,7 +55,7 @@ def slicing_panels(summary: Summary, _: int) -> Iterator[dict[str, Any]]:
     leading = {summary.metrics[0], *(row["metric"] for row in rows if row["segment"])}
     for names, scopes in report._slicings.items():
         if scopes:
-            panels = [make_panel(report, names, title) for title in summary.metrics]
+            panels = [make_panel(summary, names, title) for title in summary.metrics]
             yield {"heading": _heading(report, names), "panels": panels, "leading": leading}
 
 
@@ -67,8 +66,9 @@ def _heading(report: Findings, names: tuple[str, ...]) -> str:
     )
 
 
-def make_panel(report: Findings, names: tuple[str, ...], title: str) -> Panel:
+def make_panel(summary: Summary, names: tuple[str, ...], title: str) -> Panel:
     """Return the differences in a slicing's segments or, without a baseline, the results."""
+    report = summary.report
     numbers, scopes = report._numbers, np.array(report._slicings[names])
     is_paired = any(own == title for _, own in numbers.pairs)
     cells = numbers.pairs if is_paired else numbers.cells
@@ -82,7 +82,7 @@ def make_panel(report: Findings, names: tuple[str, ...], title: str) -> Panel:
     gains = values[sound, 0] * (1 if greater_is_better else -1)
     sound = sound[np.lexsort([gains, ~is_worse[sound]])]
     doubtful = doubtful[np.argsort(-numbers.n_rows[scopes[doubtful // len(places)]], kind="stable")]
-    plots = _time_plots(report, names, title)
+    plots = _time_plots(summary, names, title)
     n_open = _ROWS_OPEN_UNDER_PLOT if plots else _ROWS_OPEN
     n_open = len(sound) if len(sound) <= 3 * n_open // 2 else n_open
     guides = [0.0] if is_paired else table[0, :, 0].tolist() * (len(places) == 1)
@@ -114,15 +114,15 @@ def _percent(axis: Axis, value: float | None) -> float | None:
 
 
 def _line(report: Findings, scope: int, place: int, is_paired: bool, axis: Axis) -> Line:
-    results = list(report._result_rows([scope]))
-    row = list(report._difference_rows([scope]))[place] if is_paired else results[place]
-    models = (report.baseline, row["model"]) if is_paired else ()
-    by_model = {own["model"]: own for own in results if own["metric"] == row["metric"]}
+    row = report._row(scope, place, paired=is_paired)
+    models = (str(report.baseline), row["model"]) if is_paired else ()
+    places = (report._numbers.cells.index((model, row["metric"])) for model in models)
+    results = (report._row(scope, own, paired=False) for own in places)
     return Line(
         segment=", ".join("(missing)" if x is None else x for x in row["segment"].values()),
         n_rows=row["n"],
         model=row["model"],
-        values=[number_entry(by_model[model], with_interval=False) for model in models],
+        values=[number_entry(own, with_interval=False) for own in results],
         number=number_entry(row, signed=is_paired),
         outcome=outcome_entry(row) if is_paired else None,
         bar=[_percent(axis, row[key]) for key in ("estimate", "low", "high")],
@@ -130,8 +130,9 @@ def _line(report: Findings, scope: int, place: int, is_paired: bool, axis: Axis)
     )
 
 
-def _time_plots(report: Findings, names: tuple[str, ...], title: str) -> dict[str, Any]:
+def _time_plots(summary: Summary, names: tuple[str, ...], title: str) -> dict[str, Any]:
     """Return the plots of the "results" and any "differences", if the segments are periods."""
+    report = summary.report
     numbers, plots = report._numbers, dict[str, Any]()
     if names[1:] or names[0] not in dict(numbers.periods):
         return plots
@@ -141,8 +142,10 @@ def _time_plots(report: Findings, names: tuple[str, ...], title: str) -> dict[st
         ("results", numbers.cells, numbers.estimates),
         ("differences", numbers.pairs, numbers.differences),
     ]:
-        places = [place for place, (_, own) in enumerate(cells) if own == title]
-        if places and 2 <= len(scopes) <= _MOST_PERIODS_DRAWN:
+        places = [
+            i for i, (model, own) in enumerate(cells) if own == title and model in summary.drawn
+        ]
+        if places and len(scopes) >= 2:
             chosen, is_paired = np.ix_(scopes, places), kind == "differences"
             plots[kind] = time_plot(
                 periods,

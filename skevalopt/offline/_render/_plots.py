@@ -12,6 +12,7 @@ from skevalopt.offline._render._summary import Summary
 
 CURVE_SIDE = 280
 TIME_WIDTH, TIME_HEIGHT = 330, 150
+_MOST_MARKS = 150  # Of each tone, on one line.
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def curve_plots(summary: Summary, _: int) -> list[list[dict[str, Any]]]:
         lines = {
             model: _points(*getattr(curves, kind))
             for model, curves in report._numbers.curves.items()
-            if getattr(curves, kind) is not None
+            if getattr(curves, kind) is not None and model in summary.drawn
         }
         if lines:
             plots.append({"kind": kind, "title": title, "x": x_title, "y": y_title, "lines": lines})
@@ -63,11 +64,9 @@ def curve_plots(summary: Summary, _: int) -> list[list[dict[str, Any]]]:
 
 
 def _points(xs: Floats, ys: Floats) -> list[tuple[float, float]]:
-    return [
-        (round(x * CURVE_SIDE, 1), round((1 - y) * CURVE_SIDE, 1))
-        for x, y in zip(xs.tolist(), ys.tolist(), strict=True)
-        if math.isfinite(x + y)
-    ]
+    points = (CURVE_SIDE * np.column_stack([xs, 1 - ys])[np.isfinite(xs + ys)]).round(1)
+    is_new = np.r_[True, (points[1:] != points[:-1]).any(axis=1)][: len(points)]
+    return list(map(tuple, points[is_new].tolist()))
 
 
 def time_plot(
@@ -88,22 +87,18 @@ def time_plot(
     lines = []
     for place, model in enumerate(models):
         (middle, lower, upper), drawn = ys[:, place].T, on_line[:, place]
-        banded = is_sound[:, place] & np.isfinite(lower + upper)
-        runs = np.split(np.arange(len(xs)), np.flatnonzero(np.diff(banded)) + 1)
-        bands = (
-            _path(np.r_[xs[run], xs[run][::-1]], np.r_[lower[run], upper[run][::-1]]) + "Z"
-            for run in runs
-            if banded[run[0]]
-        )
         tones = np.where(is_apart[:, place], "hollow", "")
         if outcomes is not None:
             tones = np.where(
                 tones == "", np.take(["", "better", "worse"], outcomes[:, place]), tones
             )
-        marked = np.flatnonzero((tones != "") & (middle >= 0) & (middle <= TIME_HEIGHT))
-        marks = [(xs[i], middle[i], tones[i], periods[i]) for i in marked.tolist()]
-        line = _path(xs[drawn], middle[drawn])
-        lines.append({"model": model, "line": line, "band": "".join(bands), "marks": marks})
+        is_inside = (middle >= 0) & (middle <= TIME_HEIGHT)
+        by_tone = (np.flatnonzero(is_inside & (tones == x)) for x in ("hollow", "better", "worse"))
+        marked = np.concatenate([own[:: len(own) // _MOST_MARKS + 1] for own in by_tone])
+        marks = [(xs[i], middle[i], tones[i], periods[i]) for i in np.sort(marked).tolist()]
+        band = _band(xs, lower, upper, is_sound[:, place] & np.isfinite(lower + upper))
+        line = _path(*_thinned(xs[drawn], middle[drawn]))
+        lines.append({"model": model, "line": line, "band": band, "marks": marks})
     # A date in the middle is left out if it would run into one at an end.
     off_centre = abs(xs / xs[-1] - 0.5)
     named = [0, *[int(off_centre.argmin())] * bool(off_centre.min() < 0.08), len(xs) - 1]
@@ -114,6 +109,35 @@ def time_plot(
         "dates": [(xs[i], periods[i]) for i in named],
         "zero": None if outcomes is None else round(TIME_HEIGHT * (1 - float(axis.share(0))), 1),
     }
+
+
+def _columns(xs: Floats) -> Array:
+    """Return where each run of points begins that share a column of the plot. Few stay apart."""
+    if len(xs) <= 2 * TIME_WIDTH:
+        return np.arange(len(xs))
+    return np.flatnonzero(np.diff(xs.astype(int), prepend=-1))
+
+
+def _thinned(xs: Floats, ys: Floats) -> tuple[Floats, Floats]:
+    """Keep the highest and the lowest point of each column, so that no spike is lost."""
+    if len(firsts := _columns(xs)) == len(xs):
+        return xs, ys
+    ends = [pick.reduceat(ys, firsts) for pick in (np.minimum, np.maximum)]
+    return xs[firsts].repeat(2), np.column_stack(ends).ravel()
+
+
+def _band(xs: Floats, lower: Floats, upper: Floats, is_banded: Array) -> str:
+    """Return the outline of the intervals, with a gap where a column has none. Y runs downwards."""
+    firsts = _columns(xs)
+    lower = np.fmax.reduceat(np.where(is_banded, lower, np.nan), firsts)
+    upper = np.fmin.reduceat(np.where(is_banded, upper, np.nan), firsts)
+    xs, is_filled = xs[firsts], ~np.isnan(lower)
+    runs = np.split(np.arange(len(xs)), np.flatnonzero(np.diff(is_filled)) + 1)
+    return "".join(
+        _path(np.r_[xs[run], xs[run][::-1]], np.r_[lower[run], upper[run][::-1]]) + "Z"
+        for run in runs
+        if is_filled[run[0]]
+    )
 
 
 def _start_of(period: str) -> int:

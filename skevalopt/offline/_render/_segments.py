@@ -8,7 +8,7 @@ import numpy as np
 from skevalopt._base.arrays import Array
 from skevalopt.offline._comparison import Comparison
 from skevalopt.offline._findings import with_nulls
-from skevalopt.offline._gates import FAIL, NOT_JUDGED, Gate
+from skevalopt.offline._gates import FAIL, NOT_JUDGED
 from skevalopt.offline._judging import not_judged
 from skevalopt.offline._names import describe_segment
 from skevalopt.offline._render._display import (
@@ -64,7 +64,7 @@ def unjudged_segments(summary: Summary, limit: int) -> Sheet:
             rows.append((row, _measured(row, with_interval=False)))
         seen.add(key)
     scopes: dict[int, tuple[Comparison, str, str]] = {}
-    for comparison, model, title in _against_baseline(summary):
+    for comparison, model, title in summary.against_baseline:
         for scope in not_judged(comparison):
             known = scopes.get(scope)
             if not known or comparison.looks_beyond[scope] > known[0].looks_beyond[scope]:
@@ -93,14 +93,6 @@ def unjudged_segments(summary: Summary, limit: int) -> Sheet:
     return Sheet(caption, headings, table, more(len(seen) - len(rows), "segment"))
 
 
-def _against_baseline(summary: Summary) -> list[tuple[Comparison, str, str]]:
-    report = summary.report
-    pairs = sorted(report._numbers.pairs, key=lambda pair: summary.metrics.index(pair[1]))
-    if report.confidence_level is None:
-        return []
-    return [(Comparison(report, Gate(x[1], no_worse_by=0), *x), *x) for x in pairs]
-
-
 def decided_results(summary: Summary, limit: int) -> Sheet:
     """The results that a few rows or clusters decide: the whole log's first, and each set once."""
     report, numbers = summary.report, summary.report._numbers
@@ -127,7 +119,7 @@ def leading_segments(summary: Summary, limit: int) -> Sheet:
     names_model = len(summary.candidates) > 1
     rows = []
     for scope, place in places:
-        row = list((report._difference_rows if is_paired else report._result_rows)([scope]))[place]
+        row = report._row(scope, place, paired=is_paired)
         entries = _lead(row) + [Entry(row["model"])] * names_model
         entries += [Entry(summary.name_of(row["metric"])), number_entry(row, signed=is_paired)]
         rows.append([*entries, outcome_entry(row)] if is_paired else entries)
@@ -143,7 +135,7 @@ def _changed(summary: Summary, limit: int) -> tuple[str, list[tuple[int, int]]]:
     worse = _leading(outcomes < 0, ranks, gains)
     better = _leading((outcomes > 0) & (outcomes >= 0).all(axis=1, keepdims=True), ranks, -gains)
     is_open = np.zeros(len(gains), bool)
-    for comparison, *_ in _against_baseline(summary):
+    for comparison, *_ in summary.against_baseline:
         is_open |= ~comparison.is_judged[1:]
     total = f"Of {plural(len(gains), 'segment')}, "
     # "None is worse" would deny the harm that a segment which was not judged may hold.

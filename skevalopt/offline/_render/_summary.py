@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from skevalopt.offline._comparison import Comparison
 from skevalopt.offline._findings import Findings
-from skevalopt.offline._gates import FAIL, INCONCLUSIVE, PASS, Verdict
+from skevalopt.offline._gates import FAIL, INCONCLUSIVE, PASS, Gate, Verdict
 from skevalopt.offline._names import one_line
 from skevalopt.offline._render._display import (
     Entry,
@@ -20,6 +23,7 @@ from skevalopt.offline._render._display import (
 )
 
 _FEW = 3  # Names in a sentence.
+_MOST_DRAWN = 8  # The page has as many colours.
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,11 @@ class Summary:
     name_of: Callable[[str], str] = str
     width: int = 10_000
 
-    @property
+    @cached_property
     def models(self) -> list[str]:
         return list(dict.fromkeys(model for model, _ in self.report._numbers.cells))
 
-    @property
+    @cached_property
     def candidates(self) -> list[str]:
         return [model for model in self.models if model != self.report.baseline]
 
@@ -75,6 +79,27 @@ class Summary:
             (title for _, title in numbers.cells), key=doubtful.__contains__
         )
         return list(dict.fromkeys(titles))
+
+    @cached_property
+    def against_baseline(self) -> list[tuple[Comparison, str, str]]:
+        """Each pair of a model and a metric, held against no loss at all."""
+        if self.report.confidence_level is None:
+            return []
+        pairs = sorted(self.report._numbers.pairs, key=lambda pair: self.metrics.index(pair[1]))
+        return [(Comparison(self.report, Gate(x[1], no_worse_by=0), *x), *x) for x in pairs]
+
+    @cached_property
+    def drawn(self) -> list[str]:
+        """The models that plots show: any baseline, and the best others by the first metric."""
+        numbers, title = self.report._numbers, self.metrics[0]
+        values = np.nan_to_num(
+            numbers.estimates[0, :, 0] * (-1 if numbers.traits_of(title)[0] else 1), nan=np.inf
+        )
+        ranks = {
+            model: x for (model, own), x in zip(numbers.cells, values, strict=True) if own == title
+        }
+        best = sorted(self.models, key=lambda x: (x != self.report.baseline, ranks.get(x, np.inf)))
+        return [model for model in self.models if model in best[:_MOST_DRAWN]]
 
     @property
     def sentence(self) -> str:

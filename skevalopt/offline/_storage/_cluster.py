@@ -14,12 +14,13 @@ import numpy as np
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.extras import require
-from skevalopt._summaries import Each, Rows, Shards, Task
+from skevalopt._summaries import Each, Rows, Shards, Task, join_blocks
 from skevalopt.offline._libraries import dask, dd, distributed
 from skevalopt.offline._names import first_line
 from skevalopt.offline._read import is_from
 
 _FAN_IN = 8
+_MOST_PIECES = 100
 _SECONDS_TO_CONNECT = 10
 
 
@@ -79,7 +80,9 @@ class ClusterShards(Shards):
     def _submit(self) -> list[Any]:
         functions = (getattr(task, "func", task) for task in self._tasks)
         name = ".".join(getattr(each, "__name__", "task").strip("_<>") for each in functions)
-        tasks = self._client.submit(partial(identity, self._tasks), pure=False)  # Sent only once.
+        tasks: Any = partial(identity, self._tasks)
+        if len(self) > _FAN_IN:  # They are then sent only once, at the price of a further step.
+            tasks = self._client.submit(identity, tasks, pure=False)
         # Inside a `partial`, Dask does not search the items. The key is what the dashboard shows.
         return [
             self._client.submit(
@@ -105,6 +108,20 @@ class ClusterShards(Shards):
         return shards
 
     def shuffle(self, n_parts: int) -> tuple["ClusterShards", Array]:
+        is_small = len(self) * n_parts <= _MOST_PIECES
+        return self._shuffle_by_tasks(n_parts) if is_small else self._shuffle_frames(n_parts)
+
+    def _shuffle_by_tasks(self, n_parts: int) -> tuple["ClusterShards", Array]:
+        """A task for each piece spares a small shuffle the planning and set-up of Dask's own."""
+        dealt, submit = self.transform(partial(_deal, n_parts)).kept(), self._client.submit
+        sizes = dealt.total(lambda pieces: np.array([own.size if own else 0 for own in pieces]))
+        parts = (
+            [submit(operator.getitem, source, part, pure=False) for source, _ in dealt.parts]
+            for part in np.flatnonzero(sizes).tolist()
+        )
+        return self.kept(submit(_join_pieces, *pieces, pure=False) for pieces in parts), sizes
+
+    def _shuffle_frames(self, n_parts: int) -> tuple["ClusterShards", Array]:
         frames = self.transform(_to_frame)
         (empty,) = frames.select([0]).collect(lambda frame: frame[:0].copy())
         with self._client.as_current():
@@ -129,8 +146,8 @@ def identity(value: Any) -> Any:
     return value
 
 
-def _run(items: tuple[tuple[Any, ...], ...], tasks: tuple[Task, ...], value: Any) -> Any:
-    for task, item in zip(tasks, items, strict=True):
+def _run(items: tuple[tuple[Any, ...], ...], tasks: Task, value: Any) -> Any:
+    for task, item in zip(tasks(), items, strict=True):
         value = task(value, *item)
     return value
 
@@ -144,6 +161,17 @@ def _as_rows(pairs: list[tuple[int, Any]], sender: int) -> Rows:
 def _as_items(rows: Rows) -> list[Any]:
     order = rows.columns["sender"].argsort(kind="stable")
     return list(map(pickle.loads, rows.columns["item"][order]))
+
+
+def _deal(n_parts: int, rows: Rows) -> list[Rows | None]:
+    order = rows.columns["part"].argsort(kind="stable")
+    ends = np.bincount(rows.columns["part"], minlength=n_parts).cumsum()
+    rows = rows.having({"part": None})
+    return [rows.take(own) if len(own) else None for own in np.split(order, ends[:-1])]
+
+
+def _join_pieces(*pieces: Rows | None) -> Rows:
+    return Rows(join_blocks([own.columns for own in pieces if own]))
 
 
 def _to_frame(rows: Rows) -> Any:

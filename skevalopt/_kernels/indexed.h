@@ -1,0 +1,81 @@
+/* Loops that read or write at given places. They cannot be vectorised, so each does no more than it
+ * must, on places that a vectorised loop has worked out, and is unrolled. */
+#ifndef SKEVALOPT_INDEXED_H
+#define SKEVALOPT_INDEXED_H
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "simd.h"
+
+#define LOOK_AHEAD 16
+#define EACH(i, n) _Pragma("GCC unroll 8") for (ptrdiff_t i = 0; i < (n); i++)
+
+#define DEFINE_GATHER(name, type) \
+static inline void name(const type* __restrict table, const uint32_t* __restrict places, \
+                        ptrdiff_t n, type* __restrict out) { \
+    EACH(i, n) out[i] = table[places[i]]; \
+}
+DEFINE_GATHER(gather_shorts, uint16_t)
+DEFINE_GATHER(gather_words, uint64_t)
+DEFINE_GATHER(gather_doubles, double)
+
+static inline void count_digits(const uint16_t* __restrict digits, ptrdiff_t n, uint32_t* __restrict counts) {
+    EACH(i, n) counts[digits[i]]++;
+}
+
+/* In these two, `places` goes on for twice LOOK_AHEAD more. */
+static inline void count_at(const uint32_t* __restrict places, ptrdiff_t n, uint32_t* __restrict counts) {
+    EACH(i, n) {
+        skevalopt_prefetch(counts + places[i + 2 * LOOK_AHEAD]);
+        counts[places[i]]++;
+    }
+}
+
+static inline void add_at(const uint32_t* __restrict places, const double* __restrict weights,
+                          ptrdiff_t n, double* __restrict sums) {
+    EACH(i, n) {
+        skevalopt_prefetch(sums + places[i + 2 * LOOK_AHEAD]);
+        sums[places[i]] += weights[i];
+    }
+}
+
+/* Writes each entry, and any payload, at its digit's cursor, which moves on. Stores that miss the
+ * cache wait for each other, and prefetches do not; so `digits` goes on for LOOK_AHEAD more. */
+#define DEFINE_DEAL(name, cursor, PLACE, AHEAD) \
+static inline void name(const uint16_t* __restrict digits, ptrdiff_t n, cursor* __restrict cursors, \
+                        const uint64_t* __restrict entries, const uint64_t* __restrict payload, \
+                        uint64_t* __restrict to_entries, uint64_t* __restrict to_payload, size_t last) { \
+    (void)last; \
+    if (payload) EACH(i, n) { \
+        size_t later = AHEAD, at = cursors[digits[i]]++; \
+        skevalopt_prefetch((const void*)((uintptr_t)to_entries + 8 * later)); \
+        skevalopt_prefetch((const void*)((uintptr_t)to_payload + 8 * later)); \
+        to_entries[PLACE] = entries[i]; \
+        to_payload[PLACE] = payload[i]; \
+    } else EACH(i, n) { \
+        size_t later = AHEAD, at = cursors[digits[i]]++; \
+        skevalopt_prefetch((const void*)((uintptr_t)to_entries + 8 * later)); \
+        to_entries[PLACE] = entries[i]; \
+    } \
+}
+DEFINE_DEAL(deal_in_cache, uint32_t, at, cursors[digits[i + LOOK_AHEAD]])
+/* In memory, a bucket's next cache line is asked for as well. No place lies beyond `last`. */
+DEFINE_DEAL(deal_in_memory, uint64_t, at < last ? at : last, cursors[digits[i + LOOK_AHEAD]] + 7)
+
+/* Lists the places of the few bytes that are 1, and returns their number. The others are 0, up to a
+ * multiple of 64. */
+static inline ptrdiff_t list_marked(const uint8_t* marks, ptrdiff_t n, uint32_t* places) {
+    ptrdiff_t count = 0;
+    for (ptrdiff_t first = 0; first < n; first += 64) {
+        uint64_t bits = 0, word;
+        for (int i = 0; i < 8; i++) {
+            memcpy(&word, marks + first + 8 * i, 8);
+            bits |= (word * 0x0102040810204080ULL >> 56) << (8 * i);
+        }
+        for (; bits; bits &= bits - 1) places[count++] = (uint32_t)first + skevalopt_lowest_bit(bits);
+    }
+    return count;
+}
+
+#endif
