@@ -3,13 +3,15 @@ VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 
 PY := "$(VENV)/bin/python"
-PIP := $(PY) -m pip install --quiet
+PIP := $(PY) -m pip install --quiet --no-compile
 PYTEST := $(PY) -P -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 SOURCES := meson.build meson.options $(shell find skevalopt -type f ! -name '*.pyc')
 KERNEL_TESTS := tests/metrics tests/optim tests/linear_model tests/stats/test_intervals.py \
-	tests/stats/test_summaries.py tests/offline/test_partitioning.py tests/test_robustness.py
+	tests/stats/test_summaries.py tests/offline/test_partitioning.py tests/test_robustness.py \
+	tests/offline/test_explore.py
+NEWEST_TESTS := tests/compatibility tests/scoring tests/model_selection/test_search.py
 
-.PHONY: demo test lint bench docs levels sanitize wheel oldest fuzz clean
+.PHONY: demo test lint bench docs levels sanitize wheel oldest newest fuzz clean
 .PRECIOUS: .venv/%.group
 
 demo: .venv/installed .venv/demo.group
@@ -22,7 +24,7 @@ test: .venv/installed .venv/test.group
 lint: .venv/installed .venv/lint.group
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check --exclude '*.md' .
-	cython-lint skevalopt/_kernels/*.pyx skevalopt/_kernels/*.pxd
+	@cython-lint $(filter %.pyx %.pxd,$(SOURCES))
 	$(PY) -m mypy
 	lint-imports --no-cache
 	PYTHONPATH=. $(PY) .ci/check_interfaces.py
@@ -57,19 +59,24 @@ sanitize: build/sanitize/installed .venv/test.group
 fuzz: build/sanitize/installed .venv/test.group
 	$(SANITIZED) $(PY) tests/fuzz.py 600
 
-# Builds an sdist of the last commit, then a wheel from it, and tries that in a clean environment.
-wheel: .venv/build.group
+# The sdist is of the last commit. auditwheel checks the wheel's libraries, and tags it manylinux.
+wheel: .venv/installed .venv/wheel.group
 	rm -rf dist
-	$(PY) -P -m build --outdir dist $(WHEEL_OPTIONS) . > /dev/null
-	PYTHON="$(PYTHON)" .ci/try-install "$$(echo "$(CURDIR)"/dist/*.whl)"
+	$(PY) -P -m build --sdist --no-isolation --outdir dist . > /dev/null
+	auditwheel repair --wheel-dir dist build/wheel/*.whl
+	abi3audit --strict dist/*.whl
 
-# One level builds in a third of the time, and gives that level a run of the whole suite.
-oldest: WHEEL_OPTIONS := -Csetup-args=-Dlevels=baseline
+# These two try that wheel on other versions of the libraries. Simulations test no library.
 oldest: wheel
-	$(PYTHON) -m venv --clear build/oldest
-	$(PY) -m pip --python build/oldest/bin/python install --quiet --group oldest --group test \
-		"$$(echo dist/*.whl)[all]"
-	$(subst $(PY),build/oldest/bin/python,$(PYTEST))
+	$(PYTHON) -m venv --clear --without-pip build/oldest
+	$(PY) -m pip --python build/oldest/bin/python install --quiet --no-compile \
+		--group oldest --group test "$$(echo dist/*.whl)[all]"
+	SKEVALOPT_VECTOR_LEVEL=baseline $(subst $(PY),build/oldest/bin/python,$(PYTEST)) -m 'not simulation'
+
+newest: wheel
+	PYTHON=$$(.ci/find-python 3.13) .ci/try-install "$$(echo "$(CURDIR)"/dist/*.whl)" "$(CURDIR)/build/newest"
+	$(PY) -m pip --python build/newest/bin/python install --quiet --no-compile --group test
+	$(subst $(PY),build/newest/bin/python,$(PYTEST)) -m 'not simulation' $(NEWEST_TESTS)
 
 clean:
 	rm -rf .venv build dist docs/_build
@@ -85,5 +92,8 @@ clean:
 
 .venv/installed: $(SOURCES) .venv/build.group
 	@echo "Building skevalopt. The first build takes a few minutes."
-	$(PIP) --no-build-isolation -Cbuild-dir=build/release '.[all]'
+	rm -rf build/wheel
+	$(PY) -m pip wheel --quiet --no-deps --no-build-isolation -Cbuild-dir=build/release -w build/wheel .
+	$(PIP) --force-reinstall --no-deps build/wheel/*.whl
+	$(PIP) "$$(echo build/wheel/*.whl)[all]"
 	touch $@

@@ -1,8 +1,8 @@
 project(
   'skevalopt',
   'c',
-  version: '0.2.0',
-  meson_version: '>=1.2',
+  version: '0.3.0',
+  meson_version: '>=1.3',
   default_options: ['buildtype=release', 'c_std=c11'],
 )
 

@@ -11,7 +11,7 @@ graph = grimp.build_graph("skevalopt", cache_dir=None)
 faults = [
     f"{importer} imports {module}; import it from {part}."
     for module in sorted(graph.modules)
-    if (part := module.rpartition(".")[0]) not in ("", *FOUNDATIONS)
+    if (part := module.rpartition(".")[0]) and not part.startswith(FOUNDATIONS)
     for importer in sorted(graph.find_modules_that_directly_import(module))
     if not f"{importer}.".startswith(f"{part}.")
 ]

@@ -1,9 +1,12 @@
 """Intervals beside rapidstats."""
 
+from functools import partial
+
 import rapidstats
 from bench_metrics import N_ROWS, binary_data
-from harness import assert_close, print_header, race
+from harness import assert_close, cost, print_cost_header, print_header, race
 
+from skevalopt.metrics import roc_auc_score
 from skevalopt.stats import ConfidenceInterval, confidence_interval
 
 
@@ -31,6 +34,16 @@ def main() -> None:
         lambda: confidence_interval("roc_auc", labels, scores),
         {"rapidstats, no interval": (lambda: rapidstats.metrics.roc_auc(labels, scores), 1)},
         check=lambda ours, theirs: assert_close(ours.estimate, theirs),
+    )
+    few = y[:1000], s[:1000]
+    print_cost_header()
+    cost(
+        "AUC with its analytic interval, 1,000 rows",
+        partial(confidence_interval, "roc_auc", *few),
+        "AUC",
+        partial(roc_auc_score, *few),
+        15,
+        lambda ours: assert_close(ours.estimate, rapidstats.metrics.roc_auc(*few)),
     )
 
 

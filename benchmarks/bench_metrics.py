@@ -13,9 +13,10 @@ import polars_ds
 import rapidstats
 import scors
 import sklearn.metrics
-from harness import assert_close, print_header, race, selected
+from harness import assert_close, cost, print_cost_header, print_header, race, selected
 from scipy.special import expit, softmax
 
+import skevalopt
 import skevalopt.metrics
 
 N_ROWS = 10_000_000
@@ -59,13 +60,13 @@ def main_targets() -> None:
     flags, predicted = y.astype(np.uint8), (s > 0.5).astype(np.int64)
     frame = pl.DataFrame({"y": y, "s": s})
     peers = {
-        "rapidstats": (lambda: rapidstats.metrics.roc_auc(y, s), 15),
+        "rapidstats": (lambda: rapidstats.metrics.roc_auc(y, s), 20),
         "scors": (lambda: scors.roc_auc(flags, s), None),
         "polars-ds": (lambda: frame.select(polars_ds.query_roc_auc("y", "s")).item(), None),
     }
     against_sklearn("AUC", "roc_auc_score", (y, s), 35, peers)
     peers = {
-        "rapidstats": (lambda: rapidstats.metrics.roc_auc(y, s, w), 8),
+        "rapidstats": (lambda: rapidstats.metrics.roc_auc(y, s, w), 12),
         "scors": (lambda: scors.roc_auc(flags, s, w), 8),
     }
     against_sklearn("weighted AUC", "roc_auc_score", (y, s), 15, peers, sample_weight=w)
@@ -96,20 +97,8 @@ def other_inputs() -> None:
     """Race inputs on which a fast path could fall off a cliff."""
     y, s, _ = binary_data(N_ROWS)
     names = np.array(["ham", "spam"])
-    cases: dict[str, Callable[[], tuple[Any, Any]]] = {
-        "float32": lambda: (y, s.astype(np.float32)),
-        "101 distinct scores": lambda: (y, s.round(2)),
-        "1% positives": lambda: binary_data(N_ROWS, 0.01)[:2],
-        "narrow range": lambda: (y, 0.5 + s * 1e-9),
-        "margins of both signs": lambda: (y, np.log(s / (1 - s))),
-        "half zeros": lambda: (y, np.where(s < 0.5, 0, s)),
-        "presorted": lambda: (y[np.argsort(s)], np.sort(s)),
-        "string labels": lambda: (names[y], s),
-        "pandas columns": lambda: (pd.Series(y), pd.Series(s)),
-    }
-    for case, make in cases.items():
-        if selected(f"AUC, {case}"):
-            against_sklearn(f"AUC, {case}", "roc_auc_score", make(), 15)
+    if selected("AUC, string labels"):
+        against_sklearn("AUC, string labels", "roc_auc_score", (names[y], s), 15)
 
     true, predicted = class_data(N_ROWS // 10, 10)
     words = np.array([f"class {i}" for i in range(10)])
@@ -135,6 +124,38 @@ def other_inputs() -> None:
     against_sklearn(f"{work} top-k accuracy", "top_k_accuracy_score", (true, proba), 5)
 
 
+def kinds_of_scores() -> None:
+    """Hold easier inputs, and inputs made to mislead the sweep, against the general case."""
+    y, s, _ = binary_data(N_ROWS)
+    is_early = np.arange(N_ROWS) < N_ROWS // 10
+    cases: dict[str, tuple[Callable[[], tuple[Any, Any]], float]] = {
+        "1% positives": (lambda: binary_data(N_ROWS, 0.01)[:2], 1 / 3),
+        "101 distinct scores": (lambda: (y, s.round(2)), 1 / 3),
+        "float32": (lambda: (y, s.astype(np.float32)), 1 / 1.3),
+        "sorted": (lambda: (y[np.argsort(s)], np.sort(s)), 1 / 3),
+        "narrow range": (lambda: (y, 0.5 + s * 1e-9), 1.5),
+        "margins of both signs": (lambda: (y, np.log(s / (1 - s))), 1.5),
+        "half zeros": (lambda: (y, np.where(s < 0.5, 0, s)), 1.5),
+        "huge outliers": (lambda: (y, np.where(s > 0.99, 1e300 * s, s)), 1.5),
+        "ties in the first tenth": (lambda: (y, np.where(is_early, 0.5, s)), 1.5),
+        "pandas columns": (lambda: (pd.Series(y), pd.Series(s)), 1.5),
+    }
+    jobs = [("AUC", "roc_auc_score", case) for case in cases]
+    print_cost_header()
+    for metric, name, case in [*jobs, ("AP", "average_precision_score", "1% positives")]:
+        if selected(work := f"{metric}, {case}"):
+            (make, most), ours = cases[case], getattr(skevalopt.metrics, name)
+            columns = make()
+            check = partial(assert_close, theirs=getattr(sklearn.metrics, name)(*columns))
+            cost(
+                work, partial(ours, *columns), "the general case", partial(ours, y, s), most, check
+            )
+    with skevalopt.config_context(n_threads=1):
+        auc = partial(skevalopt.metrics.roc_auc_score, y, s)
+        check = partial(assert_close, theirs=rapidstats.metrics.roc_auc(y, s))
+        cost("AUC on one thread", auc, "`np.sort`", partial(np.sort, s), 1 / 1.1, check)
+
+
 def memory() -> None:
     """Print the peak of the arrays that a call allocates."""
     y, s, w = binary_data(N_ROWS)
@@ -155,5 +176,6 @@ if __name__ == "__main__":
     print_header("Metrics, 1e7 rows unless stated")
     main_targets()
     other_inputs()
+    kinds_of_scores()
     if selected("memory"):
         memory()

@@ -135,7 +135,7 @@ def main(path: Path) -> None:
     polars, pandas = partial(with_polars, path), partial(with_pandas, path)
     peers = {"Polars with polars-ds": (polars, 6), "pandas with scikit-learn": (pandas, 20)}
     race(work, partial(with_skevalopt, path, None), peers, check=assert_same)
-    peers = {"Polars with polars-ds, no intervals": (polars, 9)}
+    peers = {"Polars with polars-ds, no intervals": (polars, 10)}
     race(
         "the same with 95% intervals", partial(with_skevalopt, path, 0.95), peers, check=assert_same
     )

@@ -54,7 +54,7 @@ def bootstraps() -> None:
                 partial(interval, name),
                 "AUC's percentile bootstrap",
                 partial(interval, "roc_auc", method="percentile"),
-                3,
+                2.5,
                 lambda result, value=value: assert_close(result.estimate, value),
             )
 

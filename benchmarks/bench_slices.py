@@ -1,6 +1,7 @@
-"""``evaluate`` with several slicings, and with a probability for each of ten classes."""
+"""``evaluate`` with several slicings, with ten classes, and with a million users."""
 
 import tempfile
+import uuid
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from bench_offline import METRICS, MODELS, N_ROWS, Results, assert_same, make_rows, polars_results
-from harness import print_header, race, selected
+from harness import cost, print_cost_header, print_header, race, selected
 from scipy.special import softmax
 from sklearn.metrics import f1_score, log_loss, roc_auc_score
 
@@ -66,6 +67,20 @@ def classes_with_pandas(path: Path) -> Results:
     return results
 
 
+def with_users(path: Path) -> None:
+    rng, n_users = np.random.default_rng(0), N_ROWS // 10
+    users = rng.integers(n_users, size=N_ROWS)
+    uuids = pa.array([str(uuid.UUID(bytes=rng.bytes(16))) for _ in range(n_users)])
+    log = make_rows(N_ROWS, rng).append_column("integer ids", pa.array(users))
+    pq.write_table(log.append_column("UUID text", uuids.take(users)), path)
+    report = partial(estimates, path, scores=MODELS, by="region", metrics=list(METRICS))
+    check = partial(assert_same, theirs=report())
+    print_cost_header()
+    for column, most in ("integer ids", 1.7), ("UUID text", 3):
+        work = f"Report with {n_users:,} users, {column}"
+        cost(work, partial(report, groups=column), "without users", report, most, check)
+
+
 def main(path: Path) -> None:
     print_header("Slices and classes")
     work = f"Parquet, {N_ROWS:,} rows, 2 models, 4 slicings, 3 metrics, intervals and differences"
@@ -75,15 +90,17 @@ def main(path: Path) -> None:
         ours = partial(
             estimates, path, scores=MODELS, baseline="a", slices=slices, metrics=list(METRICS)
         )
-        peers = {"Polars with polars-ds, estimates only": (partial(sliced_with_polars, path), 6)}
+        peers = {"Polars with polars-ds, estimates only": (partial(sliced_with_polars, path), 8)}
         race(work, ours, peers, check=assert_same)
     work = f"Parquet, {N_ROWS // 10:,} rows, 10 classes, 20 segments, 3 metrics with intervals"
     if selected(work):
         write_class_log(path)
         metrics = ["log_loss", "f1_macro", "roc_auc_ovr"]
         ours = partial(estimates, path, probabilities={"m": "p_"}, by="region", metrics=metrics)
-        peers = {"pandas with scikit-learn, no intervals": (partial(classes_with_pandas, path), 10)}
+        peers = {"pandas with scikit-learn, no intervals": (partial(classes_with_pandas, path), 15)}
         race(work, ours, peers, check=assert_same)
+    if selected("users"):
+        with_users(path)
 
 
 if __name__ == "__main__":

@@ -113,6 +113,6 @@ def cost(
     runs = [(best_time(job), best_time(yardstick)[0]) for _ in range(2)]
     check(runs[0][0][1])
     seconds, unit = min(run[0][0] for run in runs), min(run[1] for run in runs)
-    goal = "" if most is None else f"{most:g}×" + (" MISSED" if seconds > most * unit else "")
+    goal = "" if most is None else f"{most:.3g}×" + (" MISSED" if seconds > most * unit else "")
     times = f"{format_time(seconds)} | {name} | {format_time(unit)}"
-    print(f"| {work} | {times} | {seconds / unit:.1f}× | {goal} |", flush=True)
+    print(f"| {work} | {times} | {seconds / unit:.2f}× | {goal} |", flush=True)

@@ -18,18 +18,10 @@ from fuzz import run_case
 
 from skevalopt import config_context, metrics
 from skevalopt._base.threads import CHUNK_ROWS, map_tasks
-from skevalopt._kernels import (
-    batch,
-    counting,
-    lists,
-    losses,
-    partitioning,
-    ranking,
-    resampling,
-    scopes,
-    selection,
-    sorting,
-)
+from skevalopt._kernels.fitting import batch
+from skevalopt._kernels.keys import partitioning
+from skevalopt._kernels.order import lists, ranking, resampling, selection, sorting
+from skevalopt._kernels.sums import counting, losses, scopes
 from skevalopt.linear_model import GradientDescentRegressor
 from skevalopt.model_selection import bootstrap_validate
 from skevalopt.stats import confidence_interval
@@ -139,7 +131,7 @@ def test_failed_allocation_is_a_memory_error():
         import resource
         import numpy as np, pytest
         from skevalopt import metrics
-        from skevalopt._kernels import sorting
+        from skevalopt._kernels.order import sorting
         from skevalopt.stats import confidence_interval
 
         scores = np.random.default_rng(0).random(20_000_000)

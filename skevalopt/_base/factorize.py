@@ -8,7 +8,7 @@ import numpy as np
 from skevalopt._base.arrays import Array, as_array, as_vector, check_length, raise_missing
 from skevalopt._base.reuse import reusable
 from skevalopt._base.threads import map_chunks
-from skevalopt._kernels import encoding
+from skevalopt._kernels.keys import encoding
 
 
 def native_codes(values: Any, name: str) -> tuple[Array, Array] | None:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from skevalopt._base.arrays import Array, Floats, check_finite
 from skevalopt._base.threads import map_tasks
-from skevalopt._kernels import batch, gram, moments
+from skevalopt._kernels.fitting import batch, gram, moments
 
 Matrix = Any  # an array or a CSR matrix, of float32 or float64
 

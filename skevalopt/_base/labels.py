@@ -21,7 +21,7 @@ from skevalopt._base.arrays import (
 from skevalopt._base.factorize import as_column, factorize, native_codes
 from skevalopt._base.reuse import reusable
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks
-from skevalopt._kernels import encoding
+from skevalopt._kernels.keys import encoding
 
 # Codes within this span are looked up in a table; wider ones by binary search.
 _TABLE_SPAN = 1 << 22

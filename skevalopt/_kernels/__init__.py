@@ -1,6 +1,7 @@
-"""Compiled loops. Importing one from here gives its build for this processor."""
+"""Compiled loops. Importing one from its folder gives its build for this processor."""
 
 import os
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -25,8 +26,13 @@ if LEVEL not in AVAILABLE_LEVELS:
     )
 
 
-def __getattr__(name: str) -> ModuleType:
-    module = f"{__name__}.{name}_{LEVEL}"
-    if find_spec(module) is None:
-        raise AttributeError(f"module {__name__!r} has no kernel {name!r}")
-    return import_module(module)
+def loader(folder: str) -> Callable[[str], ModuleType]:
+    """Return the ``__getattr__`` of a folder of kernels."""
+
+    def load(name: str) -> ModuleType:
+        module = f"{__name__}.{name}_{LEVEL}"
+        if find_spec(module) is None:
+            raise AttributeError(f"module {folder!r} has no kernel {name!r}")
+        return import_module(module)
+
+    return load

@@ -2,16 +2,28 @@ cc = meson.get_compiler('c')
 cython = [py, '-m', 'cython']
 package = 'skevalopt._kernels'
 
-kernels = [
-  'batch', 'counting', 'descent', 'dual', 'encoding', 'gram', 'histograms', 'lasso', 'lists',
-  'losses', 'moments', 'names', 'newton', 'partitioning', 'placing', 'ranking', 'records',
-  'resampling', 'scopes', 'secants', 'selection', 'sign_flips', 'sorting', 'stepping',
-]
+kernels = {
+  'fitting': [
+    'batch', 'descent', 'dual', 'gram', 'lasso', 'moments', 'newton', 'records', 'secants',
+    'stepping',
+  ],
+  'keys': [
+    'encoding', 'names', 'partitioning',
+  ],
+  'order': [
+    'lists', 'placing', 'ranking', 'resampling', 'selection', 'sorting',
+  ],
+  'sums': [
+    'counting', 'histograms', 'losses', 'scopes', 'sign_flips',
+  ],
+}
 declarations = files(
-  'blas.pxd', 'block_losses.pxd', 'columns.pxd', 'dense_loop.pxd', 'elementary.pxd', 'entries.pxd',
-  'errors.pxd', 'hashing.pxd', 'indexed.pxd',
-  'lanes.pxd', 'lazy_loop.pxd', 'lazy_rows.pxd', 'margins.pxd',
-  'quadratic.pxd', 'radix.pxd', 'rows.pxd', 'rules.pxd', 'scratch.pxd', 'simd.pxd', 'training.pxd',
+  'common/columns.pxd', 'common/elementary.pxd', 'common/hashing.pxd', 'common/indexed.pxd',
+  'common/lanes.pxd', 'common/simd.pxd', 'fitting/blas.pxd', 'fitting/block_losses.pxd',
+  'fitting/dense_loop.pxd', 'fitting/lazy_loop.pxd', 'fitting/lazy_rows.pxd',
+  'fitting/margins.pxd', 'fitting/quadratic.pxd', 'fitting/rows.pxd', 'fitting/rules.pxd',
+  'fitting/scratch.pxd', 'fitting/training.pxd', 'order/entries.pxd', 'order/radix.pxd',
+  'sums/errors.pxd',
 )
 
 numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true)
@@ -54,7 +66,9 @@ directives = [
 ]
 module_options = {
   'dependencies': cc.find_library('m', required: false),
+  'include_directories': include_directories('common'),
   'install': true,
+  'limited_api': '3.11',
   'subdir': 'skevalopt/_kernels',
 }
 
@@ -62,30 +76,32 @@ module_options = {
 runtime = custom_target(output: 'runtime.c', command: [cython, '-3', '--generate-shared=@OUTPUT@'])
 py.extension_module('runtime', runtime, kwargs: module_options)
 
-foreach name : ['cpu'] + kernels
-  source = custom_target(
-    input: name + '.pyx',
-    output: name + '.c',
-    depend_files: declarations,
-    command: [
-      cython, directives, '-I', meson.project_source_root(), '--shared', package + '.runtime',
-      '--module-name', package + '.' + name, '@INPUT@', '-o', '@OUTPUT@',
-    ],
-  )
-  py.install_sources(name + '.pyi', subdir: 'skevalopt/_kernels')
-  if name == 'cpu'
-    py.extension_module(name, source, kwargs: module_options)
-    continue
-  endif
-  foreach level : levels
-    module = name + '_' + level
-    py.extension_module(
-      module,
-      source,
-      c_args: common_args + level_args[level] + ['-DPyInit_@0@=PyInit_@1@'.format(name, module)],
-      kwargs: module_options,
+# The builds all lie in this folder, where `cpu` says which of them the processor can run.
+foreach folder, names : kernels + {'.': ['cpu']}
+  py.install_sources(folder / '__init__.py', subdir: 'skevalopt/_kernels', preserve_path: true)
+  foreach name : names
+    py.install_sources(folder / name + '.pyi', subdir: 'skevalopt/_kernels', preserve_path: true)
+    source = custom_target(
+      input: folder / name + '.pyx',
+      output: name + '.c',
+      depend_files: declarations,
+      command: [
+        cython, directives, '-I', meson.project_source_root(), '--shared', package + '.runtime',
+        '--module-name', package + '.' + name, '@INPUT@', '-o', '@OUTPUT@',
+      ],
     )
+    if name == 'cpu'
+      py.extension_module(name, source, kwargs: module_options)
+      continue
+    endif
+    foreach level : levels
+      module = name + '_' + level
+      py.extension_module(
+        module,
+        source,
+        c_args: common_args + level_args[level] + ['-DPyInit_@0@=PyInit_@1@'.format(name, module)],
+        kwargs: module_options,
+      )
+    endforeach
   endforeach
 endforeach
-
-py.install_sources('__init__.py', subdir: 'skevalopt/_kernels')

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats, as_doubles
-from skevalopt._kernels import partitioning
+from skevalopt._kernels.keys import partitioning
 from skevalopt._summaries._protocol import Draws
 from skevalopt._summaries._ranking import Place, map_ranges
 from skevalopt._summaries._rows import Rows

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._kernels import scopes
+from skevalopt._kernels.sums import scopes
 from skevalopt._summaries._counts import RARE_ROWS, RARE_SHARE
 from skevalopt._summaries._protocol import Draws, Statistic, Summary
 from skevalopt._summaries._routing import ordered_by

@@ -9,7 +9,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.threads import CHUNK_ROWS
-from skevalopt._kernels import counting
+from skevalopt._kernels.sums import counting
 from skevalopt._summaries._protocol import Spread, Statistic
 from skevalopt._summaries._rows import Rows
 from skevalopt._summaries._shards import Shards

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.domains import Domain
-from skevalopt._kernels import lists
+from skevalopt._kernels.order import lists
 from skevalopt._summaries._protocol import Summary
 from skevalopt._summaries._rows import Rows, join_blocks
 from skevalopt._summaries._shards import Shards

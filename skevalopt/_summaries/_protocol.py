@@ -12,7 +12,8 @@ import numpy as np
 from skevalopt._base.arrays import Array, Floats, as_relative_weights
 from skevalopt._base.domains import Domain
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
-from skevalopt._kernels import resampling, scopes
+from skevalopt._kernels.order import resampling
+from skevalopt._kernels.sums import scopes
 from skevalopt._summaries._rows import Rows
 from skevalopt._summaries._shards import MemoryShard, Shards
 

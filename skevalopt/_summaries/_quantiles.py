@@ -13,7 +13,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.threads import map_chunks
-from skevalopt._kernels import selection
+from skevalopt._kernels.order import selection
 from skevalopt._summaries._protocol import Draws, Summary
 from skevalopt._summaries._ranking import Place, Steps
 from skevalopt._summaries._redrawn import SortedDraws

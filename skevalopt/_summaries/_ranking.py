@@ -25,7 +25,7 @@ from skevalopt._base.arrays import (
 )
 from skevalopt._base.reuse import is_reusing, reusable
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
-from skevalopt._kernels import ranking, sorting
+from skevalopt._kernels.order import ranking, sorting
 
 BUCKET_ROWS = 1 << 15
 _MAX_BUCKETS = 2048

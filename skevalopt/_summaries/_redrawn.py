@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._kernels import resampling
+from skevalopt._kernels.order import resampling
 from skevalopt._summaries._protocol import Draws
 from skevalopt._summaries._ranking import Place, Ranking, Steps
 

@@ -11,7 +11,8 @@ import numpy as np
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.randomness import stream
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks
-from skevalopt._kernels import partitioning, scopes
+from skevalopt._kernels.keys import partitioning
+from skevalopt._kernels.sums import scopes
 from skevalopt._summaries._protocol import Spread, add_each
 from skevalopt._summaries._rows import Rows, join_blocks
 from skevalopt._summaries._shards import MemoryShard, Shards

@@ -10,7 +10,7 @@ from skevalopt._base.arrays import Array, as_doubles
 from skevalopt._base.config import thread_count
 from skevalopt._base.factorize import number_rows
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
-from skevalopt._kernels import encoding, partitioning
+from skevalopt._kernels.keys import encoding, partitioning
 from skevalopt._summaries._ranking import Ranking, order_of, rank, rank_scopes
 from skevalopt._summaries._tallies import tally
 
@@ -137,7 +137,7 @@ class Rows:
         return known
 
     def levels(self, positive: int, is_symmetric: bool, *, keep_rows: bool = False) -> Ranking:
-        """Like `ranking`, for the formulas of a sweep, which may as well read a `Tally`."""
+        """Like `ranking`, for the formulas of a sweep, which may as well read a `CountedLevels`."""
         key, keeps = (positive, is_symmetric), keep_rows or self.sorts_with_rows
         known = self._tallies.get(key, False)
         if known is False or (known and keep_rows and known.slots is None):

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from skevalopt._base.arrays import Array, Floats, check_finite
 from skevalopt._base.randomness import stream
-from skevalopt._kernels import scopes
+from skevalopt._kernels.sums import scopes
 from skevalopt._summaries._protocol import Draws, Spread, Statistic, Summary, add_each, spreads_of
 from skevalopt._summaries._rows import Rows
 from skevalopt._summaries._shards import Shards

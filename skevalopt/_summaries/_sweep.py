@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skevalopt._base.arrays import Floats
-from skevalopt._kernels import partitioning
+from skevalopt._kernels.keys import partitioning
 from skevalopt._summaries._protocol import Draws, Spread, Statistic, Summary, add_each
 from skevalopt._summaries._ranking import LevelRange, Place, Ranking, Sum, map_ranges
 from skevalopt._summaries._redrawn import SortedDraws
 from skevalopt._summaries._rows import Rows
 from skevalopt._summaries._shards import Shards
 from skevalopt._summaries._sweep_formulas import PRECISION_SLOPES, Area, SweepFormula
-from skevalopt._summaries._tallies import Tally
+from skevalopt._summaries._tallies import CountedLevels
 
 
 class SweepState(NamedTuple):
@@ -82,7 +82,7 @@ class Sweep(Summary):
 
     def influence(self, rows: Rows, slope: _Slope) -> Floats:
         order, out = self._order(rows, slope, keep_rows=True), np.empty(rows.size)
-        if isinstance(order, Tally):
+        if isinstance(order, CountedLevels):
             table = _slopes_by_slot(order, rows, slope)
 
             def look_up(chunk: Rows) -> None:
@@ -103,10 +103,10 @@ class Sweep(Summary):
 
     def spreads(self, rows: Rows, slope: _Slope, baseline: str | None) -> list[Spread]:
         order = self._order(rows, slope, keep_rows=baseline is not None)
-        if isinstance(order, Tally) and rows.weights is None and baseline is None:
+        if isinstance(order, CountedLevels) and rows.weights is None and baseline is None:
             counts = order.counts[filled := np.flatnonzero(order.counts)]
             return [Spread.of(_slopes_by_slot(order, rows, slope)[filled] * counts, None, counts)]
-        if isinstance(order, Tally) or rows.counts is not None:
+        if isinstance(order, CountedLevels) or rows.counts is not None:
             return super().spreads(rows, slope, baseline)
 
         def of_range(position: int, values: Floats) -> list[Spread]:
@@ -156,7 +156,7 @@ def _map_influence(
     return map_ranges(run, range(len(order.ranges)))
 
 
-def _slopes_by_slot(order: Tally, rows: Rows, slope: _Slope) -> Floats:
+def _slopes_by_slot(order: CountedLevels, rows: Rows, slope: _Slope) -> Floats:
     return order.by_slot(np.hstack(_map_influence(order, rows, slope, lambda _, slopes: slopes)))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.reuse import reusable
 from skevalopt._base.threads import CHUNK_ROWS, map_chunks
-from skevalopt._kernels import placing
+from skevalopt._kernels.order import placing
 from skevalopt._summaries._ranking import Ranking, rank_levels
 
 FEWEST_ROWS = 1 << 16
@@ -25,7 +25,7 @@ _STRAY_SHARE = 1 / 64
 
 
 @dataclass(slots=True)
-class Tally(Ranking):
+class CountedLevels(Ranking):
     """Its levels alternate between a gap and a pivot. `slots`, if kept, has each row's slot."""
 
     counts: Any = None  # The weight in each slot.
@@ -45,7 +45,7 @@ def tally(
     weights: Array | None,
     keep_slots: bool,
     is_symmetric: bool,
-) -> Tally | None:
+) -> CountedLevels | None:
     """Return the levels, unless a sample says, or the count then shows, that sorting is better.
 
     If the caller `is_symmetric` in the classes, the negatives may be the rare ones.
@@ -69,7 +69,9 @@ def tally(
                 counts.reshape(2, 2, -1).transpose(1, 2, 0).reshape(2, -1)[:, :-1]
             )
             order = rank_levels(positives, negatives)
-            return Tally(order.ranges, order.positive, order.negative, counts=counts, slots=slots)
+            return CountedLevels(
+                order.ranges, order.positive, order.negative, counts=counts, slots=slots
+            )
         values = None if strays is None else np.union1d(values, scores[strays])
     return None
 
@@ -124,7 +126,7 @@ def _count(
     n_slots, gave_up = 4 * (pivots.size + 1), False
     dtype = np.uint32 if weights is None else np.float64
 
-    def of_chunk(start: int, stop: int) -> tuple[Floats, Any]:
+    def of_chunk(start: int, stop: int) -> tuple[Array, Any]:
         nonlocal gave_up
         counts, most = (
             np.zeros(n_slots, dtype),

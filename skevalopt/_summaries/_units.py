@@ -9,7 +9,8 @@ import numpy as np
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.threads import map_chunks
-from skevalopt._kernels import partitioning, scopes
+from skevalopt._kernels.keys import partitioning
+from skevalopt._kernels.sums import scopes
 from skevalopt._summaries._ranking import order_of
 from skevalopt._summaries._routing import FEW_CLUSTERS, ordered_by
 from skevalopt._summaries._rows import Rows, join_blocks

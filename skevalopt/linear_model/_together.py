@@ -13,11 +13,11 @@ from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import _safe_indexing
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.blas import one_blas_thread
 from skevalopt._base.features import KnownOutputs, Model, as_features, linear_outputs
+from skevalopt._base.sklearn_private import take_rows
 from skevalopt.linear_model._classifier import GradientDescentClassifier
 from skevalopt.linear_model._estimator import GradientDescentModel, training_weights
 from skevalopt.linear_model._problem import Dataset, Location, Options, Problem, pose
@@ -148,9 +148,7 @@ def _fit_family(
         if rows is None:
             yield from ((candidate.place, place, family) for candidate in candidates)
         else:
-            X, y, weights = (
-                x if x is None or np.isscalar(x) else _safe_indexing(x, rows) for x in data
-            )
+            X, y, weights = (x if x is None or np.isscalar(x) else take_rows(x, rows) for x in data)
             yield from _fit_family(candidates, (X, y, weights), {place: None})
 
 

@@ -5,34 +5,27 @@ import typing as _typing
 
 import sklearn.metrics as _theirs
 
-from skevalopt.metrics._areas import average_precision_score, grouped_roc_auc, roc_auc_score
-from skevalopt.metrics._at_thresholds import metric_at_thresholds
-from skevalopt.metrics._calibration import calibration_curve, calibration_error
-from skevalopt.metrics._classification import (
+from skevalopt._base.stored import alias_former_places as _alias_former_places
+from skevalopt.metrics._classes import (
+    ConfusionMatrix,
     accuracy_score,
     balanced_accuracy_score,
+    class_likelihood_ratios,
+    classification_report,
     cohen_kappa_score,
     confusion_matrix,
     cost_sensitive_error,
+    f1_score,
+    fbeta_score,
     hamming_loss,
+    jaccard_score,
     matthews_corrcoef,
     multilabel_confusion_matrix,
+    precision_recall_fscore_support,
+    precision_score,
+    recall_score,
+    specificity_score,
     zero_one_loss,
-)
-from skevalopt.metrics._confusion import ConfusionMatrix
-from skevalopt.metrics._curves import (
-    auc,
-    break_even_point,
-    confusion_matrix_at_thresholds,
-    cost_curve,
-    det_curve,
-    ks_statistic,
-    lift_at,
-    precision_at_recall,
-    precision_recall_curve,
-    recall_at_fpr,
-    recall_at_precision,
-    roc_curve,
 )
 from skevalopt.metrics._explained import (
     d2_absolute_error_score,
@@ -41,37 +34,47 @@ from skevalopt.metrics._explained import (
     d2_pinball_score,
     d2_tweedie_score,
 )
-from skevalopt.metrics._label_ranking import (
+from skevalopt.metrics._probabilities import (
+    brier_score_loss,
+    calibration_curve,
+    calibration_error,
+    hinge_loss,
+    log_loss,
+    top_k_accuracy_score,
+)
+from skevalopt.metrics._rankings import (
     coverage_error,
     dcg_score,
-    label_ranking_average_precision_score,
-    label_ranking_loss,
-    ndcg_score,
-)
-from skevalopt.metrics._likelihood_ratios import class_likelihood_ratios
-from skevalopt.metrics._lists import (
     grouped_average_precision,
     grouped_ndcg,
     grouped_precision,
     grouped_recall,
     grouped_reciprocal_rank,
+    label_ranking_average_precision_score,
+    label_ranking_loss,
+    ndcg_score,
 )
-from skevalopt.metrics._per_class import (
-    f1_score,
-    fbeta_score,
-    jaccard_score,
-    precision_recall_fscore_support,
-    precision_score,
-    recall_score,
-    specificity_score,
+from skevalopt.metrics._row_metric import row_metric
+from skevalopt.metrics._scores import (
+    ThresholdSweep,
+    auc,
+    average_precision_score,
+    break_even_point,
+    confusion_matrix_at_thresholds,
+    cost_curve,
+    det_curve,
+    grouped_roc_auc,
+    ks_statistic,
+    lift_at,
+    metric_at_thresholds,
+    precision_at_recall,
+    precision_recall_curve,
+    recall_at_fpr,
+    recall_at_precision,
+    roc_auc_score,
+    roc_curve,
 )
-from skevalopt.metrics._probability import (
-    brier_score_loss,
-    hinge_loss,
-    log_loss,
-    top_k_accuracy_score,
-)
-from skevalopt.metrics._regression import (
+from skevalopt.metrics._values import (
     explained_variance_score,
     max_error,
     mean_absolute_error,
@@ -87,19 +90,18 @@ from skevalopt.metrics._regression import (
     root_mean_squared_error,
     root_mean_squared_log_error,
 )
-from skevalopt.metrics._report import classification_report
-from skevalopt.metrics._row_metric import row_metric
-from skevalopt.metrics._sweep import ThresholdSweep
 
 # isort: split
 # For the package's other parts. Only the names in __all__ are public.
-from skevalopt.metrics._calibration import curve_of_bins
 from skevalopt.metrics._catalog import CATALOG, find_metric
-from skevalopt.metrics._curve_formulas import precisions, running_totals
 from skevalopt.metrics._measures import DIRECTION, MEASURES
 from skevalopt.metrics._metric import Metric, parse_spelling
+from skevalopt.metrics._probabilities import curve_of_bins
+from skevalopt.metrics._scores import precisions, running_totals
 from skevalopt.metrics._targets import as_targets, check_binary, positive_code, positive_position
 from skevalopt.metrics._titles import readable_name
+
+_alias_former_places(__name__, "_classes", "_probabilities", "_rankings", "_scores", "_values")
 
 _THEIR_MODULES = "cluster", "pairwise"
 

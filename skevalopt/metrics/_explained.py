@@ -1,7 +1,7 @@
 """D² scores: the share of the best constant prediction's loss that a model removes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,8 @@ from skevalopt._base.arrays import Array, Floats, as_array, as_doubles
 from skevalopt._base.warn import warn_undefined
 from skevalopt._summaries import ClassLoss, ExplainedLoss, Moments, Shards, Statistic, quantiles
 from skevalopt.metrics._docs import documented
-from skevalopt.metrics._probability import (
+from skevalopt.metrics._metric import Metric
+from skevalopt.metrics._probabilities import (
     LABELS_DOC,
     OLD_NAME_DOC,
     bind_brier,
@@ -21,7 +22,7 @@ from skevalopt.metrics._probability import (
     mean_loss,
     renamed_proba,
 )
-from skevalopt.metrics._value_losses import (
+from skevalopt.metrics._values import (
     ValueLoss,
     bind_values,
     deviance,
@@ -202,3 +203,11 @@ def d2_brier_score(
 def _is_one_row(y_true: Any, y_proba: Any) -> bool:
     """One row cannot show all the classes, which would otherwise be an error."""
     return len(as_array(y_proba, "y_proba")) == 1 == len(as_array(y_true, "y_true"))
+
+
+def entries() -> Iterator[Metric]:
+    yield Metric("d2_log_loss_score", d2_log_loss_score, "probability", bind_d2_log_loss)
+    yield Metric("d2_brier_score", d2_brier_score, "probability", bind_d2_brier)
+    yield Metric("d2_absolute_error_score", d2_absolute_error_score, "value", bind_d2_pinball)
+    yield Metric("d2_pinball_score", d2_pinball_score, "value", bind_d2_pinball)
+    yield Metric("d2_tweedie_score", d2_tweedie_score, "value", bind_d2_tweedie)

@@ -14,7 +14,7 @@ from skevalopt._base.checks import InvalidOptionError, check_flag, check_number,
 from skevalopt._base.labels import as_labels, check_same_kind, present_codes
 from skevalopt._summaries import RowLoss, Statistic
 from skevalopt.metrics._metric import Metric, Prediction
-from skevalopt.metrics._probability import check_probabilities
+from skevalopt.metrics._probabilities import check_probabilities
 
 _ROWS_TRIED_ALONE = 3
 

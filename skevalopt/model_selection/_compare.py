@@ -22,6 +22,7 @@ from skevalopt._base.checks import (
 )
 from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import RandomState, draw_seed, stream
+from skevalopt._base.sklearn_private import parts_of
 from skevalopt._base.warn import silenced, warn
 from skevalopt.model_selection._cv_results import choose_metric, split_scores
 from skevalopt.model_selection._design import Design, design_of
@@ -55,7 +56,7 @@ from skevalopt.model_selection._rows import (
 )
 from skevalopt.model_selection._search import deal_blocks, pseudo_values
 from skevalopt.model_selection._with_the_best import held_out_test
-from skevalopt.scoring import name_of, parts_of
+from skevalopt.scoring import name_of
 from skevalopt.stats import ftest_5x2cv, ttest_5x2cv
 
 

@@ -12,7 +12,7 @@ from sklearn.utils import indexable
 from skevalopt._base.arrays import as_array, as_vector, check_length
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.factorize import as_column, as_groups, factorize, number_rows
-from skevalopt.scoring import take_rows
+from skevalopt._base.sklearn_private import take_rows
 
 Rows = NDArray[np.intp]
 Split = tuple[Rows, Rows]

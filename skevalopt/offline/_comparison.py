@@ -183,7 +183,7 @@ class Comparison:
         error = abs(end[scope] - self.estimate[scope]) / float(quantile(self.df[scope], tail))
         if not np.isfinite(error):
             return None
-        needed = units_needed(error, size, abs(gap), adjusted, DEFAULT_POWER, False)
+        needed: float = units_needed(error, size, abs(gap), adjusted, DEFAULT_POWER, False)
         if scope or self.is_too_few[scope]:
             needed = max(needed, size * _FEW_UNITS / max(1, self.units[scope]))
         step = 10 ** max(0, len(str(int(needed := max(needed, size + 1)))) - 2)

@@ -293,9 +293,8 @@ def evaluate(
     settings = request.label, request.by, weight, groups, baseline, request.confidence_level
     about = title, _name(tables, sources), str(datetime.date.today()), where, log.account.dropped
     inputs = fingerprints(path for source in sources for path in source.paths)
-    return Report(
-        *settings, (*notes,), numbers, *about, inputs, exploration and exploration.stored(numbers)
-    )
+    explored = exploration.stored(numbers) if exploration else None
+    return Report(*settings, (*notes,), numbers, *about, inputs, explored)
 
 
 def _check_gates(gates: list[Gate], request: Request) -> None:

@@ -19,7 +19,7 @@ def make_notes(
 ) -> list[str]:
     """Return the notes. `counts` holds the driver's counts of groups, by scope and cell."""
     request = account.request
-    notes = _row_notes(account) + sorted((account.passage.notes | survey.notes).values())
+    notes = _row_notes(account) + sorted((account.read_stats.notes | survey.notes).values())
     if request.pos_label is not None:
         notes.append(f"The positive class is {request.pos_label!r}.")
     notes += _threshold_notes(survey, plan) if request.scores else []
@@ -64,10 +64,12 @@ def make_notes(
 
 
 def _row_notes(account: Account) -> list[str]:
-    request, passage, notes = account.request, account.passage, []
+    request, read_stats, notes = account.request, account.read_stats, []
     if request.where is not None:
         where = one_line(request.where, _WHERE_SHOWN)
-        notes.append(f"Of {passage.n_read:,} rows, {passage.n_kept:,} were kept where {where}.")
+        notes.append(
+            f"Of {read_stats.n_read:,} rows, {read_stats.n_kept:,} were kept where {where}."
+        )
     if account.dropped:
         notes.append(f"Rows without a partner were dropped: {describe_dropped(account.dropped)}.")
     for name, other in request.shadowed:

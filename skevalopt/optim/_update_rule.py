@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from skevalopt._base.arrays import Array, Floats, check_finite
 from skevalopt._base.checks import InvalidOptionError, check_integer, check_number
 from skevalopt._base.threads import map_chunks
-from skevalopt._kernels import stepping
+from skevalopt._kernels.fitting import stepping
 
 
 class Pace(NamedTuple):

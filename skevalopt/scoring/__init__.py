@@ -13,13 +13,6 @@ from skevalopt.scoring._inspect import (
     reads_only_predictions,
     takes_weights,
 )
-from skevalopt.scoring._private import (
-    accepts_weights,
-    has_callbacks,
-    overridden_search_hooks,
-    parts_of,
-    take_rows,
-)
 from skevalopt.scoring._registry import (
     patch_sklearn,
     register_scorer_names,

@@ -4,8 +4,8 @@ import math
 from inspect import signature
 from typing import Any
 
+from skevalopt._base.sklearn_private import FUNCTION, OPTIONS, SIGN, parts_of
 from skevalopt.metrics import CATALOG
-from skevalopt.scoring._private import FUNCTION, OPTIONS, SIGN, parts_of
 
 # By the function's name, so that scikit-learn's own functions, which have the same names, count.
 _ROW_MEANS = {

@@ -5,9 +5,9 @@ from typing import Any
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import get_routing_for_object
 
+from skevalopt._base.sklearn_private import frozen_name_sets, scorer_table
 from skevalopt._base.warn import warn
 from skevalopt.scoring._inspect import takes_weights
-from skevalopt.scoring._private import frozen_name_sets, scorer_table
 from skevalopt.scoring._scorers import METRICS, PREFIX, Scorer, find_scorer
 
 _originals: dict[str, Any] = {}

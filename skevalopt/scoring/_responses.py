@@ -8,9 +8,9 @@ from sklearn.base import is_classifier
 
 from skevalopt._base.labels import Labels, class_indices, classes_of, describe_classes, positions_in
 from skevalopt._base.reuse import reusing_results
+from skevalopt._base.sklearn_private import is_ridge_stand_in
 from skevalopt._base.warn import warn
 from skevalopt.metrics import Metric, as_targets, positive_position
-from skevalopt.scoring._private import is_ridge_stand_in
 
 METHODS = {
     "label": "predict",

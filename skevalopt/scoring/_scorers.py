@@ -13,9 +13,9 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.reuse import reusing_results
+from skevalopt._base.sklearn_private import SklearnScorer, cache_of
 from skevalopt._summaries import MemoryShard
 from skevalopt.metrics import CATALOG, Metric, find_metric, parse_spelling
-from skevalopt.scoring._private import SklearnScorer, cache_of
 from skevalopt.scoring._responses import METHODS, respond
 
 PREFIX = "skevalopt_"

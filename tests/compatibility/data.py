@@ -23,6 +23,15 @@ def make_class_report():
     return skevalopt.evaluate(log, label="y", probabilities={"m": "p_"}, slices=["ts:week"])
 
 
+def make_explored_report():
+    """Return a report of measurements, in which the search finds a segment."""
+    rows = np.arange(2000)
+    old, side = np.sin(rows**2.0), rows % 4
+    log = {"old": old, "new": old + np.cos(rows**3.0) / 4 - (side == 1), "side": side}
+    models = {"old": "old", "new": "new"}
+    return skevalopt.evaluate(log, measurements=models, baseline="old", explore=["side"])
+
+
 def make_sparse_table():
     """Return rows so sparse that their updates are lazy, and a target."""
     columns = (150 * (0.618 * np.arange(900) % 1) ** 2).astype(np.int32)

@@ -3,14 +3,21 @@
 import dataclasses
 
 import numpy as np
-from compatibility.data import CLASSES, VALUES, X, make_class_report, make_report
+from compatibility.data import (
+    CLASSES,
+    VALUES,
+    X,
+    make_class_report,
+    make_explored_report,
+    make_report,
+)
 from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Ridge
 
 from skevalopt import model_selection, stats
 from skevalopt.offline import Gate, Report
 
-FORMS = "to_dicts", "differences", "pairwise", "by_class"
+FORMS = "to_dicts", "differences", "pairwise", "by_class", "found"
 
 
 def make_results():
@@ -26,6 +33,9 @@ def make_results():
         "verdict": make_report().check(gate),
         "gate": gate,
         "class-report": make_class_report(),
+        "explored-report": make_explored_report(),
+        "relative-gate": Gate("roc_auc", better_by="2%"),
+        "time-splitter": model_selection.TimeSplit(2, gap=1),
         "interval": stats.confidence_interval("roc_auc", y, a),
         "bootstrap-interval": stats.confidence_interval("ks_statistic", y, a, random_state=0),
         "paired-test": stats.compare_predictions("f1", y, a > 0, b > 0),
@@ -52,7 +62,8 @@ def make_results():
 def contents(stored):
     """Return an object's public state as JSON values."""
     if hasattr(stored, "get_n_splits"):
-        groups = np.arange(12) // 2 if "Group" in type(stored).__name__ else None
+        has_groups = type(stored).__name__.startswith(("Group", "Time"))
+        groups = np.arange(12) // 2 if has_groups else None
         return contents(list(stored.split(X[:12], CLASSES[:12], groups)))
     if dataclasses.is_dataclass(stored):
         assert repr(stored)

@@ -6,15 +6,18 @@ Once a release, in tests/, `python -m compatibility.stored` writes its fixtures.
 import json
 import pickle
 from pathlib import Path
+from unittest import mock
 
 from compatibility.data import CLASSES, VALUES, X, make_report
 from compatibility.results import contents, make_results
+from sklearn.linear_model import Ridge
 
 import skevalopt
 from skevalopt import optim
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
 from skevalopt.metrics import ConfusionMatrix, ThresholdSweep
 from skevalopt.model_selection import GridSearchCV, one_standard_error
+from skevalopt.model_selection._search._checkpoint import Checkpoint
 from skevalopt.scoring import get_scorer
 
 RULES = optim.SGD, optim.Momentum, optim.Adagrad, optim.Adadelta, optim.RMSprop, optim.Adam
@@ -36,6 +39,9 @@ def make_objects():
         "poisson-regressor": GradientDescentRegressor("poisson", alpha="auto", random_state=0).fit(
             X, abs(VALUES)
         ),
+        "lasso-with-offset": GradientDescentRegressor(
+            penalty="l1", penalty_factor=[0, 1, 1], offset_column=2, random_state=0
+        ).fit(X, VALUES),
         "search": GridSearchCV(
             GradientDescentRegressor(random_state=0),
             {"alpha": [0.001, 0.1, 10]},
@@ -82,8 +88,27 @@ def store(objects, read, folder):
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
+def make_search(checkpoint):
+    return GridSearchCV(Ridge(), {"alpha": [1, 9]}, cv=2, checkpoint=checkpoint)
+
+
+def store_checkpoint(folder):
+    entries, find = [[None, None], [None, None]], Checkpoint._path
+
+    def noted(checkpoint, candidate, split):
+        entries[candidate][split] = (path := find(checkpoint, candidate, split)).name
+        return path
+
+    with mock.patch.object(Checkpoint, "_path", noted):
+        search = make_search(folder).fit(X, VALUES)
+    scores, out_of_fold = search.cv_results_["mean_test_score"], search.out_of_fold()
+    expected = {"entries": entries, "scores": scores.tolist(), "out_of_fold": out_of_fold.tolist()}
+    (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
 if __name__ == "__main__":
     release = Path(__file__).parent / f"release-{skevalopt.__version__}"
     store(make_objects(), use, release)
     store(make_results(), contents, release / "results")
+    store_checkpoint(release / "checkpoint")
     (release / "report.json").write_text(make_report().to_json())

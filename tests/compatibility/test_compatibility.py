@@ -2,16 +2,17 @@
 
 import json
 import pickle
-from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pytest
-from compatibility.data import make_report, make_sparse_table
+from compatibility.data import VALUES, X, make_report, make_sparse_table
 from compatibility.interface import public_interface
 from compatibility.results import contents, make_results
-from compatibility.stored import make_objects, use
+from compatibility.stored import make_objects, make_search, use
 from sklearn.base import clone
+
+from skevalopt.model_selection._search._checkpoint import Checkpoint
 
 HERE = Path(__file__).parent
 RELEASES = sorted(HERE.glob("release-*"))
@@ -45,23 +46,24 @@ def test_sparse_models_of_the_first_release_go_on_streaming(name):
     assert 0 < abs(model.predict(X) - outputs).mean() < 0.1
 
 
-def assert_holds(current, stored):
-    """Later releases may add keys."""
+def changed_fields(current, stored, *path):
+    """Yield the path of each stored value that differs now. Later releases may add keys."""
     if isinstance(stored, dict):
         for key, part in stored.items():
-            assert_holds(current[key], part)
-    elif isinstance(stored, list):
-        for new, old in zip(current, stored, strict=True):
-            assert_holds(new, old)
-    else:
-        assert current == (pytest.approx(stored) if isinstance(stored, float) else stored)
+            yield from changed_fields(current[key], part, *path, key)
+    elif isinstance(stored, list) and "caveats" not in path:
+        for row, (new, old) in enumerate(zip(current, stored, strict=True)):
+            yield from changed_fields(new, old, *path, row)
+    elif current != (pytest.approx(stored) if isinstance(stored, float) else stored):
+        yield path
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 def test_stored_results_open_whole(release):
     folder = release / "results"
     for name, expected in json.loads((folder / "expected.json").read_text()).items():
-        assert_holds(contents(pickle.loads((folder / f"{name}.pickle").read_bytes())), expected)
+        stored = pickle.loads((folder / f"{name}.pickle").read_bytes())
+        assert not list(changed_fields(contents(stored), expected, name))
 
 
 def test_the_newest_release_stored_every_kind_of_object():
@@ -69,16 +71,39 @@ def test_the_newest_release_stored_every_kind_of_object():
     assert {path.stem for path in RELEASES[-1].glob("results/*.pickle")} == set(make_results())
 
 
+def fields(part, rows, *keys):
+    return {(part, row, key) for row in rows for key in keys}
+
+
+# What has changed on purpose since each release. The newest one's report pins today's values.
+CHANGED = {
+    # Its intervals were normal ones, which claimed too much on so few rows.
+    "release-0.1.0": fields("results", [0, 2, 3, 4, 5, 6, 7, 8, 10], "low", "high")
+    | fields("differences", range(6), "low", "high", "pvalue"),
+    # It had caveats where the intervals hold. And with five negatives that dominate a difference,
+    # no flipping of their signs can rule out any loss.
+    "release-0.2.0": fields("results", [0, 1, *range(4, 12)], "caveats")
+    | fields("differences", range(2, 6), "caveats")
+    | fields("differences", [5], "low"),
+    "release-0.3.0": set(),
+}
+
+
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
-def test_reports_keep_every_stored_field(release):
+def test_reports_change_only_on_purpose(release):
     stored = json.loads((release / "report.json").read_text())
-    current = json.loads(make_report().to_json())
-    # On so few rows, 0.1.0 claimed too much. An interval may have widened since, and no more.
-    for part in ("results", "differences"):
-        for new, old in zip(current[part], stored[part], strict=True):
-            old["caveats"] = []  # 0.2.0 had some here, though these intervals hold.
-            assert new["low"] <= old.pop("low") + 1e-9 and new["high"] >= old.pop("high") - 1e-9
-            assert new.get("pvalue", 1) >= old.pop("pvalue", 1) - 1e-9
-    if made_on := stored.get("about", {}).pop("date", None):  # Each report has the day of its run.
-        assert date.fromisoformat(current["about"]["date"]) >= date.fromisoformat(made_on)
-    assert_holds(current, stored)
+    changed = set(changed_fields(json.loads(make_report().to_json()), stored))
+    assert changed - {("about", "date")} == CHANGED[release.name]
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(HERE.glob("release-*/checkpoint")), ids=lambda folder: folder.parent.name
+)
+def test_stored_checkpoints_can_be_read(folder, tmp_path, monkeypatch):
+    """An entry's name covers the libraries' versions, so here each is found by its place."""
+    expected = json.loads((folder / "expected.json").read_text())
+    monkeypatch.setattr(Checkpoint, "_path", lambda _, i, j: folder / expected["entries"][i][j])
+    search = make_search(tmp_path).fit(X, VALUES)
+    assert (search.n_fits_, search.n_restored_) == (0, 4)
+    assert search.cv_results_["mean_test_score"].tolist() == pytest.approx(expected["scores"])
+    assert search.out_of_fold().tolist() == pytest.approx(expected["out_of_fold"])

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from skevalopt._base.features import Model, linear_outputs
-from skevalopt._kernels import batch, lasso
+from skevalopt._kernels.fitting import batch, lasso
 from skevalopt.linear_model._problem import CLASSIFICATION_LOSSES
 from skevalopt.linear_model._regressor import regression_losses
 

@@ -21,7 +21,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from skevalopt import config_context
-from skevalopt._kernels import descent
+from skevalopt._kernels.fitting import descent
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
 from skevalopt.optim import Adam
 

@@ -19,7 +19,7 @@ from sklearn.linear_model import Lasso, QuantileRegressor, Ridge
 from sklearn.svm import SVC, SVR
 
 from skevalopt import config_context
-from skevalopt._kernels import dual, gram, lasso, newton, secants
+from skevalopt._kernels.fitting import dual, gram, lasso, newton, secants
 from skevalopt.linear_model import GradientDescentClassifier as Classifier
 from skevalopt.linear_model import GradientDescentRegressor as Regressor
 from skevalopt.linear_model import fit_together

@@ -14,7 +14,7 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.metrics import log_loss
 
 from skevalopt._base.features import Model
-from skevalopt._kernels import records
+from skevalopt._kernels.fitting import records
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
 from skevalopt.linear_model._solvers._stochastic import _column_store
 

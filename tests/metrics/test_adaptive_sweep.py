@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as peer
 
 from skevalopt import config_context, evaluate, metrics
-from skevalopt._kernels import placing, sorting
+from skevalopt._kernels.order import placing, sorting
 from skevalopt._summaries import _ranking, _tallies
 from skevalopt.stats import compare_predictions, confidence_interval
 

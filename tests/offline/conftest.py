@@ -2,6 +2,7 @@ import json
 import logging
 import tempfile
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,16 +94,31 @@ def command(capsys):
     return Command()
 
 
-@pytest.fixture(scope="module")
+# Dask's watching of itself would take the cores from the tests.
+UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.memory.monitor-interval": "10s",
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.diagnostics.computations.max-history": 0,
+}
+
+
+@pytest.fixture(scope="session")
 def cluster():
-    with LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        silence_logs=logging.CRITICAL,
-    ) as cluster:
+    with (
+        dask.config.set(UNWATCHED),
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
         yield cluster
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skevalopt._base.factorize import number_rows
-from skevalopt._kernels import encoding
+from skevalopt._kernels.keys import encoding
 from skevalopt.offline import _plan, evaluate
 from skevalopt.offline._libraries import pa
 from skevalopt.offline._read import Batch

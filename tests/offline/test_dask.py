@@ -83,13 +83,16 @@ def test_the_command_joins_a_scheduler(cluster, log, tmp_path, command):
         assert row[key] == pytest.approx(local[key], rel=1e-12)
 
 
-def test_a_worker_dies_mid_run(cluster, client, log, assert_same):
+@pytest.mark.parametrize(("most_pieces", "step"), [(100, "join_pieces"), (0, "to_block")])
+def test_a_worker_dies_mid_run(most_pieces, step, cluster, client, log, assert_same, monkeypatch):
+    """A small shuffle is made of plain tasks, and a large one is Dask's own."""
+    monkeypatch.setattr("skevalopt.offline._storage._cluster._MOST_PIECES", most_pieces)
     pids = client.run(os.getpid)
     killed = []
 
     class KillAfterShuffle(SchedulerPlugin):
         def transition(self, key, start, finish, *args, worker=None, **kwargs):
-            if finish == "memory" and worker and "to_block" in str(key) and not killed:
+            if finish == "memory" and worker and step in str(key) and not killed:
                 killed.append(worker)
                 os.kill(pids[worker], 9)
 

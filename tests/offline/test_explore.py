@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
-from skevalopt._kernels import histograms
+from skevalopt._kernels.sums import histograms
 from skevalopt.offline import Gate, Report, evaluate
 
 PAIR = {"label": "y", "scores": ["old", "new"], "baseline": "old", "metrics": "roc_auc"}
@@ -157,7 +157,10 @@ def test_any_metric_in_any_order_and_on_disk(kind):
     log, options = other_kinds(), KINDS[kind] | {"explore": ["country", "age"]}
     report = evaluate(log, **options)
     (found,) = segments(report)
-    assert found.keys() == BROKEN.keys() and np.mean(rows_of(found, log) != rows_of(BROKEN, log)) < 0.01
+    assert (
+        found.keys() == BROKEN.keys()
+        and np.mean(rows_of(found, log) != rows_of(BROKEN, log)) < 0.01
+    )
     assert_same_findings(evaluate(log.sample(frac=1, random_state=0), **options), report)
     assert_same_findings(evaluate(log, **options, memory_limit="3MB"), report)
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from reference.layouts import unaligned
 
 from skevalopt import config_context, evaluate, get_config
-from skevalopt._kernels import partitioning
+from skevalopt._kernels.keys import partitioning
 from skevalopt._summaries import Rows, group_rows
 from skevalopt.offline._read import Batch
 from skevalopt.offline._read._values import read_clusters

@@ -88,7 +88,9 @@ def test_harm_that_no_test_can_judge_is_not_passed_over(untestable, tmp_path, ca
     log = untestable.assign(new=lambda x: x.new.mask(x.segment == 0, 1 - x.new))
     report = evaluate(log, **MODELS, by="segment", groups="user", metrics="roc_auc")
     verdict, n_rows = report.check(IN_SEGMENTS), (log.segment == 0).sum()
-    assert verdict.status == "inconclusive" and verdict.sentence.endswith("in segment=0.")
+    assert verdict.status == "inconclusive" and verdict.sentence.count(
+        "in segment=0. If the estimate holds"
+    )
     row = verdict.to_dicts()[1]
     assert (row["status"], row["n"]) == ("not judged", n_rows) and "3 groups" in row["reason"]
     log.to_parquet(path := tmp_path / "log.parquet")

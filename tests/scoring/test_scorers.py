@@ -16,7 +16,8 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_s
 
 import skevalopt
 from skevalopt import metrics
-from skevalopt._kernels import counting, sorting
+from skevalopt._kernels.order import sorting
+from skevalopt._kernels.sums import counting
 from skevalopt.metrics import CATALOG
 from skevalopt.model_selection import bootstrap_validate
 from skevalopt.scoring import get_scorer, get_scorer_names

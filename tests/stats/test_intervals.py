@@ -16,7 +16,7 @@ from statsmodels.api import WLS
 from statsmodels.stats.proportion import proportion_confint
 
 from skevalopt import config_context
-from skevalopt._kernels import resampling
+from skevalopt._kernels.order import resampling
 from skevalopt.metrics import CATALOG
 from skevalopt.stats import compare_predictions, confidence_interval, delong_test, threshold_for
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skevalopt._kernels import scopes, sign_flips
+from skevalopt._kernels.sums import scopes, sign_flips
 from skevalopt.stats import compare_predictions
 
 

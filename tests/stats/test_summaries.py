@@ -12,7 +12,8 @@ from statsmodels.stats.inter_rater import cohens_kappa
 
 from skevalopt import evaluate, metrics
 from skevalopt._base.factorize import number_rows
-from skevalopt._kernels import resampling, scopes
+from skevalopt._kernels.order import resampling
+from skevalopt._kernels.sums import scopes
 from skevalopt._summaries import Draws, MemoryShard, Rows
 from skevalopt.metrics import CATALOG, find_metric
 from skevalopt.stats import compare_predictions, confidence_interval

@@ -6,7 +6,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import LARGEST_VALUE, Matrix, Model
-from skevalopt._kernels import descent, gram
+from skevalopt._kernels.fitting import descent, gram
 from skevalopt.linear_model._problem._dataset import Dataset, Moments
 from skevalopt.linear_model._problem._options import Options
 from skevalopt.linear_model._problem._penalty import Penalty

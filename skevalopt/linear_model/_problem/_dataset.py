@@ -15,7 +15,7 @@ from skevalopt._base.features import (
     raise_too_large,
 )
 from skevalopt._base.threads import map_chunks
-from skevalopt._kernels import descent, moments
+from skevalopt._kernels.fitting import descent, moments
 
 EXTREME_RATIO = 100  # A value this many times further out than usual slows descent.
 _CHUNK_VALUES = 1 << 21
@@ -167,7 +167,10 @@ class Dataset:
                 # Only the test for two values needs the true reach, and this is it if there are.
                 sums[3] = np.sqrt(sums[1] / sums[2])
             own = moments.from_sums(weight, whole.origin, sums)
-            trimmed, own_centres = moments.spreads(weight, *own, _BASELINE_SHARE)
+            mean, variance, reach, origin, ties = own
+            trimmed, own_centres = moments.spreads(
+                weight, mean, variance, reach, origin, ties, _BASELINE_SHARE
+            )
             going &= trimmed > 0
             units, before = np.where(going, trimmed, units), units
             centres, going = np.where(going, own_centres, centres), going & (2 * units < before)

@@ -11,7 +11,7 @@ from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.config import thread_count
 from skevalopt._base.features import Matrix, row_work, spans_of
 from skevalopt._base.threads import map_tasks
-from skevalopt._kernels import batch
+from skevalopt._kernels.fitting import batch
 from skevalopt.linear_model._problem._coordinates import Coordinates
 from skevalopt.linear_model._problem._penalty import Strengths
 from skevalopt.linear_model._problem._target import Target

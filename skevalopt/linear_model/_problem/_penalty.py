@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._kernels import lasso
+from skevalopt._kernels.fitting import lasso
 from skevalopt.linear_model._problem._dataset import Moments
 from skevalopt.linear_model._problem._options import Options
 from skevalopt.linear_model._problem._target import Target

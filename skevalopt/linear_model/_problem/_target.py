@@ -7,7 +7,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import LARGEST_VALUE
-from skevalopt._kernels import batch
+from skevalopt._kernels.fitting import batch
 from skevalopt.linear_model._problem._dataset import Dataset
 from skevalopt.linear_model._problem._loss import DualForm, Location, Units, weighted_mean
 from skevalopt.linear_model._problem._options import Options

@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import Model
-from skevalopt._kernels import lasso
+from skevalopt._kernels.fitting import lasso
 from skevalopt.linear_model._problem import Coordinates, Dataset, Problem, Strengths
 from skevalopt.linear_model._solvers._gram import MOST_SIDE, gram_cost, gram_sums, read_cost
 from skevalopt.linear_model._solvers._lbfgs import minimise

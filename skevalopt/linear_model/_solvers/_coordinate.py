@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import Model
 from skevalopt._base.threads import map_tasks
-from skevalopt._kernels import batch, gram, lasso
+from skevalopt._kernels.fitting import batch, gram, lasso
 from skevalopt.linear_model._problem import Point, Problem, Strengths
 from skevalopt.linear_model._solvers._gram import read_cost
 from skevalopt.linear_model._solvers._lbfgs import minimise

@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import Model
 from skevalopt._base.threads import map_tasks
-from skevalopt._kernels import gram
+from skevalopt._kernels.fitting import gram
 from skevalopt.linear_model._problem import Coordinates, Problem
 from skevalopt.linear_model._solvers._gram import MOST_SIDE, read_cost
 from skevalopt.linear_model._solvers._lbfgs import minimise

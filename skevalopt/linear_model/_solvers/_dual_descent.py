@@ -12,7 +12,7 @@ import numpy as np
 
 from skevalopt._base.features import Model
 from skevalopt._base.threads import map_tasks
-from skevalopt._kernels import dual
+from skevalopt._kernels.fitting import dual
 from skevalopt.linear_model._problem import Problem
 from skevalopt.linear_model._solvers._lbfgs import minimise
 from skevalopt.linear_model._solvers._solver import Solution, Stop, objective_size, record

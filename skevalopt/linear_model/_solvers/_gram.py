@@ -10,7 +10,7 @@ import numpy as np
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import Matrix, row_work
 from skevalopt._base.threads import map_tasks
-from skevalopt._kernels import gram
+from skevalopt._kernels.fitting import gram
 from skevalopt.linear_model._problem import Coordinates
 
 MOST_SIDE = 4100  # of a matrix: 134 MB, of which a solver holds up to three

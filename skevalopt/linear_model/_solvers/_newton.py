@@ -7,7 +7,7 @@ import numpy as np
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import Model
 from skevalopt._base.threads import map_tasks
-from skevalopt._kernels import newton
+from skevalopt._kernels.fitting import newton
 from skevalopt.linear_model._problem import Coordinates, Problem, Strengths
 from skevalopt.linear_model._solvers._lbfgs import minimise
 from skevalopt.linear_model._solvers._solver import (

@@ -15,6 +15,7 @@ from skevalopt._base.arrays import Floats
 from skevalopt._base.checks import InvalidOptionError, check_integer
 from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import RandomState, draw_seed
+from skevalopt._base.sklearn_private import parts_of
 from skevalopt._base.tables import Tabular, format_table
 from skevalopt._base.warn import warn
 from skevalopt.model_selection._bootstrap._no_information import no_information_score
@@ -40,7 +41,7 @@ from skevalopt.model_selection._splitters import (
     LazySplit,
     _Bootstrap,
 )
-from skevalopt.scoring import is_row_mean, name_of, parts_of
+from skevalopt.scoring import is_row_mean, name_of
 
 IN_BAG = 0.632
 OUT_OF_BAG = 0.368

@@ -19,6 +19,7 @@ from sklearn.utils.metadata_routing import (
 )
 
 from skevalopt._base.checks import InvalidOptionError
+from skevalopt._base.sklearn_private import accepts_weights
 from skevalopt._base.warn import warn
 from skevalopt.model_selection._fit_score._steps import (
     WEIGHT,
@@ -28,13 +29,7 @@ from skevalopt.model_selection._fit_score._steps import (
     parts_in,
 )
 from skevalopt.model_selection._rows import Rows, take
-from skevalopt.scoring import (
-    accepts_weights,
-    needs_groups,
-    reads_only_predictions,
-    score_sharing,
-    stand_in,
-)
+from skevalopt.scoring import needs_groups, reads_only_predictions, score_sharing, stand_in
 
 LONE = "score"  # the name of a lone scorer
 

@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import process_routing
 
-from skevalopt.scoring import has_callbacks
+from skevalopt._base.sklearn_private import has_callbacks
 
 # The arguments that a pipeline transforms beside X by default: "X_val", from scikit-learn 1.10.
 _USUAL_INPUTS = Pipeline([]).transform_input

@@ -10,6 +10,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.checks import check_option
+from skevalopt._base.sklearn_private import accepts_weights, parts_of
 from skevalopt._base.warn import warn
 from skevalopt.model_selection._fit_score import (
     METHODS,
@@ -19,13 +20,7 @@ from skevalopt.model_selection._fit_score import (
     tables_of,
 )
 from skevalopt.model_selection._rows import Rows, count_rows, take, take_params
-from skevalopt.scoring import (
-    accepts_weights,
-    needs_groups,
-    parts_of,
-    positive_class_of,
-    reads_only_predictions,
-)
+from skevalopt.scoring import needs_groups, positive_class_of, reads_only_predictions
 
 
 def expected_bytes(y: Any, classifies: bool, n_predictions: int) -> int:

@@ -25,6 +25,7 @@ from skevalopt._base.checks import (
     check_integer,
 )
 from skevalopt._base.randomness import RandomState, draw_seed
+from skevalopt._base.sklearn_private import has_callbacks, overridden_search_hooks, parts_of
 from skevalopt.model_selection._cv_results import ask_refit, choose_metric, score_names
 from skevalopt.model_selection._fit_score import (
     LONE,
@@ -40,7 +41,6 @@ from skevalopt.model_selection._rows import Split, as_splits, count_rows
 from skevalopt.model_selection._search._corrected import corrected_interval
 from skevalopt.model_selection._search._predictions import KeptPredictions
 from skevalopt.model_selection._search._run import SearchRun
-from skevalopt.scoring import has_callbacks, overridden_search_hooks, parts_of
 from skevalopt.stats import ConfidenceInterval
 
 Search = TypeVar("Search", bound=type)

@@ -33,7 +33,7 @@ class Extent(NamedTuple):
     lowest: Floats  # By condition.
     highest: Floats
 
-    def __add__(self, other: Any) -> "Extent":  # type: ignore[override]
+    def __add__(self, other: Any) -> "Extent":
         merges = np.add, np.add, np.fmin, np.fmax
         return Extent(*(merge(*pair) for merge, *pair in zip(merges, self, other, strict=True)))
 
@@ -148,8 +148,8 @@ class Confirmation:
         model, title = self.plan.names[self.judged[place]]
         spans = zip(conjunction, extent.lowest.tolist(), extent.highest.tolist(), strict=True)
         segment = {
-            self.variables[i].name: self.variables[i].describe(*bins, lowest, highest)
-            for (i, *bins), lowest, highest in spans
+            self.variables[i].name: self.variables[i].describe(first, last, lowest, highest)
+            for (i, first, last), lowest, highest in spans
         }
         values = [*(inside[key] for key in ("estimate", "low", "high")), outside["estimate"]]
         cause, count, side = (inside[key][place] for key in CAUSE)

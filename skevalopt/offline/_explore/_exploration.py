@@ -14,19 +14,19 @@ from skevalopt._base.threads import map_tasks
 from skevalopt._base.warn import silenced
 from skevalopt._summaries import Rows, Shards, packed, with_counted_weights, with_unit_weights
 from skevalopt.offline._explore._confirmation import Confirmation
-from skevalopt.offline._explore._search import Search
+from skevalopt.offline._explore._search import BeamSearch
 from skevalopt.offline._explore._split import Split
 from skevalopt.offline._explore._terms import MOST_GUIDES, Guide, bin_key, with_terms
 from skevalopt.offline._explore._variables import (
-    Names,
-    Numbers,
+    CategoricalVariable,
+    NumericVariable,
     Variable,
     counts_rows,
     holds_ids,
     of_names,
     of_numbers,
 )
-from skevalopt.offline._findings import Numbers as ReportNumbers
+from skevalopt.offline._findings import Numbers
 from skevalopt.offline._measure import without_slicings
 from skevalopt.offline._names import feature_key, list_names
 from skevalopt.offline._plan import Plan
@@ -51,11 +51,11 @@ class Exploration:
     guide: tuple[str, str] | None = None  # The first model and metric that steered the search.
     found: list[dict[str, Any]] = field(default_factory=list)
 
-    def stored(self, numbers: ReportNumbers) -> dict[str, Any]:
+    def stored(self, numbers: Numbers) -> dict[str, Any]:
         """Return what a report keeps, with the size of a drop that could have been found."""
         return {"columns": self.columns, "found": self.found, "detectable": self._drop(numbers)}
 
-    def _drop(self, numbers: ReportNumbers) -> dict[str, Any] | None:
+    def _drop(self, numbers: Numbers) -> dict[str, Any] | None:
         if self.guide is None or numbers.errors is None or numbers.fewest_units is None:
             return None
         own = column = numbers.cells.index(self.guide)
@@ -120,7 +120,7 @@ def _prepare(
     """Split the log, and cut each column that suits into bins."""
     keys = {name: feature_key(request.features.index(name)) for name in request.explore}
     features, n_rows, skips_ids = log.survey.features, log.survey.n_rows, request.explores_all
-    names: list[Names] = [
+    names: list[CategoricalVariable] = [
         of_names(name, key, features[name], log.rows)
         for name, key in keys.items()
         if features[name].form == "names"
@@ -140,10 +140,10 @@ def _prepare(
     split = Split.of(rows, n_rows, [x for _, x in sources], names, list(numeric.values()), cleanup)
     sample = split.sample(kept)
 
-    def cut(name: str) -> Numbers | None:
+    def cut(name: str) -> NumericVariable | None:
         key, are_times = numeric[name], features[name].form == "times"
         if name in edges:
-            return Numbers(request.column_of(name), key, edges[name], False)
+            return NumericVariable(request.column_of(name), key, edges[name], False)
         if skips_ids and not are_times and counts_rows(name, sample.columns[key], n_rows):
             return None
         return of_numbers(name, key, are_times, sample)
@@ -203,7 +203,9 @@ def _search(
     ]
     with ExitStack() as cleanup:
         rows = cleanup.enter_context(packed(with_influence(searched, own.cells, cleanup)))
-        search = Search(with_terms(rows, guides, len(variables), plan.positive), variables, guides)
+        search = BeamSearch(
+            with_terms(rows, guides, len(variables), plan.positive), variables, guides
+        )
         yield from ((x.conjunction, steering[x.guide]) for x in search.candidates())
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.threads import map_tasks
-from skevalopt._kernels import histograms
+from skevalopt._kernels.sums import histograms
 from skevalopt._summaries import Rows, Shards
 from skevalopt.offline._explore._terms import COUNT, GAINS, SQUARES, WEIGHT, Guide, design_effects
 from skevalopt.offline._explore._variables import Condition, Conjunction, Variable
@@ -38,7 +38,7 @@ class Candidate(NamedTuple):
     merit: float  # The score, less the price of its description.
 
 
-class Search:
+class BeamSearch:
     """Searches rows that have the columns of `with_terms`."""
 
     def __init__(
@@ -78,7 +78,8 @@ class Search:
 
     def _ranked(self) -> list[Candidate]:
         scored: dict[Conjunction, Candidate] = {}
-        children, expanded = self._children([()], self.root[None]), {()}
+        children = self._children([()], self.root[None])
+        expanded: set[Conjunction] = {()}
         # Two rounds go deeper. Two more choose each condition of the best anew, given the others.
         for is_deepening in (True,) * (MOST_CONDITIONS - 1) + (False, False):
             scored |= {child.conjunction: child for child in children}

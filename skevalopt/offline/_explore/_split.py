@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.stats import binom
@@ -14,7 +15,7 @@ from scipy.stats import binom
 from skevalopt._base.arrays import Array
 from skevalopt._base.threads import map_chunks, map_tasks
 from skevalopt._summaries import Rows, Shards, hash_rows, join_blocks, with_row_ranks
-from skevalopt.offline._explore._variables import Names
+from skevalopt.offline._explore._variables import CategoricalVariable
 from skevalopt.stats import Source
 
 _MOST_SEARCHED = 1 << 20  # The other rows of a larger log make the tests sharper.
@@ -36,7 +37,7 @@ class Split:
         shards: Shards,
         n_rows: int,
         sources: Sequence[Source],
-        names: Sequence[Names],
+        names: Sequence[CategoricalVariable],
         numbers: Sequence[str],
         cleanup: ExitStack,
     ) -> "Split":
@@ -84,11 +85,14 @@ def uniform(keys: Array) -> Array:
 
 
 def _content(
-    sources: Sequence[Source], names: Sequence[Names], numbers: Sequence[str], rows: Rows
+    sources: Sequence[Source],
+    names: Sequence[CategoricalVariable],
+    numbers: Sequence[str],
+    rows: Rows,
 ) -> Array:
     def of_chunk(chunk: Rows) -> Array:
         views = [source.view(False, chunk, 0) for source in sources]
-        columns = [column for view in views for column in (view.truth, view.predicted)]
+        columns: list[Any] = [column for view in views for column in (view.truth, view.predicted)]
         columns += [chunk.columns.get(key) for key in ("weight", "count", "cluster", "query")]
         # Not every NaN has the same bits.
         columns += [np.fmax(chunk.columns[key], -np.inf) for key in numbers]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -87,7 +88,8 @@ def _terms(
     values = np.zeros((rows.size, 4 * (len(guides) // 2 + 1)), np.float32)
 
     def write(chunk: Rows) -> None:
-        own, counts, factors = chunk.columns["values"], chunk.columns.get("count", 1), 1
+        own, counts = chunk.columns["values"], chunk.columns.get("count", 1)
+        factors: Any = 1
         if giants is not None and len(giants[0]):
             places = np.searchsorted(giants[0][:-1], clusters := chunk.columns["cluster"])
             factors = np.where(giants[0][places] == clusters, giants[1][places], 1)

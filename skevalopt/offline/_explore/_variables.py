@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._kernels import encoding
+from skevalopt._kernels.keys import encoding
 from skevalopt._summaries import MemoryShard, Rows, Shards
 from skevalopt.offline._measure import find_bins, quantile_edges, roundest_number
 from skevalopt.offline._names import is_id_name, write_number
@@ -32,7 +32,7 @@ Conjunction = tuple[Condition, ...]  # At most one for each variable, in their o
 
 
 @dataclass(frozen=True)
-class Numbers:
+class NumericVariable:
     """A column of numbers or times. The last bin holds the missing values."""
 
     name: str
@@ -90,7 +90,7 @@ class Numbers:
 
 
 @dataclass(frozen=True)
-class Names:
+class CategoricalVariable:
     """A column of names. Its last bins hold the rare names together, and the missing ones."""
 
     name: str
@@ -124,7 +124,7 @@ class Names:
         return self.names[first] if first < len(self.names) else None
 
 
-Variable = Numbers | Names
+Variable = NumericVariable | CategoricalVariable
 
 
 def meets(variables: Sequence[Variable], conjunction: Conjunction, rows: Rows) -> Array:
@@ -148,7 +148,7 @@ def counts_rows(name: str, sample: Array, n_rows: int) -> bool:
     return is_id_name(name) or bool(is_like_ids and len(distinct) == len(known))
 
 
-def of_names(name: str, key: str, feature: Feature, shards: Shards) -> Names:
+def of_names(name: str, key: str, feature: Feature, shards: Shards) -> CategoricalVariable:
     """Give the commonest names a bin each, in the order of the alphabet."""
     names = sorted(feature.codes)
     if len(names) > _MOST_NAMES:
@@ -156,7 +156,7 @@ def of_names(name: str, key: str, feature: Feature, shards: Shards) -> Names:
         names = sorted(sorted(names, key=lambda x: -sizes[feature.codes[x]])[:_MOST_NAMES])
     codes, table = [feature.codes[x] for x in names], np.full(len(feature.codes), len(names), "i4")
     table[codes] = np.arange(len(names))
-    return Names(name, key, names, codes, table)
+    return CategoricalVariable(name, key, names, codes, table)
 
 
 def _count_names(key: str, n_codes: int, rows: Rows) -> Array:
@@ -164,7 +164,7 @@ def _count_names(key: str, n_codes: int, rows: Rows) -> Array:
     return np.bincount(codes, rows.counts, n_codes + 1)
 
 
-def of_numbers(name: str, key: str, are_times: bool, sample: Rows) -> Numbers:
+def of_numbers(name: str, key: str, are_times: bool, sample: Rows) -> NumericVariable:
     """Cut at round numbers near the sample's quantiles."""
     values = sample.columns[key]
     edges = np.unique(values[~np.isnan(values)])[1:].astype(float)
@@ -175,7 +175,7 @@ def of_numbers(name: str, key: str, are_times: bool, sample: Rows) -> Numbers:
         edges = quantile_edges(
             MemoryShard(sample), key, np.arange(step / 2, 1, step), step / 2, rounder
         )
-    return Numbers(name, key, edges, are_times)
+    return NumericVariable(name, key, edges, are_times)
 
 
 def _roundest_time(low: float, high: float) -> float:

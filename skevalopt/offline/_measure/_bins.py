@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats, as_doubles
-from skevalopt._kernels import partitioning
+from skevalopt._kernels.keys import partitioning
 from skevalopt._summaries import Rows, Shards, ordered_by
 from skevalopt.offline._names import describe_range
 

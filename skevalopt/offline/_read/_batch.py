@@ -102,7 +102,7 @@ class Piece(Protocol):
 
 
 @dataclass(frozen=True)
-class Held:
+class ReadRows:
     """Rows that were read already, as a piece. Their columns may be in chunks."""
 
     batch: Batch

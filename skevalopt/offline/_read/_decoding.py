@@ -276,8 +276,8 @@ def _decode(batch: Batch, request: Request, kind: Kind, survey: Survey) -> Block
     for slicing, names in enumerate(request.slicings):
         codes, segments = _cross([keys[name] for name in names if name in keys], len(batch))
         block[segment_key(slicing)] = survey.code_segments(slicing, segments).take(codes)
-    own = [(name, survey.features.setdefault(name, Feature())) for name in request.features]
-    features = map_tasks(lambda pair: read_feature(batch, pair[0], request, pair[1]), own)
+    pairs = [(name, survey.features.setdefault(name, Feature())) for name in request.features]
+    features = map_tasks(lambda pair: read_feature(batch, pair[0], request, pair[1]), pairs)
     block |= {feature_key(position): column for position, column in enumerate(features)}
     survey.n_rows += len(batch)
     return block

@@ -4,32 +4,32 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from skevalopt.offline._read._batch import ROW_BITS, Batch, Held
+from skevalopt.offline._read._batch import ROW_BITS, Batch, ReadRows
 from skevalopt.offline._read._matching import Example, Join, Tally
 from skevalopt.offline._read._parcels import Manifest, Side, check_models, stacked
-from skevalopt.offline._read._reading import Passage
+from skevalopt.offline._read._reading import ReadStats
 from skevalopt.offline._request import Request
 
 _FAULTS_SHOWN = 4
 
 
-def check_kept(passage: Passage, request: Request, table: str = "The log") -> None:
+def check_kept(read_stats: ReadStats, request: Request, table: str = "The log") -> None:
     """Refuse a table of which no row is left."""
-    passage.check()
-    if not passage.n_read:
+    read_stats.check()
+    if not read_stats.n_read:
         raise ValueError(f"{table} has no rows; check the files.")
-    if not passage.n_kept:
+    if not read_stats.n_kept:
         raise ValueError(
-            f"{table} has {passage.n_read:,} rows, and where={request.where!r:.200} keeps none of "
-            "them; check its values and their case."
+            f"{table} has {read_stats.n_read:,} rows, and where={request.where!r:.200} keeps none "
+            "of them; check its values and their case."
         )
 
 
 def plan_join(request: Request, manifest: Manifest) -> Join:
     """Check what was read, before any of it is joined."""
     for position in range(len(request.inputs)):
-        passage = manifest.passages.get(position, Passage())
-        check_kept(passage, request, _upper(_name(request, Side(position))))
+        read_stats = manifest.table_stats.get(position, ReadStats())
+        check_kept(read_stats, request, _upper(_name(request, Side(position))))
     check_models(manifest, request)
     request.of_joined_rows([side.model for side in manifest.sides if side.model])
     return Join(request, manifest.sides, manifest.key_types(request.on))
@@ -40,12 +40,12 @@ class Account:
     """The joined log's request, and what became of the rows on the way."""
 
     request: Request
-    passage: Passage  # Of the log itself.
+    read_stats: ReadStats  # Of the log itself.
     dropped: tuple[tuple[str, int, int], ...] = ()  # Each table, its unmatched rows and its rows.
     rows_each: int = 1  # The log's rows in a joined one.
 
 
-def account_for(request: Request, read: Passage, joined: Account | None, n_rows: int) -> Account:
+def account_for(request: Request, read: ReadStats, joined: Account | None, n_rows: int) -> Account:
     """Return the account once the rows, joined or not, were `read`. Refuse a log with none."""
     check_kept(read, request)
     if not n_rows:
@@ -54,7 +54,7 @@ def account_for(request: Request, read: Passage, joined: Account | None, n_rows:
     if joined is None:
         return Account(request, read)
     n_left_out = joined.rows_each * (read.n_read - read.n_kept)
-    return replace(joined, passage=joined.passage + Passage(0, -n_left_out, read.notes))
+    return replace(joined, read_stats=joined.read_stats + ReadStats(0, -n_left_out, read.notes))
 
 
 def settle(join: Join, manifest: Manifest, tally: Tally) -> Account:
@@ -75,10 +75,12 @@ def settle(join: Join, manifest: Manifest, tally: Tally) -> Account:
             more = [f"There are {len(faults) - len(told):,} more such."] * (len(faults) > len(told))
             raise ValueError(" ".join([*told, *more, remedy]))
     rows_each = sum(side.table == 0 for side in sides)
-    notes = {k: v for passage in manifest.passages.values() for k, v in passage.notes.items()}
-    n_kept = manifest.passages[0].n_kept - rows_each * tally.n_excused
-    passage = Passage(manifest.passages[0].n_read, n_kept if tally.n_joined else 0, notes)
-    check_kept(passage, request)
+    notes = {
+        k: v for read_stats in manifest.table_stats.values() for k, v in read_stats.notes.items()
+    }
+    n_kept = manifest.table_stats[0].n_kept - rows_each * tally.n_excused
+    read_stats = ReadStats(manifest.table_stats[0].n_read, n_kept if tally.n_joined else 0, notes)
+    check_kept(read_stats, request)
     # A row whose partner has no partner of its own in a third table goes too.
     n_lost = manifest.size(sides[0]) - tally.n_excused - tally.n_joined
     dropped = []
@@ -92,7 +94,7 @@ def settle(join: Join, manifest: Manifest, tally: Tally) -> Account:
     models = [side.model for side in sides if side.model]
     explore = tuple(name for name in request.explore if name not in tally.per_model)
     request = replace(request, explore=explore)
-    return Account(request.of_joined_rows(models), passage, tuple(dropped), rows_each)
+    return Account(request.of_joined_rows(models), read_stats, tuple(dropped), rows_each)
 
 
 def _name(request: Request, side: Side) -> str:
@@ -127,7 +129,7 @@ def _tell(join: Join, manifest: Manifest, fault: Any, count: int, examples: list
 
 
 @dataclass(frozen=True)
-class Homes:
+class Provenance:
     """Makes batches of joined rows, which still know where each value came from."""
 
     homes: dict[str, tuple[str, str]]
@@ -136,7 +138,7 @@ class Homes:
     untyped: frozenset[str]
 
     @classmethod
-    def of(cls, join: Join, manifest: Manifest) -> "Homes":
+    def of(cls, join: Join, manifest: Manifest) -> "Provenance":
         request = join.request
         homes = {
             new: (join.place_name(side), request.inputs[side.table].columns[request.column_of(x)])
@@ -146,11 +148,11 @@ class Homes:
         origins = [manifest.origins.get(i, "") for i in range(max(manifest.origins) + 1)]
         return cls(homes, origins, join.place_name(join.sides[0]), frozenset(manifest.untyped))
 
-    def piece(self, tables: Sequence[Any]) -> Held:
+    def piece(self, tables: Sequence[Any]) -> ReadRows:
         """Return tables whose rows are each in order as one piece in order."""
         rows = stacked(tables)
         if tables[1:]:
             rows = rows.take(rows[self.order].to_numpy().argsort(kind="stable"))
         columns = dict(zip(rows.column_names, rows.columns, strict=True))
         batch = Batch("the joined rows", range(len(rows)), columns, untyped=self.untyped)
-        return Held(replace(batch, homes=self.homes, origins=self.origins))
+        return ReadRows(replace(batch, homes=self.homes, origins=self.origins))

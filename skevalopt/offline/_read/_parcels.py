@@ -17,7 +17,7 @@ from skevalopt.offline._read._identity import name_key, spelled
 from skevalopt.offline._read._keys import as_type, common_type, read_key
 from skevalopt.offline._read._periods import read_periods
 from skevalopt.offline._read._probabilities import as_lists
-from skevalopt.offline._read._reading import Batches, Passage
+from skevalopt.offline._read._reading import Batches, ReadStats
 from skevalopt.offline._read._values import (
     is_text,
     read_names,
@@ -62,7 +62,7 @@ def key_name(position: int) -> str:
 class Manifest:
     """What the parcels hold."""
 
-    passages: dict[int, Passage] = field(default_factory=dict)  # By table.
+    table_stats: dict[int, ReadStats] = field(default_factory=dict)  # By table.
     origins: dict[int, str] = field(default_factory=dict)
     runs: dict[Side, list[tuple[int, int]]] = field(default_factory=dict)  # First place, and size.
     forms: set[tuple[str, str]] = field(default_factory=set)  # Of each key.
@@ -74,8 +74,9 @@ class Manifest:
     def __add__(self, other: "Manifest") -> "Manifest":
         return Manifest(
             {
-                table: self.passages.get(table, Passage()) + other.passages.get(table, Passage())
-                for table in self.passages | other.passages
+                table: self.table_stats.get(table, ReadStats())
+                + other.table_stats.get(table, ReadStats())
+                for table in self.table_stats | other.table_stats
             },
             self.origins | other.origins,
             {x: self.runs.get(x, []) + other.runs.get(x, []) for x in self.runs | other.runs},
@@ -126,7 +127,7 @@ def gather(
             if batch.origin != origin_name:
                 manifest.origins[origin := origin + 1] = origin_name = batch.origin
             columns = _keys(batch, request, manifest) | _values(batch, request, table.columns)
-            batches.passage.notes |= batch.notes
+            batches.read_stats.notes |= batch.notes
             explored = (name for name in request.explore if name in table.columns)
             manifest.untyped.update(
                 name
@@ -145,7 +146,7 @@ def gather(
                 manifest.cost += parcel.cost
                 check_models(manifest, request)
                 yield parcel
-        manifest.passages[position] = batches.passage
+        manifest.table_stats[position] = batches.read_stats
 
 
 def check_models(manifest: Manifest, request: Request) -> None:

@@ -13,7 +13,7 @@ _BATCH_ROWS = 1 << 20
 
 
 @dataclass
-class Passage:
+class ReadStats:
     """What reading a table showed, of the rows that were left out too."""
 
     n_read: int = 0
@@ -21,12 +21,12 @@ class Passage:
     notes: dict[str, str] = field(default_factory=dict)
     lacking: dict[str, str] | None = None  # As in `Batch`, for the columns that all so far lack.
 
-    def __add__(self, other: "Passage") -> "Passage":
+    def __add__(self, other: "ReadStats") -> "ReadStats":
         lacking = other.lacking if self.lacking is None else self.lacking
         if self.lacking is not None and other.lacking is not None:
             lacking = {name: x for name, x in self.lacking.items() if name in other.lacking}
         counts = self.n_read + other.n_read, self.n_kept + other.n_kept
-        return Passage(*counts, other.notes | self.notes, lacking)
+        return ReadStats(*counts, other.notes | self.notes, lacking)
 
     def check(self) -> None:
         """Refuse a column that no part of the table has."""
@@ -89,12 +89,12 @@ def column_names(pieces: Sequence[Piece], request: Request) -> list[str]:
 
 
 class Batches:
-    """The batches of some pieces that meet the condition, with the `passage` so far."""
+    """The batches of some pieces that meet the condition, with the `read_stats` so far."""
 
     def __init__(
         self, pieces: Sequence[Piece], request: Request, max_rows: int, table: Input | None = None
     ) -> None:
-        self.passage = Passage()
+        self.read_stats = ReadStats()
         self._batches = self._read(pieces, request, max_rows, table)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -108,12 +108,12 @@ class Batches:
     ) -> Generator[Batch, None, None]:
         with reading_for(request, table, max_rows) as reading:
             for batch in (batch for piece in pieces for batch in piece.batches(reading)):
-                self.passage.n_read += len(batch) + batch.n_skipped
+                self.read_stats.n_read += len(batch) + batch.n_skipped
                 if not len(batch):
                     continue
                 if reading.condition:
                     batch = keep_rows(batch, reading.condition, reading.clock)
-                self.passage += Passage(0, len(batch), batch.notes, batch.lacking)
+                self.read_stats += ReadStats(0, len(batch), batch.notes, batch.lacking)
                 if len(batch) and table is None and request.is_counted:
                     batch = with_counts(batch, request)
                 if len(batch):

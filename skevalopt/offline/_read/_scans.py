@@ -12,7 +12,7 @@ from skevalopt.offline._libraries import pa
 from skevalopt.offline._names import first_line, without_secrets
 from skevalopt.offline._read._batch import Batch, Reading, find_columns
 from skevalopt.offline._read._sql import arrow_reader, interruptible, quoted
-from skevalopt.offline._read._table import Table
+from skevalopt.offline._read._table import MemoryTable
 from skevalopt.offline._temporary import Spool, temporary_folder
 
 # Each batch has a fixed cost, so shorter ones than this are put together.
@@ -37,7 +37,7 @@ class Scan:
         found = find_columns(reading.columns, self.names, self.origin, reading.optional)
         names, row = [self.names[i] for i in sorted(set(found.values()))], self.first_row
         for rows in _in_larger_tables(self._tables(names, reading)):
-            yield from Table(rows, self.origin, row).batches(reading)
+            yield from MemoryTable(rows, self.origin, row).batches(reading)
             row += len(rows)
 
     def _tables(self, names: list[str], reading: Reading) -> Iterator[Any]:

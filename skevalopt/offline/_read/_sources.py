@@ -29,7 +29,7 @@ from skevalopt.offline._read._parquet import ParquetFile
 from skevalopt.offline._read._partitions import Partition, in_folders
 from skevalopt.offline._read._scans import Stream, as_scan, is_from
 from skevalopt.offline._read._streams import COMPRESSIONS, open_bytes
-from skevalopt.offline._read._table import DaskFrame, Table
+from skevalopt.offline._read._table import DaskFrame, MemoryTable
 from skevalopt.offline._temporary import temporary_folder
 
 STANDARD_INPUT = "-"
@@ -83,7 +83,7 @@ def open_source(data: Any, origin: str, cleanup: ExitStack) -> Source:
     if hasattr(data, "__arrow_c_stream__") and not any(is_from(data, *x) for x in _IN_MEMORY):
         return Source([Stream(_as_reader(data, origin), origin, cleanup)])
     if isinstance(data, dict) or hasattr(data, "columns"):
-        return Source([Table(data, origin)])
+        return Source([MemoryTable(data, origin)])
     raise InvalidOptionError(
         f"{origin} must be a path or a list of them, a table or lazy frame of pandas, Polars, "
         f"Arrow, DuckDB or Dask, or an Arrow stream, got {type(data).__name__}."

@@ -15,7 +15,7 @@ _SPANS = ("interval", "period")
 
 
 @dataclass(frozen=True)
-class Table:
+class MemoryTable:
     """A pandas, Polars or Arrow table, or a dict of columns."""
 
     table: Any
@@ -71,7 +71,7 @@ class DaskFrame:
 
     def batches(self, reading: Reading) -> Iterator[Batch]:
         for partition, origin in self.partitions(reading):
-            yield from Table(partition.compute(), origin).batches(reading)
+            yield from MemoryTable(partition.compute(), origin).batches(reading)
 
 
 def to_arrow(column: Any, name: str, origin: str) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Array, Floats, as_doubles
 from skevalopt._base.threads import map_chunks
-from skevalopt._kernels import names
+from skevalopt._kernels.keys import names
 from skevalopt._summaries import count_parts
 from skevalopt.offline._libraries import pa, pc
 from skevalopt.offline._read._batch import Batch

@@ -17,11 +17,11 @@ from skevalopt.offline._libraries import pa
 from skevalopt.offline._read import (
     Account,
     Batch,
-    Homes,
     Join,
     Manifest,
     Parcel,
     Piece,
+    Provenance,
     Reading,
     Side,
     Source,
@@ -71,7 +71,7 @@ def by_key(join: Join, n_parts: int, parcels: Iterable[Parcel]) -> Iterator[tupl
             yield part, (side, pack(own))
 
 
-def by_place(homes: Homes, boundaries: Array, rows: Any) -> Iterator[tuple[int, bytes]]:
+def by_place(homes: Provenance, boundaries: Array, rows: Any) -> Iterator[tuple[int, bytes]]:
     """Yield the joined rows for each run of the log. They are in order, so each is a slice."""
     if rows is not None:
         cuts = [0, *rows[homes.order].to_numpy().searchsorted(boundaries).tolist(), len(rows)]
@@ -89,7 +89,7 @@ class _Run:
     """Joined rows in a temporary file, which goes once they are read."""
 
     spool: Spool
-    homes: Homes
+    homes: Provenance
 
     def column_names(self, reading: Reading) -> list[str]:
         return list(self.homes.homes)
@@ -116,7 +116,7 @@ def join_locally(
                 cost_spilt = manifest.cost
                 count_parts(manifest, limit)
     join = plan_join(request, manifest)
-    homes = Homes.of(join, manifest)
+    homes = Provenance.of(join, manifest)
     status.begin("Joining rows")
     if spilt is None:
         rows, tally = join.match(_drained(held), is_final=True)

@@ -101,7 +101,7 @@ def load(
             while shards is not None and n_held > shard_rows:
                 check_shard_count(survey.n_rows, shard_rows)
                 n_held -= _spill(held, shards, shard_rows)
-    account = account_for(request, batches.passage, joined, survey.n_rows)
+    account = account_for(request, batches.read_stats, joined, survey.n_rows)
     find = partial(find_units, request, batches=named)
     if shards is None:
         return Log(kind, survey, MemoryShard(Rows(join_blocks(held))), account, find)

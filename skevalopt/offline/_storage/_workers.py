@@ -19,17 +19,17 @@ from skevalopt.offline._read import (
     Batches,
     DaskFrame,
     Guess,
-    Held,
-    Homes,
     Join,
     Manifest,
+    MemoryTable,
     NotAClassError,
     Parcel,
-    Passage,
     Piece,
+    Provenance,
+    ReadRows,
+    ReadStats,
     Source,
     Survey,
-    Table,
     account_for,
     decode,
     find_units,
@@ -50,7 +50,7 @@ from skevalopt.offline._storage._memory import default_limit
 _SHARE_OF_WORKER = 0.25  # The rest is for the shards at rest and the shuffle's buffers.
 _FEWEST_SHARD_ROWS = 1000
 
-Decoded = tuple[Block, Survey, Passage, list[Batch]]
+Decoded = tuple[Block, Survey, ReadStats, list[Batch]]
 
 
 def load_on_cluster(
@@ -73,8 +73,8 @@ def load_on_cluster(
     decoded = pieces.transform(partial(_decode_piece, request, kind, max_rows)).kept()
     pieces.release()
     found = list(decoded.collect(_count_decoded))
-    sizes, passage = [size for size, _ in found], sum((x for _, x in found), Passage())
-    account = account_for(request, passage, joined, sum(sizes))
+    sizes, read_stats = [size for size, _ in found], sum((x for _, x in found), ReadStats())
+    account = account_for(request, read_stats, joined, sum(sizes))
     decoded = decoded.select(position for position, size in enumerate(sizes) if size)
     survey = decoded.total(operator.itemgetter(1))
     if kind == "binary" and len(survey.classes) > 2:  # No one piece had them all.
@@ -96,10 +96,12 @@ def _send(
         return [client.submit(partial(identity, x), pure=False) for x in source.split(max_rows)]
     with reading_for(request, table, max_rows) as reading:
         if isinstance(frame := source.pieces[0], DaskFrame):
-            return client.compute([dask.delayed(Table)(*x) for x in frame.partitions(reading)])
+            return client.compute(
+                [dask.delayed(MemoryTable)(*x) for x in frame.partitions(reading)]
+            )
         whole = replace(reading, condition=None)
         batches = (batch for piece in source.pieces for batch in piece.batches(whole) if len(batch))
-        return [client.scatter([Held(batch.compact())], hash=False)[0] for batch in batches]
+        return [client.scatter([ReadRows(batch.compact())], hash=False)[0] for batch in batches]
 
 
 def _find(request: Request, named: ClusterShards, sizes: list[int], marks: set[int]) -> Any:
@@ -124,7 +126,7 @@ def _join(
     del sent
     manifest = gathered.total(operator.itemgetter(1)) if len(gathered) else Manifest()
     join = plan_join(request, manifest)
-    homes = Homes.of(join, manifest)
+    homes = Provenance.of(join, manifest)
     n_busy = min(sum(client.nthreads().values()), len(gathered))
     boundaries = manifest.boundaries(n_parts := max(count_parts(manifest, limit), n_busy))
     parts = gathered.transform(partial(_by_key, join, n_parts)).exchange(n_parts)
@@ -154,11 +156,11 @@ def _match(join: Join, packed: Iterable[Any]) -> Any:
     return join.match(unpacked(packed))
 
 
-def _by_place(homes: Homes, boundaries: Array, matched: Any) -> list[tuple[int, Any]]:
+def _by_place(homes: Provenance, boundaries: Array, matched: Any) -> list[tuple[int, Any]]:
     return list(by_place(homes, boundaries, matched[0]))
 
 
-def _as_piece(homes: Homes, packed: Iterable[bytes]) -> Piece:
+def _as_piece(homes: Provenance, packed: Iterable[bytes]) -> Piece:
     return homes.piece(list(map(unpack, packed)))
 
 
@@ -188,19 +190,19 @@ def _decode_piece(request: Request, kind: Kind, max_rows: int, piece: Piece) -> 
         for batch in batches:
             blocks.append(decode(batch, request, kind, survey))
             named.append(identifiers(batch, request).compact())
-            _check_size(piece, batch.origin, batches.passage.n_kept, max_rows)
-    return join_blocks(blocks) if blocks else {}, survey, batches.passage, named
+            _check_size(piece, batch.origin, batches.read_stats.n_kept, max_rows)
+    return join_blocks(blocks) if blocks else {}, survey, batches.read_stats, named
 
 
 def _check_size(piece: Piece, origin: str, n_rows: int, max_rows: int) -> None:
-    if n_rows > max_rows and not isinstance(piece, (Table, Held)):
+    if n_rows > max_rows and not isinstance(piece, (MemoryTable, ReadRows)):
         raise ValueError(
             f"{origin} does not fit memory_limit ({max_rows:,} rows), and a worker reads a text "
             "file or a Parquet row group whole; split it or raise the limit."
         )
 
 
-def _count_decoded(decoded: Decoded) -> tuple[int, Passage]:
+def _count_decoded(decoded: Decoded) -> tuple[int, ReadStats]:
     return decoded[1].n_rows, decoded[2]
 
 

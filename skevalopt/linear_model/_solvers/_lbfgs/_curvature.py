@@ -12,7 +12,7 @@ import numpy as np
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import row_work, spans_of
 from skevalopt._base.threads import map_tasks
-from skevalopt._kernels import batch
+from skevalopt._kernels.fitting import batch
 from skevalopt.linear_model._problem import Dataset, Objective, Point, sample_rows
 from skevalopt.linear_model._solvers._gram import gram_matrix
 from skevalopt.linear_model._solvers._lbfgs._basis import (

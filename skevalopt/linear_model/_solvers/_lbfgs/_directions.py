@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._kernels import lasso, secants
+from skevalopt._kernels.fitting import lasso, secants
 from skevalopt.linear_model._problem import Point
 from skevalopt.linear_model._solvers._lbfgs._basis import DAMPING
 from skevalopt.linear_model._solvers._lbfgs._costs import Kind

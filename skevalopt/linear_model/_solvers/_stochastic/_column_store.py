@@ -15,9 +15,9 @@ import numpy as np
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.features import Model, csr_of, without_repeats
-from skevalopt._kernels import records
+from skevalopt._kernels.fitting import records
 from skevalopt.linear_model._problem import Dataset, Moments
-from skevalopt.linear_model._solvers._stochastic._state import Arrears, RuleMemory, StreamState
+from skevalopt.linear_model._solvers._stochastic._state import MissedSteps, RuleMemory, StreamState
 
 _STATISTICS = "mean", "variance", "reach", "origin", "ties"
 # A record holds the statistics, these three stamps, and then the rule's state.
@@ -103,7 +103,7 @@ class ColumnStore:
         if (lead := parts.pop("lead", None)) is not None:
             parts["iterate"] = coef + lead[:, :-1], model.intercept + lead[:, -1]
             coef = coef + lead[:, :-1] * (1 - own[_AVERAGED] / n_averaged)
-        arrears = Arrears(
+        arrears = MissedSteps(
             (self.clock - fields[_CLOCK]) * (places > 0),
             n_averaged - fields[_AVERAGED],
             max(self.count - 1 - int(np.count_nonzero(places)), 0),

@@ -6,7 +6,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Floats
 from skevalopt._base.blas import one_blas_thread
-from skevalopt._kernels import batch
+from skevalopt._kernels.fitting import batch
 from skevalopt.linear_model._problem import Coordinates, Dataset, Problem, sample_rows
 from skevalopt.linear_model._solvers._stochastic._whitening import Basis, ScaledData
 from skevalopt.optim import TINY, RowSizes

@@ -17,7 +17,7 @@ class RuleMemory(NamedTuple):
     iterate: tuple[Floats, Floats] | None = None  # the model itself, where its average is shown
 
 
-class Arrears(NamedTuple):
+class MissedSteps(NamedTuple):
     """What a chunk's columns have missed while they sat out earlier chunks."""
 
     time: Floats  # over which they owe the penalty
@@ -37,4 +37,4 @@ class StreamState:
     row_sizes: tuple[float, ...] | None = None
     reference: float = 0.0  # the objective against which divergence is judged
     columns: Any = None  # the ColumnStore of a wide, sparse stream
-    arrears: Arrears | None = None  # only between that store and a trainer
+    arrears: MissedSteps | None = None  # only between that store and a trainer

@@ -10,11 +10,11 @@ from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.blas import one_blas_thread
 from skevalopt._base.features import THREAD_WORK, Model, row_work
 from skevalopt._base.randomness import stream
-from skevalopt._kernels import descent
+from skevalopt._kernels.fitting import descent
 from skevalopt.linear_model._problem import Objective, Problem, coordinates_for_rules
 from skevalopt.linear_model._solvers._solver import Solution, Stop, record
 from skevalopt.linear_model._solvers._stochastic._plan import Plan, plan_steps
-from skevalopt.linear_model._solvers._stochastic._state import Arrears, RuleMemory, StreamState
+from skevalopt.linear_model._solvers._stochastic._state import MissedSteps, RuleMemory, StreamState
 from skevalopt.optim import RowSizes, StepSize
 
 # Divergence, as a multiple of the objective of a model that has learnt nothing. A new chunk of a
@@ -197,7 +197,7 @@ class Trainer:
             if self.counts["averaged"]:
                 self.state[1 + self.n_carried, :, n] += drift * self.counts["averaged"]
 
-    def _pay(self, arrears: Arrears) -> None:
+    def _pay(self, arrears: MissedSteps) -> None:
         """Apply the penalty that columns missed while they sat out earlier chunks."""
         before = self.state[0].copy()
         self.kernel.pay(self.rule, arrears.time[self.active])

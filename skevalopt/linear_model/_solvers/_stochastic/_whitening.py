@@ -12,7 +12,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import Matrix
-from skevalopt._kernels import descent
+from skevalopt._kernels.fitting import descent
 from skevalopt.linear_model._problem import Coordinates, sample_rows
 
 MAX_WHITENED_COLUMNS = 512

@@ -1,0 +1,1 @@
+"""Declarations and headers that kernels of several folders share."""

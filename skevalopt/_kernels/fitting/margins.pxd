@@ -1,0 +1,157 @@
+# The training losses of one row, as functions of the model's outputs.
+
+from libc.math cimport copysign, exp, fabs, log
+
+from skevalopt._kernels.common.elementary cimport exp_of, log_of
+
+
+cdef enum:
+    SQUARED_ERROR, HUBER, EPSILON_INSENSITIVE, SQUARED_EPSILON_INSENSITIVE, QUANTILE, TWEEDIE
+    LOG_LOSS, HINGE, SQUARED_HINGE, MODIFIED_HUBER
+
+
+cdef struct Loss:
+    int kind
+    double parameter  # epsilon, the quantile or Tweedie's power
+    double gain  # multiplies the loss
+    double offset  # added to the output under a log link
+    double steepest  # see `tamed_tweedie_loss`
+    double barrier  # see `barrier_curvature` in block_losses.pxd
+
+
+cdef inline bint is_of_residual(int kind) noexcept nogil:
+    return kind in (
+        SQUARED_ERROR, HUBER, EPSILON_INSENSITIVE, SQUARED_EPSILON_INSENSITIVE, QUANTILE
+    )
+
+
+cdef inline bint is_of_classes(int kind) noexcept nogil:
+    return kind in (LOG_LOSS, HINGE, SQUARED_HINGE, MODIFIED_HUBER)
+
+
+cdef inline double residual_loss(const Loss* loss, double residual, double* slope) noexcept nogil:
+    cdef double excess
+    if loss.kind == SQUARED_ERROR:
+        slope[0] = residual
+        return 0.5 * residual * residual
+    if loss.kind == HUBER:
+        slope[0] = min(max(residual, -loss.parameter), loss.parameter)
+        return slope[0] * (residual - 0.5 * slope[0])
+    if loss.kind == QUANTILE:
+        slope[0] = (residual > 0) * (1 - loss.parameter) - (residual < 0) * loss.parameter
+        return slope[0] * residual
+    excess = max(fabs(residual) - loss.parameter, 0.0)
+    if loss.kind == EPSILON_INSENSITIVE:
+        slope[0] = copysign(excess > 0, residual)
+        return excess
+    slope[0] = copysign(2 * excess, residual)
+    return excess * excess
+
+
+cdef inline double tweedie_loss(
+    double power, double output, double target, double* slope, double* curvature, bint in_lanes
+) noexcept nogil:
+    """Return half the deviance of the mean exp(output), less the part that only y decides."""
+    cdef double rising = exp_of((2 - power) * output, in_lanes)
+    cdef double falling = target if power == 1 else target * exp_of((1 - power) * output, in_lanes)
+    falling = falling if target else 0.0  # Zero times an overflow is still zero.
+    slope[0] = rising - falling
+    # The second derivative or, where that is smaller, its expected value.
+    curvature[0] = rising + (power - 1) * max(falling - rising, 0.0)
+    return (
+        (output if power == 2 else rising * (1 / (2 - power)))
+        - (output if power == 1 else 1 / (1 - power)) * falling
+    )
+
+
+cdef inline double tamed_tweedie_loss(
+    const Loss* loss, double* output, double target
+) noexcept nogil:
+    """Return the same, but go on in a straight line once the slope is far above any target's.
+
+    A row that is far off has an exponentially large slope. One such step wrecks a rule's state.
+    """
+    cdef double curvature, limit = loss.steepest * max(target, 1.0)
+    cdef double value = tweedie_loss(
+        loss.parameter, output[0] + loss.offset, target, output, &curvature, False
+    )
+    if fabs(output[0]) > limit:
+        value = limit * (1 + log(min(fabs(output[0]) / limit, 1e300)))
+        output[0] = copysign(limit, output[0])
+    return value
+
+
+cdef inline double logistic_loss(double margin, double* slope, bint in_lanes) noexcept nogil:
+    cdef double odds = exp_of(-fabs(margin), in_lanes), share = 1 / (1 + odds)
+    slope[0] = -(odds if margin > 0 else 1.0) * share
+    # log1p(odds), from the faster log and the part of `odds` that the sum rounds away.
+    return log_of(1 + odds, in_lanes) + (odds - ((1 + odds) - 1)) * share + max(-margin, 0.0)
+
+
+cdef inline double margin_loss(int kind, double margin, double* slope) noexcept nogil:
+    if kind == LOG_LOSS:
+        return logistic_loss(margin, slope, False)
+    cdef double shortfall = max(1 - margin, 0.0)
+    if kind == HINGE:
+        slope[0] = -1.0 * (margin <= 1)
+        return shortfall
+    if kind == MODIFIED_HUBER and margin < -1:
+        slope[0] = -4
+        return -4 * margin
+    slope[0] = -2 * shortfall
+    return shortfall * shortfall
+
+
+cdef inline double sign_of(double target, Py_ssize_t output, Py_ssize_t n) noexcept nogil:
+    """Return 1 if the row is of the output's class, else -1. A lone output stands for class 1."""
+    return 1.0 if target == output + (n == 1) else -1.0
+
+
+cdef inline double subtract_top(double* outputs, Py_ssize_t n, double target) noexcept nogil:
+    """Make the largest output 0, so that no exponential overflows. Return the row's own class's."""
+    cdef Py_ssize_t k
+    cdef double top = outputs[0], own = 0
+    for k in range(1, n):
+        top = max(top, outputs[k])
+    for k in range(n):
+        outputs[k] -= top
+        own = outputs[k] if k == target else own
+    return own
+
+
+cdef inline double softmax_slopes(double* odds, Py_ssize_t n, double target) noexcept nogil:
+    """Turn the outputs' exponentials into the loss's slopes, and return the log of their sum."""
+    cdef Py_ssize_t k
+    cdef double own = 0, others = 0  # Summed apart, the others keep their digits when tiny.
+    for k in range(n):
+        own = odds[k] if k == target else own
+        others += 0.0 if k == target else odds[k]
+    cdef double share = 1 / (own + others)
+    for k in range(n):
+        odds[k] = (-others if k == target else odds[k]) * share
+    return log(own + others)
+
+
+cdef inline double row_loss(
+    const Loss* loss, double* outputs, Py_ssize_t n, double target
+) noexcept nogil:
+    """Return the loss, and replace each of the n outputs with the loss's slope in it.
+
+    A class is given by its number.
+    """
+    cdef Py_ssize_t k
+    cdef double sign, own, total = 0
+    if is_of_residual(loss.kind):
+        return residual_loss(loss, outputs[0] - target, outputs)
+    if loss.kind == TWEEDIE:
+        return tamed_tweedie_loss(loss, outputs, target)
+    if loss.kind == LOG_LOSS and n > 1:
+        own = subtract_top(outputs, n, target)
+        for k in range(n):
+            outputs[k] = exp(outputs[k])
+        return softmax_slopes(outputs, n, target) - own
+    for k in range(n):
+        sign = sign_of(target, k, n)
+        total += margin_loss(loss.kind, sign * outputs[k], outputs + k)
+        outputs[k] *= sign
+    return total

@@ -1,0 +1,229 @@
+"""Columns of equal length, cut into scopes: the whole data, its segments, or its groups."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise, product
+from typing import Any, TypeVar
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, as_doubles
+from skevalopt._base.config import thread_count
+from skevalopt._base.factorize import number_rows
+from skevalopt._base.threads import CHUNK_ROWS, map_chunks, map_tasks
+from skevalopt._kernels.keys import encoding, partitioning
+from skevalopt._summaries._ranking import Ranking, order_of, rank, rank_scopes
+from skevalopt._summaries._tallies import tally
+
+Block = dict[str, Array]
+Value = TypeVar("Value")
+
+# A chunk's temporary columns should stay in the processor's cache.
+_CACHED_ROWS = 1 << 16
+# Small scopes are taken together until they have this many rows, to spread the cost of Python.
+_RUN_ROWS = 160_000
+# A scope of this many rows has chunks enough to keep several threads busy on its own.
+_SHARED_ROWS = 4 * CHUNK_ROWS
+_SAMPLED_CLUSTERS = 8192
+# Odd, and with well-mixed bits, so that a cluster gets an unrelated key in each scope.
+_SCOPE_STEP = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Rows:
+    """Scope ``i`` is the rows from ``bounds[i]`` to ``bounds[i + 1]``, and is never empty.
+
+    A summary reads the columns "truth", "predicted" and, if they are there, "weight" (float64),
+    "cluster" and, in a bootstrap, "unit". A row with a "count" stands for so many equal
+    rows, whose weights `with_counted_weights` adds up. Other columns ride along.
+    """
+
+    position = 0  # Among the shards.
+    sorts_with_rows = False  # The first sort then keeps the row numbers, which a later pass needs.
+
+    def __init__(
+        self, columns: Block, bounds: Any = None, clusters: tuple[Array, Array] | None = None
+    ) -> None:
+        self.columns = columns
+        self.weights: Any = columns.get("weight")
+        self.counts: Any = columns.get("count")
+        self.size = len(next(iter(columns.values())))
+        self.bounds = np.array([0, self.size]) if bounds is None else bounds
+        self.n_scopes = len(self.bounds) - 1
+        self._clusters = (
+            [clusters] if clusters else []
+        )  # Shared with the copies that `having` makes.
+        self._rankings: dict[int, Ranking] = {}
+        self._tallies: dict[tuple[int, bool], Any] = {}
+
+    @classmethod
+    def of(cls, truth: Array, predicted: Array, weights: Array | None) -> "Rows":
+        """Return one model's columns as a single scope."""
+        columns = {"truth": truth, "predicted": predicted}
+        return cls(columns if weights is None else columns | {"weight": as_doubles(weights)})
+
+    @property
+    def truth(self) -> Array:
+        return self.columns["truth"]
+
+    @property
+    def predicted(self) -> Array:
+        return self.columns["predicted"]
+
+    def having(self, changes: Mapping[str, Array | None]) -> "Rows":
+        """Return the same rows with columns added, replaced or, for None, removed."""
+        columns = {k: v for k, v in {**self.columns, **changes}.items() if v is not None}
+        rows = Rows(columns, self.bounds)
+        rows._clusters, rows.position = self._clusters, self.position
+        rows.sorts_with_rows = self.sorts_with_rows
+        return rows
+
+    def only(self, keys: Iterable[str]) -> "Rows":
+        """Return the same rows with those of the named columns that they have."""
+        return self.having(dict.fromkeys(self.columns.keys() - set(keys)))
+
+    def take(self, rows: Any, bounds: Array | None = None) -> "Rows":
+        """Return some of the rows, by default as one scope."""
+        return Rows({key: column[rows] for key, column in self.columns.items()}, bounds)
+
+    def scopes(self, first: int, stop: int) -> "Rows":
+        """Return consecutive scopes."""
+        bounds = self.bounds[first : stop + 1]
+        return self.take(slice(bounds[0], bounds[-1]), bounds - bounds[0])
+
+    def map_runs(
+        self, task: Callable[["Rows"], Value], max_scopes: Any = CHUNK_ROWS
+    ) -> list[Value]:
+        """Run a task, on threads, on each large scope and on runs of small ones.
+
+        `max_scopes` limits each run. As an array, it is by the scope at which a run begins.
+        """
+        edges, most = [0], np.broadcast_to(max_scopes, self.n_scopes)
+        while (first := edges[-1]) < self.n_scopes:
+            stop = int(np.searchsorted(self.bounds, self.bounds[first] + _RUN_ROWS, "right"))
+            edges.append(max(first + 1, min(stop - 1, first + int(most[first]))))
+        runs = [self.scopes(*ends) for ends in pairwise(edges)]
+        # On one thread, a run with much of the work would keep the others waiting at the end.
+        large = max(_SHARED_ROWS, self.size // (4 * thread_count()))
+        others = iter(map_tasks(task, [run for run in runs if run.size < large]))
+        return [next(others) if run.size < large else task(run) for run in runs]
+
+    def map_chunks(self, task: Callable[["Rows"], Value], least_rows: int = 0) -> list[Value]:
+        """Run a task, on threads, on pieces of a single scope. Several scopes are one piece."""
+        if self.n_scopes > 1 or self.size <= (chunk_rows := max(least_rows, _CACHED_ROWS)):
+            return [task(self)]
+        return map_chunks(lambda a, b: task(self.take(slice(a, b))), self.size, chunk_rows)
+
+    def per_row(self, values: Array) -> Array:
+        """Turn one value a scope into what broadcasts against a column."""
+        return values if self.n_scopes == 1 else values.repeat(np.diff(self.bounds))
+
+    def reduce(self, operation: np.ufunc, column: Array) -> Array:
+        """Turn a column into one value a scope."""
+        return operation.reduceat(column, self.bounds[:-1])
+
+    def total_weight(self) -> Array:
+        """Return each scope's weight."""
+        return np.diff(self.bounds) if self.weights is None else self.reduce(np.add, self.weights)
+
+    def ranking(self, positive: int, *, keep_rows: bool = False) -> Ranking:
+        """Sort each scope by its predictions. All the summaries of these rows share the sort."""
+        known = self._rankings.get(positive)
+        if known is None or (keep_rows and known.rows is None):
+            columns = self.truth, positive, self.predicted, self.weights
+            if self.n_scopes > 1:
+                known = rank_scopes(*columns, self.bounds)
+            else:
+                known = rank(*columns, keep_rows or self.sorts_with_rows, "y_pred")
+            self._rankings[positive] = known
+        return known
+
+    def levels(self, positive: int, is_symmetric: bool, *, keep_rows: bool = False) -> Ranking:
+        """Like `ranking`, for the formulas of a sweep, which may as well read a `CountedLevels`."""
+        key, keeps = (positive, is_symmetric), keep_rows or self.sorts_with_rows
+        known = self._tallies.get(key, False)
+        if known is False or (known and keep_rows and known.slots is None):
+            columns = self.truth, positive, self.predicted, self.weights
+            is_worth_it = self.n_scopes == 1 and positive not in self._rankings
+            known = self._tallies[key] = (
+                tally(*columns, keeps, is_symmetric) if is_worth_it else None
+            )
+        return known or self.ranking(positive, keep_rows=keep_rows)
+
+    def clusters(self) -> tuple[Array, Array, Array]:
+        """Return each row's cluster number, each cluster's first row, and the clusters' bounds.
+
+        Clusters are numbered in order of appearance, and count anew in each scope.
+        """
+        keys = self.columns["cluster"]
+        if not self._clusters and keys.dtype == np.uint64:
+            self._clusters += filter(
+                None, [encoding.factorize_runs(np.require(keys, None, ["C", "A"]), self.bounds)]
+            )
+        if not self._clusters:
+            if self.n_scopes > 1:
+                keys = keys + self.per_row(np.arange(self.n_scopes, dtype=np.uint64) * _SCOPE_STEP)
+            self._clusters.append(number_rows(keys, "groups"))
+        codes, firsts = self._clusters[0]
+        return codes, firsts, np.searchsorted(firsts, self.bounds)
+
+
+def join_blocks(blocks: Sequence[Block]) -> Block:
+    """Return the rows of all the blocks, in order."""
+    if len(blocks) == 1:
+        return blocks[0]
+    keys = list(blocks[0])
+    columns = map_tasks(lambda key: np.concatenate([block[key] for block in blocks]), keys)
+    return dict(zip(keys, columns, strict=True))
+
+
+def count_parts(parts: Array, n_parts: int) -> Array:
+    """Return the number of rows in each part."""
+    counts = np.zeros(n_parts, np.int64)
+    partitioning.count_parts(parts, counts)
+    return counts
+
+
+def group_rows(block: Block, parts: Array, n_parts: int) -> tuple[Block, Array]:
+    """Return the rows ordered by part, and the bounds of the parts. Rows keep their order."""
+    chunk_rows = max(4 * CHUNK_ROWS, 64 * n_parts)  # Each chunk has a cursor in every part.
+    counts = np.array(
+        map_chunks(lambda a, b: count_parts(parts[a:b], n_parts), len(parts), chunk_rows)
+    )
+    bounds = np.concatenate([[0], counts.sum(axis=0).cumsum()])
+    cursors = bounds[:-1] + counts.cumsum(axis=0) - counts
+    grouped = {key: np.empty(len(parts), column.dtype) for key, column in block.items()}
+
+    def scatter(task: tuple[str, int]) -> None:
+        key, chunk = task
+        own, words = slice(chunk * chunk_rows, (chunk + 1) * chunk_rows), f"u{block[key].itemsize}"
+        column = np.require(block[key][own], requirements=["C", "A"]).view(words)
+        partitioning.scatter(column, parts[own], cursors[chunk].copy(), grouped[key].view(words))
+
+    map_tasks(scatter, list(product(block, range(len(counts)))))
+    return grouped, bounds
+
+
+def by_cluster(rows: Rows) -> Rows:
+    """Put one scope's rows in the order of their clusters, if there are too many for the cache.
+
+    Every later sum over the clusters, also within segments, then reads runs of rows.
+    """
+    keys = rows.columns["cluster"]
+    sample = keys[:: max(1, rows.size // _SAMPLED_CLUSTERS)]
+    if rows.size < CHUNK_ROWS or len(np.unique(sample)) < 0.8 * len(sample):
+        return rows
+    # As floats, the keys' leading 62 bits are finite. Inverted, they descend as the keys ascend.
+    bits = np.empty(rows.size, np.uint64)
+    map_chunks(
+        lambda a, b: np.right_shift(~keys[a:b], np.uint64(2), bits[a:b]), rows.size, _CACHED_ROWS
+    )
+    order = order_of(bits.view(np.float64))
+    columns = {key: np.empty_like(column) for key, column in rows.columns.items()}
+
+    def gather(start: int, stop: int) -> None:
+        for key, column in columns.items():
+            words = f"u{column.itemsize}"
+            source = np.require(rows.columns[key], None, ["C", "A"]).view(words)
+            partitioning.take(source, order[start:stop], column[start:stop].view(words))
+
+    map_chunks(gather, rows.size)
+    return Rows(columns)

@@ -1,0 +1,144 @@
+"""A closer look at results that a few rows or clusters dominate."""
+
+import math
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._summaries import Statistic
+from skevalopt.stats._caveats import Cause
+from skevalopt.stats._intervals._analytic import satterthwaite
+from skevalopt.stats._intervals._cells import Finding, Result
+from skevalopt.stats._intervals._diagnostics import Check, side_of
+from skevalopt.stats._intervals._extremes import Extremes
+from skevalopt.stats._intervals._sample import Sample
+from skevalopt.stats._pvalues import tail_shares
+
+# The two-sided p-values at which a result keeps the margin that sign flips show it to exceed.
+FLIP_PVALUES = 10.0 ** -np.arange(2, 7)
+# A variance is dominated if it has fewer degrees of freedom than this, and than these shares of
+# its units. Even clusters and normal errors stay above the shares.
+_FEW_DF = 30
+_SHARE_OF_CLUSTERS, _SHARE_OF_DIFFERENCES, _SHARE_OF_LOSSES = 1 / 3, 1 / 12, 1 / 25
+_DECIDING_SHARE = 0.4
+# A tail whose shape is near 1, where the mean turns infinite, multiplies the error on its side.
+# Past the last shape no interval holds. Hill's estimate is too high by this over the units.
+_LONG_SHAPES, _LONG_FACTOR, _LONGEST_SHAPE, _HILL_BIAS = (0.7, 1.1), 3, 1.4, 100
+# Outliers add this share to the usual loss, and weigh in at this many times their share of rows.
+_ADDED_SHARE, _TIMES_THEIR_SHARE = 0.5, 10
+
+
+def find_dominated(
+    found: Finding, result: Result, statistic: Statistic, sample: Sample, fewest: Floats
+) -> Array:
+    """Mark the scopes that are worth another pass over their rows."""
+    units, chosen = sample.whole.units, np.zeros(len(fewest), bool)
+    if found.by_row is not None and statistic.names_rows:
+        n_rows = sample.whole.rows.count if sample.is_clustered else fewest
+        most = n_rows * (_SHARE_OF_DIFFERENCES if found.models else _SHARE_OF_LOSSES)
+        chosen = satterthwaite(found.by_row, sample.whole.rows.count) < np.minimum(_FEW_DF, most)
+    if sample.is_clustered and found.models:
+        chosen |= result["df"] < np.minimum(_FEW_DF, fewest * _SHARE_OF_CLUSTERS)
+    elif sample.is_clustered:
+        chosen |= units.largest > _DECIDING_SHARE * units.total
+    return chosen & (result["error"] > 0)
+
+
+def _best(statistic: Statistic) -> float:
+    return next((x for x in (statistic.low, statistic.high) if math.isfinite(x)), 0)
+
+
+def centres_of(found: Finding, statistic: Statistic) -> Floats:
+    """Return what the units' parts add up to: a difference, or the distance from a bound."""
+    return found.estimate - (0 if found.models else _best(statistic))
+
+
+class DominantUnits:
+    """What the largest units of the `chosen` scopes show. Results have a value for every scope."""
+
+    def __init__(
+        self,
+        found: Finding,
+        statistic: Statistic,
+        sample: Sample,
+        chosen: Array,
+        extremes: Extremes,
+    ) -> None:
+        self.found, self.statistic, self.sample, self.chosen = found, statistic, sample, chosen
+        self.centres, self.extremes = centres_of(found, statistic), extremes
+        held = (extremes.parts * extremes.are_deciders).sum(axis=1) / extremes.total
+        self.held = self._in_scopes(held) * self.centres
+        self.are_decided = abs(self.held) > _DECIDING_SHARE * abs(self.centres)
+        self.are_decided &= statistic.summary.needs != "whole_groups"
+        shapes = self._in_scopes(extremes.tail_shapes()) * statistic.has_tail
+        shapes *= sample.has_equal_weights & ~sample.is_uneven  # Else they show the weights' tail.
+        self.tails = np.sign(shapes) * np.maximum(abs(shapes) - _HILL_BIAS / sample.n_units, 0)
+
+    def _in_scopes(self, values: Array) -> Array:
+        whole = np.zeros((len(self.chosen), *values.shape[1:]), values.dtype)
+        whole[self.chosen] = values
+        return whole
+
+    def widened(self, errors: Floats) -> Floats:
+        """Return the errors below and above the estimate, raised by what the units show."""
+        factors = np.interp([-self.tails, self.tails], _LONG_SHAPES, (1, _LONG_FACTOR))
+        errors = np.maximum(errors, errors.min(axis=0) * factors)
+        if not (self.found.models and self.statistic.is_curved):
+            return errors
+        # Its slope shrinks a large error's influence, which a test against zero must not trust.
+        of_parts = self._in_scopes(self.extremes.relative_error()) * self.centres
+        return np.fmax(errors, [of_parts, -of_parts])
+
+    def deciders(self) -> Result:
+        """Return the marks of the few units that make most of a result, or None."""
+        marks, scopes = np.full(len(self.chosen), None), np.flatnonzero(self.chosen)
+        for place in np.flatnonzero(self.are_decided[scopes]).tolist():
+            marks[scopes[place]] = self.extremes.deciders(place)
+        return {"deciders": marks}
+
+    def checks(self) -> list[Check]:
+        """Look for outliers, and for a tail that hides more than the interval allows for."""
+        found, extremes = self.found, self.extremes
+        if self.statistic.is_bounded or self.statistic.summary.is_discrete:
+            return []
+        usual = found.models[1]["estimate"] if found.models else found.estimate - self.held
+        usual = abs(usual - _best(self.statistic))
+        shares = self._in_scopes((extremes.shares * extremes.are_deciders).sum(axis=1))
+        least = usual * np.maximum(_ADDED_SHARE, _TIMES_THEIR_SHARE * shares / (1 - shares))
+        are_outliers = self.are_decided & (abs(self.held) > least)
+        if not found.models:  # A loss that is mostly zero has no usual size.
+            are_outliers &= self._in_scopes(extremes.others_count)
+        return [
+            Check(Cause.OUTLIERS, are_outliers, side=side_of(self.held)),
+            Check(Cause.LONG_TAIL, abs(self.tails) > _LONGEST_SHAPE, side=side_of(self.tails)),
+        ]
+
+    def sign_flips(self, result: Result, level: float, alternative: str) -> Result:
+        """Move a difference's end that is nearer to zero, where flipping signs is the sharper."""
+        estimate = self.found.estimate
+        below, above = tail_shares(level, alternative)
+        # A long tail may hide more values on its own side, so only the other end is safe.
+        is_safe = self.sample.is_uneven | self._in_scopes(self.extremes.leans_outwards())
+        tails = np.r_[below or above, FLIP_PVALUES / 2]
+        pvalues, ends = self._flip(self.extremes, is_safe, tails)
+        margins = ends[:, 1:]
+        if self.sample.is_uneven.any():
+            # One giant cluster can hide harm to all the others. Capping it gives a test that is
+            # valid for equal models, but no interval, since it weighs the clusters differently.
+            capped = self._flip(self.extremes.capped(), self.sample.is_uneven, tails[1:])[1]
+            capped = np.clip(capped / estimate[:, None], 0, 1) * estimate[:, None]
+            margins = np.where(abs(capped) > abs(margins), capped, margins)
+        rises, falls = (ends[:, 0] > 0) & bool(below), (ends[:, 0] < 0) & bool(above)
+        pvalues = np.where(rises | falls, pvalues * (2 if below and above else 1), 1)
+        return {
+            "pvalue": np.minimum(result["pvalue"], pvalues),
+            "low": np.where(rises, np.maximum(result["low"], ends[:, 0]), result["low"]),
+            "high": np.where(falls, np.minimum(result["high"], ends[:, 0]), result["high"]),
+            "is_flipped": pvalues < result["pvalue"],
+            "sure_margins": margins,
+        }
+
+    def _flip(self, extremes: Extremes, applies: Array, tails: Floats) -> tuple[Floats, Floats]:
+        pvalues, sure = extremes.sign_flips(applies[self.chosen], tails)
+        shares = np.nan_to_num(sure / self.extremes.total[:, None])
+        return self._in_scopes(pvalues), self._in_scopes(shares) * self.found.estimate[:, None]

@@ -1,0 +1,147 @@
+"""The one driver: from shards of rows to estimates, intervals and paired differences.
+
+It serves arrays, and logs in memory, on disk and on Dask. It knows summaries, and no metric.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt._base.warn import silenced
+from skevalopt._summaries import (
+    MemoryShard,
+    Rows,
+    Shards,
+    counted_hashes,
+    hash_rows,
+    ordered_by,
+    with_counted_weights,
+    with_unit_weights,
+    with_units,
+)
+from skevalopt.stats._intervals._cells import Cell, Inference, Result, Source, with_baselines
+from skevalopt.stats._intervals._run import measure_rows
+
+GROUP_COUNTS = "n_groups", "n_left_out", "n_split"
+
+
+def measure(shards: Shards, cells: Sequence[Cell], inference: Inference) -> list[list[Result]]:
+    """Return each cell's result and, if it has a baseline, that of the difference.
+
+    A result's "deciders" are keys of clusters, or else numbers of rows: those in a column "row",
+    or positions in their scope.
+    """
+    results: dict[int, list[Result]] = {}
+
+    def run(task: Any, rows: Shards, is_chosen: Any) -> None:
+        chosen = [i for i, cell in enumerate(cells) if i not in results and is_chosen(cell)]
+        if chosen:
+            own = cells if len(chosen) == len(cells) else with_baselines(cells, chosen)
+            results.update(zip(chosen, task(rows, list(own), inference), strict=True))
+
+    with silenced(), np.errstate(all="ignore"):
+        run(_measure_groups, shards, lambda cell: cell.statistic.summary.needs == "whole_groups")
+        run(measure_rows, shards, lambda cell: not cell.is_resampled(inference))
+        run(_resample_scopes, shards, lambda _: True)
+    return [results[i] for i in range(len(cells))]
+
+
+def _measure_groups(shards: Shards, cells: list[Cell], inference: Inference) -> list[list[Result]]:
+    """Turn each group into one row, for a metric and all that are compared with it.
+
+    The groups are the rows' "query" if they have one, and else their clusters. Results also count
+    the groups: all, those left out, and those that lie in several clusters.
+    """
+    results: dict[int, list[Result]] = {}
+    if "query" in shards.outline()[0]:
+        shards = shards.transform(_clustered_by_query)
+    with ordered_by(with_counted_weights(with_unit_weights(shards)[0]), "cluster") as ordered:
+        for first, cell in enumerate(cells):
+            if cell.baseline is not None:
+                continue
+            family = [first, *(i for i, other in enumerate(cells) if other.baseline == first)]
+            keys = [cells[i].source.predicted for i in family]
+            views = ordered.transform(partial(cell.source.view, False), range(len(ordered)))
+            groups = cell.statistic.summary.collapse(views, keys)  # type: ignore[attr-defined]
+            means = [
+                replace(cells[i], source=Source("is_left_out", key), baseline=0 if place else None)
+                for place, (i, key) in enumerate(zip(family, keys, strict=True))
+            ]
+            task = _resample_scopes if cell.is_resampled(inference) else measure_rows
+            results.update(zip(family, task(groups, means, inference), strict=True))
+            counts = groups.total(_count_groups)
+            for i in family[inference.only_differences :]:
+                results[i][0].update(zip(GROUP_COUNTS, counts, strict=True))
+    return [results[i] for i in range(len(cells))]
+
+
+def _clustered_by_query(rows: Rows) -> Rows:
+    changes = {"cluster": rows.columns["query"], "outer": rows.columns.get("cluster")}
+    return Rows(rows.having(changes | {"query": None}).columns, rows.bounds)
+
+
+def _count_groups(groups: Rows) -> Array:
+    marks = (groups.columns[key].astype(np.int64) for key in ("is_left_out", "is_split"))
+    return np.array([np.diff(groups.bounds), *(groups.reduce(np.add, mark) for mark in marks)])
+
+
+def _resample_scopes(shards: Shards, cells: list[Cell], inference: Inference) -> list[list[Result]]:
+    """A bootstrap is work enough to take one scope at a time."""
+    rows = shards.parts[0]
+    if not isinstance(shards, MemoryShard) or rows.n_scopes == 1:
+        return _resample_scope(shards, cells, inference)
+    scopes = (MemoryShard(rows.scopes(i, i + 1)) for i in range(rows.n_scopes))
+    by_cell = zip(*(_resample_scope(scope, cells, inference) for scope in scopes), strict=True)
+    return [
+        [
+            {key: np.concatenate([x[key] for x in parts]) for key in parts[0]}
+            for parts in zip(*cell, strict=True)
+        ]
+        for cell in by_cell
+    ]
+
+
+def _resample_scope(shards: Shards, cells: list[Cell], inference: Inference) -> list[list[Result]]:
+    """Draw for each model, and for each pair, by the content of the columns that it reads.
+
+    So neither the order of the rows nor any other model in the log changes a result.
+    """
+    families: dict[Any, list[list[int]]] = {}
+    for i, cell in enumerate(cells):
+        members = [[i]] if cell.baseline is None else [[i], [i, cell.baseline]]
+        for own in members[inference.only_differences :]:
+            key = tuple((cells[j].source, cells[j].statistic.positive) for j in own)
+            families.setdefault(key, []).append(own)
+    are_equal = with_unit_weights(shards)[1].all()
+    heaviest = 0 if are_equal else shards.total(lambda rows: rows.weights.max(), merge=max)
+    results: list[list[Result]] = [[] for _ in cells]
+    for key, family in sorted(families.items(), key=lambda item: len(item[0])):
+        chosen = [replace(cells[own[-1]], baseline=None) for own in family]
+        chosen += [replace(cells[own[0]], baseline=j) for j, own in enumerate(family) if own[1:]]
+        # In this order, swapping the two models only mirrors the result.
+        models = sorted(key, key=partial(_fingerprint, shards)) if key[1:] else key
+        with ExitStack() as cleanup:
+            units = with_units(shards, partial(_content, models, heaviest), cleanup)
+            found = measure_rows(units, chosen, inference)[-len(family) :]
+        for own, result in zip(family, found, strict=True):
+            results[own[0]].append(result[-1])
+    return results
+
+
+def _content(models: Sequence[tuple[Source, int | None]], heaviest: float, rows: Rows) -> Array:
+    """Hash each row. Scaling all the weights does not change that."""
+    columns = [(rows.weights / heaviest).astype(np.float32) if heaviest else None]
+    for source, positive in models:
+        view = source.view(False, rows, 0)
+        columns += [view.truth if positive is None else view.truth == positive, view.predicted]
+    return hash_rows(columns, rows.size)
+
+
+def _fingerprint(shards: Shards, model: tuple[Source, int | None]) -> int:
+    content = partial(_content, [model], 0)
+    return shards.total(lambda rows: int(counted_hashes(content, rows).sum())) % 2**64

@@ -1,0 +1,263 @@
+"""Measuring cells on the same rows, with each summary built once."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._summaries import (
+    Draws,
+    Reader,
+    Rows,
+    Shards,
+    Spread,
+    add_each,
+    cluster_spreads,
+    ordered_by,
+    with_counted_weights,
+    with_unit_weights,
+)
+from skevalopt.stats._intervals._analytic import rounding_noise, without_noise
+from skevalopt.stats._intervals._cells import Cell, Finding, Inference, Result, Source
+from skevalopt.stats._intervals._conclusions import Judge
+from skevalopt.stats._intervals._dominated import centres_of
+from skevalopt.stats._intervals._extremes import Query, find_extremes
+from skevalopt.stats._intervals._influence import (
+    Job,
+    by_column,
+    carried_key,
+    carry,
+    cluster_sums,
+    row_spreads,
+    swap_effects,
+    without_view,
+)
+from skevalopt.stats._intervals._sample import survey
+
+_SHARED = "weight", "count", "cluster", "unit"
+
+
+def measure_rows(shards: Shards, cells: list[Cell], inference: Inference) -> list[list[Result]]:
+    run = _Run(shards, cells, inference)
+    run.measure_in_turn("any_rows", "whole_groups")  # Each group is one row by now.
+    run.measure_in_turn("score_ranges")
+    run.measure_by_class()
+    return [run.results[i] for i in range(len(cells))]
+
+
+class _Run:
+    """Measures cells on the same rows. Cells go by their positions."""
+
+    def __init__(self, shards: Shards, cells: list[Cell], inference: Inference) -> None:
+        self.cells, self.inference = cells, inference
+        self.baselines = {cell.baseline for cell in cells if cell.baseline is not None}
+        self.results: dict[int, list[Result]] = {}
+        self.jobs: dict[int, Job] = {}
+        self.drawn: dict[tuple[int, bool], Floats] = {}
+        self.shards, equal, self.has_weight = with_unit_weights(shards)
+        self.shards = with_counted_weights(self.shards)
+        self.is_clustered = "cluster" in shards.outline()[0]
+        if inference.level is not None:
+            self.sample = survey(self.shards, [x for x in cells if not x.is_curve], equal)
+
+    def measure_in_turn(self, *needs: str) -> None:
+        """Take a source at a time, the baselines' first. Rows carry their influence values on."""
+        stages: dict[Source, list[int]] = {}
+        for i in sorted(range(len(self.cells)), key=lambda i: i not in self.baselines):
+            if self.cells[i].statistic.summary.needs in needs:
+                stages.setdefault(self.cells[i].source, []).append(i)
+        if not stages:
+            return
+        carrier, sources = self.shards, list(stages)
+        with ExitStack() as until_the_end:
+            for turn, (source, chosen) in enumerate(stages.items()):
+                own = self.baselines.intersection(chosen)
+                carried = [i for i in own if self.cells[i].wants_influence(self.inference)]
+                with ExitStack() as until_the_next:
+                    # Only the influence values need what is carried, which may be made anew.
+                    summarised, rows = self.shards, carrier
+                    if "score_ranges" in needs:
+                        readers = sources[turn:] if carried else [source]
+                        keep = {*_SHARED, *(key for x in readers for key in (x.truth, x.predicted))}
+                        keep.update(map(carried_key, self.baselines))
+                        ordering = ordered_by(carrier, source.predicted, keep, self.shards)
+                        stack = until_the_end if carried else until_the_next
+                        rows = summarised = stack.enter_context(ordering)
+                    laden = self._measure_source(source, chosen, carried, summarised, rows)
+                    carrier = laden.transform(without_view) if carried else carrier
+
+    def measure_by_class(self) -> None:
+        """Take the means over classes, each with those that are compared with it."""
+        for first, cell in enumerate(self.cells):
+            if cell.statistic.summary.needs != "ranges_by_class" or cell.baseline is not None:
+                continue
+            family = [first, *(i for i, other in enumerate(self.cells) if other.baseline == first)]
+            sources = [self.cells[i].source for i in family]
+            keys = (key for x in sources for key in (x.truth, x.predicted, *x.by_class))
+            rows = self.shards.transform(partial(_only, [*_SHARED, *keys]))
+            with ExitStack() as until_the_end:
+                rows = self._sweep_each(first, rows, until_the_end)
+                for i in family[1:]:
+                    with ExitStack() as until_the_next:
+                        self._sweep_each(i, rows, until_the_next)
+
+    def _sweep_each(self, i: int, rows: Shards, stack: ExitStack) -> Shards:
+        cell = self.cells[i]
+        summary: Any = cell.statistic.summary
+        key = carried_key(i) if cell.wants_influence(self.inference) else None
+        n_classes = cell.statistic.predicted.shape[1]
+        columns = cell.source.by_class or tuple(f"class {own}" for own in range(n_classes))
+        rows = rows.transform(partial(by_column, cell.source, columns))
+        state, rows = summary.sweep_each(rows, columns, cell.statistic.formula, key, stack)
+        self._estimate(i, state)
+        if key:
+            self.jobs[i] = Job(summary, None, key, cell.baseline)
+        views = self.shards
+        if cell.is_resampled(self.inference):
+            views = views.transform(partial(cell.source.view, False), range(len(views)))
+        self._conclude({i: state}, views, rows)
+        return rows
+
+    def _estimate(self, i: int, state: Any) -> None:
+        cell, value = self.cells[i], self.cells[i].known
+        if value is None:
+            value = cell.statistic.summary.read(state, cell.statistic.formula)
+        estimate = value if cell.is_curve else np.where(self.has_weight, value, np.nan)
+        self.results[i] = [{"estimate": estimate}]
+
+    def _measure_source(
+        self,
+        source: Source,
+        chosen: list[int],
+        carried: list[int],
+        summarised: Shards,
+        rows: Shards,
+    ) -> Shards:
+        cells, inference = {i: self.cells[i] for i in chosen}, self.inference
+        needs_rows = self.is_clustered or bool(self.baselines)
+        needs_rows |= any(cell.is_resampled(inference) for cell in cells.values())
+        view = partial(source.view, needs_rows and inference.level is not None and len(rows) == 1)
+        views = summarised.transform(view, range(len(rows)))
+        formulas: dict[Any, list[Any]] = {}
+        for cell in cells.values():
+            formulas.setdefault(cell.statistic.summary, []).append(cell.statistic.formula)
+        states = {summary: summary.of(views, own) for summary, own in formulas.items()}
+
+        jobs = {}
+        for i, cell in cells.items():
+            summary, formula = cell.statistic.summary, cell.statistic.formula
+            self._estimate(i, states[summary])
+            if cell.wants_influence(inference):
+                state, sample = states[summary], self.sample
+                slope = summary.slope(
+                    state, formula, sample.is_plain & cell.statistic.is_u_statistic
+                )
+                if cell.statistic.class_scores is not None:
+                    row = sample.whole.rows.typical
+                    slope = summary.for_rare_classes(slope, state, cell.statistic, row)
+                jobs[i] = Job(
+                    summary, slope, carried_key(i), cell.baseline, cell.statistic.has_tail
+                )
+
+        self.jobs |= jobs
+        laden = views if rows is summarised else rows.transform(view, range(len(rows)))
+        if carried:
+            laden = laden.transform(partial(carry, [jobs[i] for i in carried]))
+        measured = {i: states[x.statistic.summary] for i, x in cells.items() if not x.is_curve}
+        self._conclude(measured, views, laden)
+        return laden
+
+    def _spreads(self, rows: Shards, jobs: list[Job]) -> list[tuple[Spread, Any]]:
+        """Return the spreads of each job's influence values, followed by those of its difference.
+
+        They are those of the units and of the rows. Clusters' sums would hide a long tail.
+        """
+        if not jobs:
+            return []
+        if not self.is_clustered:
+            return [(x, x) for x in rows.total(partial(row_spreads, jobs), merge=add_each)]
+        sample, whole_weight = self.sample, None
+        if has_leverage := bool(sample.is_uneven.any()):
+            whole_weight = np.where(sample.is_uneven, sample.whole.units.total, np.inf)
+        summed = rows.transform(partial(cluster_sums, jobs, has_leverage))
+        units = iter(cluster_spreads(summed, sample.has_few_clusters, whole_weight)[0])
+        tailed = [job for job in jobs if job.has_tail]
+        by_row = iter(rows.total(partial(row_spreads, tailed), merge=add_each) if tailed else ())
+        return [
+            (next(units), next(by_row) if job.has_tail else None)
+            for job in jobs
+            for _ in range(1 if job.baseline is None else 2)
+        ]
+
+    def _findings(self, i: int, spreads: Iterator[Any]) -> Iterator[Finding]:
+        """Yield a cell's estimate and its difference from any baseline, which gets a result."""
+        cell, (own,) = self.cells[i], self.results[i]
+        spreads = spreads if i in self.jobs else repeat((None, None))
+        noise = rounding_noise(cell.statistic, own["estimate"])
+        yield Finding(own["estimate"], noise, *next(spreads))
+        if cell.baseline is not None:
+            other = self.results[cell.baseline][0]
+            noise = rounding_noise(cell.statistic, own["estimate"], other["estimate"])
+            gap = without_noise(own["estimate"] - other["estimate"], noise)
+            self.results[i].append({"estimate": gap})
+            yield replace(Finding(gap, noise, *next(spreads)), models=(own, other))
+
+    def _conclude(self, states: dict[int, Any], views: Shards, laden: Shards) -> None:
+        """Complete the results of some cells, whose influence values `laden` can give."""
+        inference = self.inference
+        spreads = iter(self._spreads(laden, [self.jobs[i] for i in states if i in self.jobs]))
+        findings = [(i, found) for i in states for found in self._findings(i, spreads)]
+        if inference.level is None:
+            return
+        begun, queries = [], []
+        for i, found in findings:
+            cell, is_paired = self.cells[i], bool(found.models)
+            asked = self.sample.classes_of(cell), inference.level, inference.alternative
+            judge = Judge(cell.statistic, states[i], self.sample, *asked)
+            if (method := str(cell.method(inference, is_paired))) == "analytic":
+                result, chosen = judge.spread(found)
+                begun.append((i, judge, found, result, chosen))
+                queries += [self._query(i, found, chosen)] if chosen.any() else []
+            else:
+                draw = partial(self._replicates, i, states[i], views, is_paired)
+                reader = Reader(cell.statistic.summary, states[i], views, inference.seed)
+                self.results[i][is_paired] |= judge.bootstrap(found, method, draw, reader)
+        extremes = iter(find_extremes(laden, queries, self.sample) if queries else ())
+        for i, judge, found, result, chosen in begun:
+            own = next(extremes) if chosen.any() else None
+            self.results[i][bool(found.models)] |= judge.analytic(found, result, chosen, own)
+
+    def _query(self, i: int, found: Finding, chosen: Array) -> Query:
+        cell, job = self.cells[i], self.jobs[i]
+        values: Any = partial(job.last_values, bool(found.models))
+        if (
+            are_parts := cell.baseline is not None
+            and bool(found.models)
+            and cell.statistic.is_curved
+        ):
+            baseline = self.cells[cell.baseline].source, self.jobs[cell.baseline].slope
+            values = partial(swap_effects, job, *baseline)
+        frame = centres_of(found, cell.statistic), found.influence.unit
+        return Query(chosen, *frame, values, are_parts, *self.sample.basis_of(cell))
+
+    def _replicates(
+        self, i: int, state: Any, views: Shards, is_paired: bool, leave_out: bool
+    ) -> Floats:
+        """A baseline is drawn in its own turn, so its replicates are there for the difference."""
+        inference, cell = self.inference, self.cells[i]
+        summary, formula = cell.statistic.summary, cell.statistic.formula
+        draws = Draws(inference.seed, inference.n_resamples, patterns=inference.patterns)
+        if (i, leave_out) not in self.drawn:
+            draws = draws.jackknife() if leave_out else draws
+            self.drawn[i, leave_out] = summary.replicates(views, state, formula, draws)
+        own = self.drawn[i, leave_out]
+        return own - self.drawn.get((cell.baseline or 0, leave_out), np.nan) if is_paired else own
+
+
+def _only(keys: list[str], rows: Rows) -> Rows:
+    return rows.only(keys)
