@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
+# pip compiles nothing here, so without cached bytecode each child process would take seconds to start.
+unexport PYTHONDONTWRITEBYTECODE
 
 PY := "$(VENV)/bin/python"
 PIP := $(PY) -m pip install --quiet --no-compile

@@ -156,7 +156,7 @@ class Rows:
         keys = self.columns["cluster"]
         if not self._clusters and keys.dtype == np.uint64:
             self._clusters += filter(
-                None, [encoding.factorize_runs(np.require(keys, None, "CA"), self.bounds)]
+                None, [encoding.factorize_runs(np.require(keys, None, ["C", "A"]), self.bounds)]
             )
         if not self._clusters:
             if self.n_scopes > 1:
@@ -222,7 +222,7 @@ def by_cluster(rows: Rows) -> Rows:
     def gather(start: int, stop: int) -> None:
         for key, column in columns.items():
             words = f"u{column.itemsize}"
-            source = np.require(rows.columns[key], None, "CA").view(words)
+            source = np.require(rows.columns[key], None, ["C", "A"]).view(words)
             partitioning.take(source, order[start:stop], column[start:stop].view(words))
 
     map_chunks(gather, rows.size)

@@ -11,13 +11,13 @@ SCORES = "roc_auc average_precision log_loss ks_statistic calibration_error"
 KINDS = {"scores": SCORES, "labels": "f1 accuracy f1_macro", "values": "r2 median_absolute_error"}
 
 
-def measured(name, columns, counts, bounds):
+def measured(name, columns, counts, bounds, n_resamples=200):
     y, a, b, others = columns
     first, second = (find_metric(name, "metric").bind(y, x) for x in (a, b))
     table = {"y": first.truth, "a": first.predicted, "b": second.predicted, **others}
     rows = Rows(table | {"count": counts} if counts is not None else table, bounds)
     cells = [Cell(Source("y", "a"), first, 1), Cell(Source("y", "b"), second)]
-    return measure(MemoryShard(rows), cells, Inference(0.95, n_resamples=200))[0]
+    return measure(MemoryShard(rows), cells, Inference(0.95, n_resamples=n_resamples))[0]
 
 
 @pytest.mark.parametrize("design", [(), ("weight",), ("weight", "cluster")])
@@ -34,9 +34,11 @@ def test_counts_equal_repeated_rows(kind, design, most):
     rows, bounds = np.arange(400).repeat(counts), np.array([0, 30, 400])
     long = y[rows], a[rows], b[rows], {key: x[rows] for key, x in others.items()}
     for name in KINDS[kind].split()[: None if most < 10 else 4]:
-        short = measured(name, (y, a, b, others), counts * 1.0, bounds)
-        expanded = measured(name, long, None, np.searchsorted(rows, bounds))
         is_drawn = most > 10 and "cluster" not in design and name.startswith(("ks", "median"))
+        # The median of many equal rows seldom moves, so its error takes more resamples to settle.
+        n_resamples = 3000 if is_drawn and name.startswith("median") else 200
+        short = measured(name, (y, a, b, others), counts * 1.0, bounds, n_resamples)
+        expanded = measured(name, long, None, np.searchsorted(rows, bounds), n_resamples)
         for found, expected in zip(short, expanded, strict=True):
             assert found["estimate"] == pytest.approx(expected["estimate"])
             if is_drawn:  # Too many to write out, so the resamples differ.
