@@ -11,6 +11,8 @@ SOURCES := meson.build meson.options $(shell find skevalopt -type f ! -name '*.p
 KERNEL_TESTS := tests/metrics tests/optim tests/linear_model tests/stats/test_intervals.py \
 	tests/stats/test_summaries.py tests/offline/test_partitioning.py tests/test_robustness.py \
 	tests/offline/test_explore.py
+# The long runs reach no code that the other tests do not, so only `make test` has them.
+BRIEFLY := -m 'not long'
 NEWEST_TESTS := tests/compatibility tests/scoring tests/model_selection/test_search.py
 
 .PHONY: demo test lint bench docs levels sanitize wheel oldest newest fuzz clean
@@ -37,15 +39,17 @@ bench: .venv/installed .venv/bench.group
 docs: .venv/installed .venv/docs.group
 	$(PY) -P -m sphinx -q -W --keep-going docs docs/_build
 
-# `make test` has run the highest level. Only the kernels differ between levels.
+# `make test` runs the highest level, and `make oldest` the lowest. Only the kernels differ.
 levels: .venv/installed .venv/test.group
-	for level in $$($(PY) -P -c 'import skevalopt._kernels as k; print(*k.AVAILABLE_LEVELS[:-1])'); \
-	do SKEVALOPT_VECTOR_LEVEL=$$level $(PYTEST) $(KERNEL_TESTS) || exit; done
+	for level in $$($(PY) -P -c 'import skevalopt._kernels as k; print(*k.AVAILABLE_LEVELS[1:-1])'); \
+	do SKEVALOPT_VECTOR_LEVEL=$$level $(PYTEST) $(BRIEFLY) $(KERNEL_TESTS) || exit; done
 
+# Python allocates so often that recording each call's stack would double the time.
+QUICK_MALLOC := malloc_context_size=0:quarantine_size_mb=32
 # pytrec_eval, a reference in the tests, frees what C++'s `new` made. The kernels are plain C.
 SANITIZED := PYTHONPATH="$(CURDIR)/build/sanitize/site" PYTHONMALLOC=malloc \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
-	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0 \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0:$(QUICK_MALLOC) \
 	UBSAN_OPTIONS=halt_on_error=1
 
 build/sanitize/installed: .venv/installed
@@ -56,29 +60,38 @@ build/sanitize/installed: .venv/installed
 	touch $@
 
 sanitize: build/sanitize/installed .venv/test.group
-	$(SANITIZED) $(PYTEST) --capture=sys $(KERNEL_TESTS)
+	$(SANITIZED) $(PYTEST) --capture=sys $(BRIEFLY) $(KERNEL_TESTS)
 
 fuzz: build/sanitize/installed .venv/test.group
 	$(SANITIZED) $(PY) tests/fuzz.py 600
 
 # The sdist is of the last commit. auditwheel checks the wheel's libraries, and tags it manylinux.
-wheel: .venv/installed .venv/wheel.group
+wheel: dist/.built
+
+dist/.built: .venv/installed .venv/wheel.group
 	rm -rf dist
 	$(PY) -P -m build --sdist --no-isolation --outdir dist . > /dev/null
 	auditwheel repair --wheel-dir dist build/wheel/*.whl
 	abi3audit --strict dist/*.whl
+	touch $@
 
-# These two try that wheel on other versions of the libraries. Simulations test no library.
-oldest: wheel
+# These two try that wheel on other versions of the libraries.
+build/oldest/installed: dist/.built
 	$(PYTHON) -m venv --clear --without-pip build/oldest
 	$(PY) -m pip --python build/oldest/bin/python install --quiet --no-compile \
 		--group oldest --group test "$$(echo dist/*.whl)[all]"
-	SKEVALOPT_VECTOR_LEVEL=baseline $(subst $(PY),build/oldest/bin/python,$(PYTEST)) -m 'not simulation'
+	touch $@
 
-newest: wheel
-	PYTHON=$$(.ci/find-python 3.13) .ci/try-install "$$(echo "$(CURDIR)"/dist/*.whl)" "$(CURDIR)/build/newest"
+build/newest/installed: dist/.built
+	PYTHON=$$(.ci/find-python 3.13) .ci/try-install "$$(echo "$(CURDIR)"/dist/*.whl)" "$(CURDIR)/$(@D)"
 	$(PY) -m pip --python build/newest/bin/python install --quiet --no-compile --group test
-	$(subst $(PY),build/newest/bin/python,$(PYTEST)) -m 'not simulation' $(NEWEST_TESTS)
+	touch $@
+
+oldest: build/oldest/installed
+	SKEVALOPT_VECTOR_LEVEL=baseline $(subst $(PY),build/oldest/bin/python,$(PYTEST)) $(BRIEFLY)
+
+newest: build/newest/installed
+	$(subst $(PY),build/newest/bin/python,$(PYTEST)) $(BRIEFLY) $(NEWEST_TESTS)
 
 clean:
 	rm -rf .venv build dist docs/_build

@@ -12,8 +12,9 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != ROOT]
 
 os.environ.setdefault("MPLBACKEND", "Agg")
-# The tests run in several processes, from which idle BLAS threads would take the cores.
+# The tests run in several processes, from which idle threads would take the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 settings.register_profile(
     "quick",

@@ -115,6 +115,12 @@ def test_ctrl_c_while_waiting_for_a_thread_lets_it_end():
     assert len(ended) == 1
 
 
+def test_threads_treat_numerical_errors_as_their_caller_does():
+    both = threading.Barrier(2)
+    with config_context(n_threads=2), np.errstate(divide="ignore"):
+        assert map_tasks(lambda _: (both.wait(), np.geterr()["divide"])[1], "ab") == ["ignore"] * 2
+
+
 def test_work_goes_on_when_the_system_has_no_thread_left(monkeypatch):
     def refuse(thread):
         raise RuntimeError("no thread left")

@@ -8,6 +8,8 @@ from threading import Thread
 from time import sleep
 from typing import Any, TypeVar
 
+import numpy as np
+
 from skevalopt._base.config import config_context, thread_count
 
 Item = TypeVar("Item")
@@ -42,14 +44,15 @@ def map_tasks(task: Callable[[Item], Value], items: Sequence[Item]) -> list[Valu
         except BaseException as error:
             failures[position if isinstance(error, Exception) else -1] = error
 
-    def assist() -> None:
-        work()
+    def assist(errors: Any) -> None:
+        with np.errstate(**errors):  # NumPy 1 keeps these by thread, not in the context.
+            work()
         finished.put(None)
 
     helpers = []
     try:
         for _ in range(n_workers - 1):
-            helpers.append(Thread(target=copy_context().run, args=(assist,)))
+            helpers.append(Thread(target=copy_context().run, args=(assist, np.geterr())))
             try:
                 helpers[-1].start()
             except RuntimeError:  # The system has no thread left: fewer do the same work.

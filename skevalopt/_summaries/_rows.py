@@ -1,5 +1,6 @@
 """Columns of equal length, cut into scopes: the whole data, its segments, or its groups."""
 
+import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise, product
 from typing import Any, TypeVar
@@ -53,6 +54,13 @@ class Rows:
         )  # Shared with the copies that `having` makes.
         self._rankings: dict[int, Ranking] = {}
         self._tallies: dict[tuple[int, bool], Any] = {}
+
+    def __getstate__(self) -> bytes:
+        # Dask would leave each array where it lay in a message, and the kernels need it aligned.
+        return pickle.dumps(vars(self), pickle.HIGHEST_PROTOCOL)
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
 
     @classmethod
     def of(cls, truth: Array, predicted: Array, weights: Array | None) -> "Rows":

@@ -120,7 +120,7 @@ def counted_hashes(content: Callable[[Rows], Array], rows: Rows) -> Array:
 def _hash_clusters(rows: Rows, total: Any) -> Rows:
     codes, firsts, _ = rows.clusters()
     sums = _cluster_sums(rows) if total is None else total
-    keys = hash_rows([rows.columns["cluster"][firsts]], len(firsts)) >> (64 - _KEY_BITS)
+    keys = hash_rows([rows.columns["cluster"][firsts]], len(firsts)) >> (np.uint64(64) - _KEY_BITS)
     return rows.having({"unit": (sums >> (_SPARE_BITS + _KEY_BITS) << _KEY_BITS | keys)[codes]})
 
 

@@ -1,6 +1,7 @@
 """P-values and intervals under each alternative, and their adjustment for many tests."""
 
 import math
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from skevalopt._base.arrays import Floats
 from skevalopt._base.checks import check_option
+
+# SciPy 1.11 inverts Student's t with static variables, and can hang if two threads meet there.
+_STUDENT_LOCK = Lock()
 
 
 def check_alternative(alternative: str) -> None:
@@ -30,12 +34,13 @@ def coin_toss_pvalue(n_units: Any, alternative: str = "two-sided") -> Floats:
 
 
 def _by_df(normal: np.ufunc, student: np.ufunc, df: Any, x: Any) -> Floats:
-    if (finite := np.isfinite(df)).all():
-        return student(df, x)
-    df, x, finite = np.broadcast_arrays(df, x, finite)
-    result = np.asarray(normal(x))
-    result[finite] = student(df[finite], x[finite])
-    return result
+    with _STUDENT_LOCK:
+        if (finite := np.isfinite(df)).all():
+            return student(df, x)
+        df, x, finite = np.broadcast_arrays(df, x, finite)
+        result = np.asarray(normal(x))
+        result[finite] = student(df[finite], x[finite])
+        return result
 
 
 def quantile(df: Any, tail: float) -> Floats:

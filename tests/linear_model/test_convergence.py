@@ -92,7 +92,9 @@ def test_regressor_matches_ridge(rule, name):
     assert model.score(X, y) == pytest.approx(exact, abs=0.005)
 
 
-@pytest.mark.parametrize("name", CLASSES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.long] * (x == "digits")) for x in CLASSES]
+)
 @pytest.mark.parametrize("rule", [*RULES, "auto"])
 def test_classifier_matches_logistic_regression(rule, name):
     X, y, exact = logistic_case(name)

@@ -145,6 +145,7 @@ def test_the_order_in_which_time_splits_come_does_not_matter():
 
 
 @pytest.mark.parametrize("n_splits", [5, 20])
+@pytest.mark.long
 def test_time_splits_hold_the_level_on_autocorrelated_rows(n_splits):
     assert 0.02 < np.mean([ordered_run(seed, n_splits, 0.9) for seed in range(400)]) < 0.075
 
@@ -168,6 +169,7 @@ def test_effective_rivals_match_dunnetts_critical_value():
     assert effective_rivals(noise[[0] + [1] * 9], 0.05) == pytest.approx(1, abs=0.15)
 
 
+@pytest.mark.long
 def test_the_best_is_kept_and_a_clearly_worse_one_is_dropped():
     design = DESIGNS["20 equal, Zipf users"]._replace(grid={"column": range(6)})
     kept, dropped = rates(design, 25, keeping=(True,))

@@ -110,6 +110,7 @@ def test_auto_keeps_to_its_bound(monkeypatch, bound):
     assert searched(keep_predictions=True).out_of_fold().shape == (120,)
 
 
+@pytest.mark.long
 def test_the_correction_removes_the_luck_of_noise_candidates():
     best, corrected, covered = np.mean([noise_run(seed, n_folds=2) for seed in range(12)], axis=0)
     assert best > 0.06 and abs(corrected) < 0.02 and covered >= 0.9
@@ -137,6 +138,7 @@ def test_it_is_the_bootstrap_of_held_out_rows():
 
 
 @pytest.mark.parametrize("name", ["Shuffled: ridge", "Forward: 5 periods, each with its own level"])
+@pytest.mark.long
 def test_the_corrected_interval_covers_neither_too_seldom_nor_always(name):
     assert 0.88 <= np.mean([errors(name, seed)[2] for seed in range(50)]) < 1
 

@@ -21,9 +21,9 @@ from skevalopt.stats import compare_predictions
 
 def test_segments_that_count_only_their_own_classes(assert_same, monkeypatch):
     rng = np.random.default_rng(0)
-    y, a, b = (300 * rng.random((3, 4000)) ** 3).astype(int)
+    y, a, b = (130 * rng.random((3, 4000)) ** 3).astype(int)
     a, b = np.where(rng.random((2, 4000)) < 0.7, y, [a, b])
-    log = {"y": y, "a": a, "b": b, "part": (150 * rng.random(4000) ** 4).astype(int), "w": y % 3}
+    log = {"y": y, "a": a, "b": b, "part": (80 * rng.random(4000) ** 4).astype(int), "w": y % 3}
     metrics = ["f1_macro", "balanced_accuracy", "cohen_kappa", "recall_macro(labels=[3, 7])"]
     options = {"label": "y", "predictions": ["a", "b"], "baseline": "a", "by": "part"}
     options |= {"metrics": metrics, "weight": "w", "min_rows": 2}

@@ -147,6 +147,7 @@ def test_on_disk(task, design, log, assert_same, monkeypatch):
 
 
 @pytest.mark.parametrize("task", COLUMNS)
+@pytest.mark.long
 def test_on_dask(task, log, client, assert_same):
     log = log.assign(region=np.arange(len(log)) // 480)  # A large segment would repeat each pass.
     report = report_of(dd.from_pandas(log, npartitions=2), task, "weighted clusters")

@@ -256,6 +256,7 @@ def test_bad_requests(options, message):
         evaluate(make_log(50).assign(tags=[[1]] * 50), **PAIR, **options)
 
 
+@pytest.mark.long
 def test_false_alarms_are_rare_and_a_planted_drop_is_found():
     alarms = [false_alarm("Pass or fail, few columns", run)[0] for run in range(30)]
     assert sum(alarms) <= 3 and not false_alarm("Zipf users", 0)[0]

@@ -103,6 +103,7 @@ def test_large_segments_with_one_class_or_no_weight(log, assert_same):
 
 
 @pytest.mark.parametrize("more", [{}, {"weight": "w", "groups": "user", "by": "side"}])
+@pytest.mark.long
 def test_allocations_stay_under_the_limit(more):
     rng = np.random.default_rng(0)
     a, b, w = rng.random((3, 200_000))

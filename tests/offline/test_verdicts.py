@@ -55,6 +55,7 @@ def test_a_segment_of_eight_clusters_is_judged():
 
 
 @pytest.mark.parametrize("name", ["One user with half the rows", "T3 errors"])
+@pytest.mark.long
 def test_equal_models_pass(name):
     for fails, does_not_pass in gate_errors.equal_models(DESIGNS[name], 25, [1] * 20).values():
         assert fails <= binom.ppf(0.95, 25, 0.05) / 25
@@ -62,6 +63,7 @@ def test_equal_models_pass(name):
 
 
 @pytest.mark.parametrize("errors", [None, "log-normal"])
+@pytest.mark.long
 def test_a_model_at_the_margin_rarely_passes(errors):
     design = gate_errors.Design("Small", 1000, errors=errors)
     assert max(gate_errors.at_the_margin(design, 100).values()) <= 0.07

@@ -48,6 +48,7 @@ A, B = GENERATOR.normal(size=(2, 400)) + Y
         ("Calibration", "0, spread_out", "calibration_error"),
     ],
 )
+@pytest.mark.long
 def test_the_promise(family, name, metrics):
     situation = next(x for x in SITUATIONS if family in x.family and x.name.startswith(name))
     found = rates(replace(situation, metrics=metrics.split()), N_RUNS, 500_000, n_resamples=128)
@@ -67,6 +68,7 @@ def test_few_positives_give_no_tiny_pvalues(count):
     assert (pvalues < 0.001).mean() <= 0.001 and (pvalues < 0.05).mean() <= 0.06
 
 
+@pytest.mark.long
 def test_comparisons_of_unstable_learners_on_noise():
     assert np.mean([on_noise(2, run) for run in range(60)]) <= 0.1
     assert np.mean([on_noise(50, run) for run in range(4)]) <= 0.07

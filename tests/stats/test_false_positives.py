@@ -1,12 +1,14 @@
 import runpy
 from pathlib import Path
 
+import pytest
 from scipy.stats import binom
 
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "false_positives.py"
 N_RUNS = 300
 
 
+@pytest.mark.long
 def test_true_nulls_are_rarely_rejected():
     rates = runpy.run_path(str(SCRIPT))["false_positive_rates"](N_RUNS)
     # A test of level 5% stays below this in 999 of 1,000 simulations of this size.

@@ -288,6 +288,7 @@ def test_memory_does_not_grow_with_the_replicates(name):
 
 
 @pytest.mark.parametrize("name", ["precision", "recall"])
+@pytest.mark.long
 def test_threshold_holds_on_new_data(name):
     assert thresholds_hold(600, **{name: 0.8}) >= 0.935
 

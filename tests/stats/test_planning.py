@@ -22,6 +22,7 @@ def test_equals_the_power_of_a_paired_t_test(margin, ours, theirs):
 
 
 @pytest.mark.parametrize("kind", ["AUC", "Mean error in few clusters"])
+@pytest.mark.long
 def test_a_planned_study_has_its_power(kind):
     assert 0.72 <= np.mean([planned_study(kind, run) for run in range(150)]) <= 0.9
 

@@ -40,6 +40,7 @@ def test_the_bound_is_above_the_exact_chance_and_near_it(seed, n_kept):
 
 
 @pytest.mark.parametrize("metric", ["mean_squared_error", "root_mean_squared_error", "r2"])
+@pytest.mark.long
 def test_wild_errors_give_neither_false_alarms_nor_blindness(metric):
     generator, equal, tenfold = np.random.default_rng(0), [], []
     for _ in range(150):

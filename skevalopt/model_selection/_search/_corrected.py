@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.randomness import stream
@@ -25,7 +24,7 @@ from skevalopt.model_selection._fit_score import LONE
 from skevalopt.model_selection._search._jackknife import deal_blocks, pseudo_values
 from skevalopt.model_selection._search._predictions import KeptPredictions
 from skevalopt.scoring import name_of, range_of
-from skevalopt.stats import Cause, ConfidenceInterval, caveats_of, warn_of
+from skevalopt.stats import Cause, ConfidenceInterval, caveats_of, quantile, warn_of
 
 _RESAMPLES, _RESAMPLES_OF_A_CALLABLE = 2000, 1000
 _FARTHEST = 8  # standard errors. Luck alone does not set two candidates so far apart.
@@ -83,7 +82,7 @@ def corrected_interval(
     scorer, error = kept.scorer_of(name)[0], math.sqrt(variance)
     estimate = float(np.clip(estimate, *(bounds := range_of(scorer))))
     # The winner may really be as far ahead as it looks, and is seldom behind all of its luck.
-    reach, luck = error * stdtrit(df, (1 + level) / 2), float(own.mean()) - estimate
+    reach, luck = error * quantile(df, (1 - level) / 2), float(own.mean()) - estimate
     low = min(_ends(estimate + min(luck, _EARNED * luck), reach, *bounds)[0], estimate)
     high = _ends(estimate + max(luck, 0), reach, *bounds)[1]
     caveats = _caveats(own, kept.groups is not None and not kept.is_forward)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import stdtrit
 
 from skevalopt._base.arrays import Array, Floats
+from skevalopt.stats import quantile
 
 _FIRST_ROUND = 3  # splits: with fewer, a t-test has a single degree of freedom
 _LEVEL = 0.05  # of the one-sided test
@@ -31,7 +31,7 @@ def is_behind(scores: Floats) -> Array:
     scores = scores[is_scored]
     leader = scores[scores.mean(axis=1).argmax()]
     gaps = leader - scores
-    margins = stdtrit(n_splits - 1, 1 - _LEVEL) * gaps.std(axis=1, ddof=1) / np.sqrt(n_splits)
+    margins = quantile(n_splits - 1, _LEVEL) * gaps.std(axis=1, ddof=1) / np.sqrt(n_splits)
     behind = ~is_scored
     behind[is_scored] = gaps.mean(axis=1) > np.maximum(margins, 1e-12 * abs(leader).max())
     return behind

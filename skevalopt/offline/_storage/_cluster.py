@@ -80,13 +80,13 @@ class ClusterShards(Shards):
     def _submit(self) -> list[Any]:
         functions = (getattr(task, "func", task) for task in self._tasks)
         name = ".".join(getattr(each, "__name__", "task").strip("_<>") for each in functions)
-        tasks: Any = partial(identity, self._tasks)
+        tasks: Any = _Sealed(self._tasks)
         if len(self) > _FAN_IN:  # They are then sent only once, at the price of a further step.
             tasks = self._client.submit(identity, tasks, pure=False)
-        # Inside a `partial`, Dask does not search the items. The key is what the dashboard shows.
+        # The key is what the dashboard shows.
         return [
             self._client.submit(
-                partial(_run, items), tasks, source, key=f"{name}-{uuid.uuid4().hex}"
+                _run, _Sealed(items), tasks, source, key=f"{name}-{uuid.uuid4().hex}"
             )
             for source, items in self.parts
         ]
@@ -146,8 +146,21 @@ def identity(value: Any) -> Any:
     return value
 
 
-def _run(items: tuple[tuple[Any, ...], ...], tasks: Task, value: Any) -> Any:
-    for task, item in zip(tasks(), items, strict=True):
+class _Sealed:
+    """Travels as one pickle. Dask would search it, and leave its arrays unaligned in a message."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __getstate__(self) -> bytes:
+        return distributed.protocol.pickle.dumps(self.value)
+
+    def __setstate__(self, state: bytes) -> None:
+        self.value = pickle.loads(state)
+
+
+def _run(items: _Sealed, tasks: _Sealed, value: Any) -> Any:
+    for task, item in zip(tasks.value, items.value, strict=True):
         value = task(value, *item)
     return value
 

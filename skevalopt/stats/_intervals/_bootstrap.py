@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
+from scipy.special import ndtr, ndtri, stdtr
 
 from skevalopt._base.arrays import Floats
 from skevalopt._summaries import Spread
+from skevalopt.stats._pvalues import quantile
 
 _MOST_SKEW, _FEWEST_TO_JUDGE = 1.0, 100
 
@@ -71,7 +72,7 @@ class BootstrapDistribution:
         """Return the value that the truth lies below with this confidence."""
         if len(self.replicates) < 2:
             return np.nan
-        z = self.bias + self._expansion * stdtrit(self.df, level)
+        z = self.bias - self._expansion * quantile(self.df, level)
         share = ndtr(self.bias + z / max(1 - self.acceleration * z, 1e-9))
         return float(np.quantile(self.replicates, share))
 
