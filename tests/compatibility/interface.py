@@ -31,7 +31,8 @@ def own_members(kind):
             yield field.name
     for name in dir(kind):
         member = getattr(kind, name)
-        source = getattr(getattr(member, "fget", member), "__module__", None) or ""
+        function = getattr(member, "fget", None) or getattr(member, "func", member)
+        source = getattr(function, "__module__", None) or ""
         if source.startswith("skevalopt") and (name[0] != "_" or name == "__add__"):
             yield name + (bare_signature(member) if callable(member) else "")
 
