@@ -33,7 +33,7 @@ def against_report(path: Path) -> None:
 
 
 def against_sliceline() -> None:
-    rng, n_rows = np.random.default_rng(0), N_ROWS // 10
+    rng, n_rows = np.random.default_rng(0), N_ROWS // 100  # On 1e6 rows it asks for 59 GB.
     X = np.column_stack([rng.integers(count, size=n_rows) for count in (3, 4, 5, 6, 8) * 2])
     y, is_planted = rng.normal(size=n_rows), (X[:, :3] == 1).all(axis=1)
     predicted = y + np.where(is_planted, 2, 1) * rng.normal(size=n_rows)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from inspect import cleandoc, get_annotations
+from inspect import cleandoc, get_annotations, signature
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -138,6 +138,8 @@ def with_init(cls: type[Kind]) -> type[Kind]:
     if "loss" in (own := get_annotations(cls)):
         cls.__annotations__ = {"loss": str} | get_annotations(Parameters) | own
     delattr(dataclass(eq=False, repr=False)(cls), "__dataclass_fields__")
+    # Every `clone` and `get_params` asks for it, which in a search takes longer than small fits.
+    vars(cls)["__init__"].__signature__ = signature(cls.__init__)
     return cls
 
 

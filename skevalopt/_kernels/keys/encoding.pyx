@@ -64,7 +64,8 @@ def mark_present(
             block = read_integers(&column, at, n, buffer)
             for i in range(n):
                 offset = <uint64_t>block[i] - <uint64_t>low
-                if offset < <uint64_t>present.shape[0]:
+                # Threads share the table, and each write would take its line from the others.
+                if offset < <uint64_t>present.shape[0] and not present[offset]:
                     present[offset] = 1
             at += n
 

@@ -99,7 +99,7 @@ class CoordinateDescent:
 class _DenseSet:
     """Solves by Newton's method, on a copy of the columns."""
 
-    first_size, most = _FIRST_SIZE, _MOST_DENSE
+    first_size, most, growth = _FIRST_SIZE, _MOST_DENSE, 1.0
     weakest = 0.7  # of its penalty. No column that pulls less is likely to enter.
 
     def __init__(self, problem: Problem) -> None:
@@ -114,7 +114,8 @@ class _DenseSet:
         pulls[is_kept := (params != 0) | (strengths.thresholds == 0)] = np.inf
         n_kept, n_pulling = int(is_kept.sum()), int((pulls > 1).sum())
         n_new = n_pulling - n_kept
-        size = n_kept + min(2 * n_new + n_kept // 8 + 8, max(self.first_size, n_kept))
+        most_new = max(self.first_size, int(self.growth * n_kept))
+        size = n_kept + min(2 * n_new + n_kept // 8 + 8, most_new)
         near = np.flatnonzero(pulls > self.weakest)
         if len(near) > size:
             near = np.sort(near[np.argpartition(pulls[near], -size)[-size:]])
@@ -131,30 +132,37 @@ class _DenseSet:
 class _QuadraticSet(_DenseSet):
     """Solves on the columns' Gram matrix, of which only new columns' entries are computed."""
 
+    first_size, growth = 2 * _FIRST_SIZE, 1 / 3  # New columns cost more than further iterations.
+
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self.known = np.zeros(0, np.int64)
+        self.known = np.zeros(0, np.int64)  # The two arrays have room for more.
         self.columns, self.gram = np.zeros((0, len(self.rows))), np.zeros((0, 0))
 
+    def _add(self, fitted: Array) -> None:
+        """Compute the entries of new columns. When room runs out, unused columns are forgotten."""
+        new = np.setdiff1d(fitted, self.known, assume_unique=True)
+        if len(self.known) + len(new) > len(self.gram):
+            kept, room = np.flatnonzero(np.isin(self.known, fitted)), 4 * len(fitted) // 3
+            columns, matrix = np.empty((room, len(self.rows))), np.empty((room, room))
+            self.columns.take(kept, axis=0, out=columns[: len(kept)], mode="clip")
+            matrix[: len(kept), : len(kept)] = self.gram.take(kept, axis=0).take(kept, axis=1)
+            self.known, self.columns, self.gram = self.known[kept], columns, matrix
+        if len(new):
+            own, start, stop = self.problem.coordinates, len(self.known), len(self.known) + len(new)
+            layout = own.columns[new], own.scale[new], own.shift[new]
+            block = gram.Columns(self.problem.data.X, *layout).take(self.rows, self.roots)
+            self.columns[start:stop], self.known = block.T, np.append(self.known, new)
+            crossed = self.columns[:stop] @ block
+            self.gram[:stop, start:stop], self.gram[start:stop, :stop] = crossed, crossed.T
+
     def solve(self, places: Array, point: Point, strengths: Strengths, tol: float) -> Floats:
-        coordinates, fitted = self.problem.coordinates, places[:-1]
+        fitted = places[:-1]
         params, slopes = point.params[places, 0], point.gradient[places, 0]
         params[-1] -= slopes[-1] / point.curvatures[0]  # The columns are centred.
         if not len(fitted):
             return params
-        if len(self.known) > 2 * len(places):
-            kept = np.flatnonzero(np.isin(self.known, fitted))
-            self.known, self.columns = self.known[kept], self.columns[kept]
-            self.gram = self.gram[np.ix_(kept, kept)]
-        if len(new := np.setdiff1d(fitted, self.known, assume_unique=True)):
-            layout = coordinates.columns[new], coordinates.scale[new], coordinates.shift[new]
-            block = gram.Columns(self.problem.data.X, *layout).take(self.rows, self.roots)
-            crossed = self.columns @ block
-            self.gram = np.block([[self.gram, crossed], [crossed.T, block.T @ block]])
-            self.known, self.columns = (
-                np.append(self.known, new),
-                np.vstack([self.columns, block.T]),
-            )
+        self._add(fitted)
         order = np.argsort(self.known)
         order = order[np.searchsorted(self.known, fitted, sorter=order)]
         matrix = self.gram.take(order, axis=0).take(order, axis=1)
