@@ -14,7 +14,7 @@ from skevalopt.linear_model._problem import pose
 from skevalopt.linear_model._solvers import SOLVERS
 
 SHAPES = [(200, 20), (20_000, 20), (3000, 100), (40_000, 150), (4000, 700), (200, 4000)]
-SPARSE_SHAPES = [(20_000, 300, 8), (10_000, 3000, 20), (3000, 50_000, 40)]
+SPARSE_SHAPES = [(100_000, 50, 5), (20_000, 300, 8), (10_000, 3000, 20), (3000, 50_000, 40)]
 MODELS = [
     ("squared_error", "l2"),
     ("squared_error", "l1"),

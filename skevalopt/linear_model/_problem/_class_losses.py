@@ -64,7 +64,8 @@ class LogLoss(MarginLoss):
 
 CLASSIFICATION_LOSSES: dict[str, Loss] = {
     "log_loss": LogLoss("log_loss", 0.25, 0.02, 0.5, can_separate=True, competes=True),
-    "hinge": MarginLoss("hinge", 1.0, 0.1, 1.0, 1.0, smooth=False),
+    # Most of its duals soon reach a bound, and sit out.
+    "hinge": MarginLoss("hinge", 1.0, 0.1, 1.0, 1.0, smooth=False, dual_epochs=2.5),
     "squared_hinge": MarginLoss("squared_hinge", 2.0, 0.1, 2.0, np.inf, piecewise=True),
     "modified_huber": MarginLoss("modified_huber", 2.0, 0.1, 2.0, 4.0, piecewise=True),
 }

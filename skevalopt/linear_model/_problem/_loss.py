@@ -65,6 +65,7 @@ class Loss:
     is_quadratic: bool = False  # The curvature is the same for every model.
     is_convex: bool = True
     can_separate: bool = False  # A row's loss may fall for ever as its output grows.
+    dual_epochs: float = 20  # that a kink costs on sparse rows, for each unit of a row's length
     competes: bool = False  # With several outputs, adding one number to all changes nothing.
 
     of_classes: ClassVar[bool] = False

@@ -46,10 +46,11 @@ class DualDescent:
             length = min(length, 4)  # Among so many columns, the rows are nearly orthogonal.
         if not length < _LONGEST_ROW:
             return None
-        values = 2.2 * data.X.nnz if hasattr(data.X, "nnz") else 0.5 * n_rows * n_columns
+        is_sparse = hasattr(data.X, "nnz")
+        values = 2.2 * data.X.nnz if is_sparse else 0.5 * n_rows * n_columns
         n_epochs = 5 + 8 * loss.curvature * length
         if not loss.smooth:
-            n_epochs = 20 + length * (10 if data.lazy else 40)
+            n_epochs = 20 + length * (loss.dual_epochs if is_sparse else 40)
         each = n_epochs * (values + 60 * n_rows) + 20 * n_columns
         return n_penalties * each * (1 + target.n_outputs) / 2
 
