@@ -59,8 +59,10 @@ build/sanitize/installed: .venv/installed
 		-Csetup-args=-Db_sanitize=address,undefined -Csetup-args=-Db_lundef=false
 	touch $@
 
+# The two tests that are left out spend their time in Python, which the sanitizers slow most.
 sanitize: build/sanitize/installed .venv/test.group
-	$(SANITIZED) $(PYTEST) --capture=sys $(BRIEFLY) $(KERNEL_TESTS)
+	$(SANITIZED) $(PYTEST) --capture=sys -k 'not (their_own_test_files or any_metric_in_any_order)' \
+		$(BRIEFLY) $(KERNEL_TESTS)
 
 fuzz: build/sanitize/installed .venv/test.group
 	$(SANITIZED) $(PY) tests/fuzz.py 600

@@ -82,7 +82,7 @@ def corrected_interval(
     scorer, error = kept.scorer_of(name)[0], math.sqrt(variance)
     estimate = float(np.clip(estimate, *(bounds := range_of(scorer))))
     # The winner may really be as far ahead as it looks, and is seldom behind all of its luck.
-    reach, luck = error * quantile(df, (1 - level) / 2), float(own.mean()) - estimate
+    reach, luck = error * float(quantile(df, (1 - level) / 2)), float(own.mean()) - estimate
     low = min(_ends(estimate + min(luck, _EARNED * luck), reach, *bounds)[0], estimate)
     high = _ends(estimate + max(luck, 0), reach, *bounds)[1]
     caveats = _caveats(own, kept.groups is not None and not kept.is_forward)

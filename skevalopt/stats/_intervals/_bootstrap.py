@@ -72,7 +72,7 @@ class BootstrapDistribution:
         """Return the value that the truth lies below with this confidence."""
         if len(self.replicates) < 2:
             return np.nan
-        z = self.bias - self._expansion * quantile(self.df, level)
+        z = self.bias - self._expansion * float(quantile(self.df, level))
         share = ndtr(self.bias + z / max(1 - self.acceleration * z, 1e-9))
         return float(np.quantile(self.replicates, share))
 
