@@ -11,7 +11,7 @@ SOURCES := meson.build meson.options $(shell find skevalopt -type f ! -name '*.p
 KERNEL_TESTS := tests/metrics tests/optim tests/linear_model tests/stats/test_intervals.py \
 	tests/stats/test_summaries.py tests/offline/test_partitioning.py tests/test_robustness.py \
 	tests/offline/test_explore.py
-# The long runs reach no code that the other tests do not, so only `make test` has them.
+# The long runs would keep CI past its time, so only `make test` has them.
 BRIEFLY := -m 'not long'
 NEWEST_TESTS := tests/compatibility tests/scoring tests/model_selection/test_search.py
 
@@ -44,7 +44,7 @@ levels: .venv/installed .venv/test.group
 	for level in $$($(PY) -P -c 'import skevalopt._kernels as k; print(*k.AVAILABLE_LEVELS[1:-1])'); \
 	do SKEVALOPT_VECTOR_LEVEL=$$level $(PYTEST) $(BRIEFLY) $(KERNEL_TESTS) || exit; done
 
-# Python allocates so often that recording each call's stack would double the time.
+# Python allocates so often that recording each call's stack is slow.
 QUICK_MALLOC := malloc_context_size=0:quarantine_size_mb=32
 # pytrec_eval, a reference in the tests, frees what C++'s `new` made. The kernels are plain C.
 SANITIZED := PYTHONPATH="$(CURDIR)/build/sanitize/site" PYTHONMALLOC=malloc \
@@ -70,7 +70,7 @@ fuzz: build/sanitize/installed .venv/test.group
 # The sdist is of the last commit. auditwheel checks the wheel's libraries, and tags it manylinux.
 wheel: dist/.built
 
-dist/.built: .venv/installed .venv/wheel.group
+dist/.built: .venv/installed .venv/wheel.group $(wildcard .git/logs/HEAD)
 	rm -rf dist
 	$(PY) -P -m build --sdist --no-isolation --outdir dist . > /dev/null
 	auditwheel repair --wheel-dir dist build/wheel/*.whl

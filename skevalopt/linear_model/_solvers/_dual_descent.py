@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+from scipy.sparse import issparse
 
 from skevalopt._base.features import Model
 from skevalopt._base.threads import map_tasks
@@ -46,7 +47,7 @@ class DualDescent:
             length = min(length, 4)  # Among so many columns, the rows are nearly orthogonal.
         if not length < _LONGEST_ROW:
             return None
-        is_sparse = hasattr(data.X, "nnz")
+        is_sparse = issparse(data.X)
         values = 2.2 * data.X.nnz if is_sparse else 0.5 * n_rows * n_columns
         n_epochs = 5 + 8 * loss.curvature * length
         if not loss.smooth:
