@@ -13,11 +13,12 @@ from skevalopt.scoring import patch_sklearn, unpatch_sklearn
 from skevalopt.scoring import register_scorer_names as _register_scorer_names
 
 if _typing.TYPE_CHECKING:
-    from skevalopt.offline import evaluate
+    from skevalopt.offline import cross_evaluate, evaluate
 
 __version__ = _metadata.version("skevalopt")
 __all__ = [
     "config_context",
+    "cross_evaluate",
     "evaluate",
     "get_config",
     "patch_sklearn",
@@ -31,8 +32,8 @@ _register_scorer_names()
 
 def __getattr__(name: str) -> _typing.Any:
     # Loaded on first use, so that a worker which only scores starts quickly.
-    if name == "evaluate":
-        return _importlib.import_module("skevalopt.offline").evaluate
+    if name in ("cross_evaluate", "evaluate"):
+        return getattr(_importlib.import_module("skevalopt.offline"), name)
     if name in ("linear_model", "model_selection", "offline", "optim", "plot", "stats"):
         return _importlib.import_module(f"skevalopt.{name}")
     raise AttributeError(f"module 'skevalopt' has no attribute {name!r}")

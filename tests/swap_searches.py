@@ -1,7 +1,7 @@
-"""A pytest plugin that runs scikit-learn's installed search tests against this package.
+"""A pytest plugin that runs scikit-learn's installed tests of model selection on this package.
 
-Our classes replace scikit-learn's before its tests are collected. Message wording is ignored;
-exception types and warning categories are not.
+Our classes and functions replace scikit-learn's before its tests are collected. Message wording is
+ignored; exception types and warning categories are not.
 """
 
 import sklearn.model_selection
@@ -9,7 +9,13 @@ from swap_metrics import DOCS, excuse_differences, ignore_wording
 
 import skevalopt.model_selection
 
-NAMES = "GridSearchCV", "RandomizedSearchCV"
+NAMES = (
+    "GridSearchCV",
+    "RandomizedSearchCV",
+    "cross_val_predict",
+    "cross_val_score",
+    "cross_validate",
+)
 
 
 def pytest_configure(config):

@@ -54,6 +54,11 @@ def is_ridge_stand_in(estimator: Any) -> bool:
     return type(estimator).__name__ == "_IdentityClassifier"
 
 
+def keep_first_rounds(booster: Any, count: int) -> None:
+    """Drop the later rounds of a fitted histogram booster."""
+    del booster._predictors[count:]
+
+
 def cache_of(method_caller: Any) -> dict[Any, Any]:
     """Return the cache that scikit-learn keeps for one multi-metric call, or a new one."""
     cache = next(iter(getattr(method_caller, "args", ())), None)

@@ -1,7 +1,7 @@
 """Run GIL-free work on Python threads, with results that do not depend on their number."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import copy_context
 from queue import SimpleQueue
 from threading import Thread
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from skevalopt._base.blas import has_one_blas_thread, one_blas_thread
 from skevalopt._base.config import config_context, thread_count
 
 Item = TypeVar("Item")
@@ -32,11 +33,12 @@ def map_tasks(task: Callable[[Item], Value], items: Sequence[Item]) -> list[Valu
     failures: dict[int, BaseException] = {}
     unclaimed = iter(range(len(items)))
     finished: SimpleQueue[None] = SimpleQueue()
+    blas_limit = one_blas_thread if has_one_blas_thread() else nullcontext  # It may be per thread.
 
     def work() -> None:
         position = -1
         try:
-            with config_context(n_threads=available // n_workers):
+            with config_context(n_threads=available // n_workers), blas_limit():
                 for position in unclaimed:
                     if failures:
                         return

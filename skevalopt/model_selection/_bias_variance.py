@@ -221,7 +221,7 @@ def _decompose(
     n_rows, splits = len(y_train), dict(enumerate(splitter._lazy_splits(X_train, None, None)))
     drafts = [Candidate(number, estimator, params, {}) for number, params in enumerate(grid)]
     fitter = Fitter(_predict, n_rows, (), False, raises=True, resampling=Resampling(seed, y_train))
-    candidates = describe(drafts, n_rows, is_resampled=True, reads_model=False)
+    candidates = describe(drafts, n_rows, None, is_resampled=True, reads_model=False)
     fits = run_fits(fitter, candidates, splits, (X_train, y_train, X_test), n_jobs)
     tallies = [(_Moments if loss == "squared_error" else _Votes)(truth) for _ in grid]
     for fit in with_progress(fits, total=len(grid) * n_rounds, label="Fitting", show=bool(verbose)):

@@ -1,11 +1,13 @@
 """What tests and intervals need to know of a list of splits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from skevalopt.model_selection._rows import Rows, Split
+
+SINGLE_ROWS = "tests on single rows, as leave-one-out does"
 
 
 class Design(NamedTuple):
@@ -18,7 +20,8 @@ class Design(NamedTuple):
     is_repeated: bool
 
 
-def design_of(splits: Sequence[Split]) -> Design:
+def design_of(pairs: Iterable[Split]) -> Design:
+    splits = list(pairs)
     n_rows = 1 + max(rows.max(initial=0) for split in splits for rows in split)
     times_tested, order = np.zeros(n_rows, np.intp), _time_order(splits, n_rows)
     n_train, n_test = (sum(map(len, side)) for side in zip(*splits, strict=True))
@@ -34,7 +37,7 @@ def design_of(splits: Sequence[Split]) -> Design:
     elif order is not None:
         fault = "goes forward in time but tests a period twice" if n_held < n_test else None
     elif all(len(test) < 2 for _, test in splits):
-        fault = "tests on single rows, as leave-one-out does"
+        fault = SINGLE_ROWS
     elif n_held * len(splits) == n_test:
         fault = "always tests on the same rows"
     is_repeated = bool(n_test > 1.5 * np.count_nonzero(is_used | (times_tested > 0)))
@@ -42,7 +45,7 @@ def design_of(splits: Sequence[Split]) -> Design:
     return Design(fault, order, n_test / max(n_train, 1), n_parts, is_repeated)
 
 
-def _time_order(splits: Sequence[Split], n_rows: int) -> Rows | None:
+def _time_order(splits: list[Split], n_rows: int) -> Rows | None:
     """Return the splits from the earliest, if they go forward in time; else None.
 
     They do if each tests on rows that come after its training rows. Where the rows are in no order,

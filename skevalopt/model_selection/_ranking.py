@@ -188,6 +188,23 @@ def paired_test_on(design: Design, name: str, level: float) -> PairedTest:
     return partial(cv_ttest, n_train=1, n_test=design.overlap, confidence_level=level)
 
 
+def interval_ends(
+    estimate: float, half_width: float, lowest: float, highest: float
+) -> tuple[float, float]:
+    """Return an interval that is even on the scale of the logarithm or logit of a bounded score."""
+    below, above = estimate - lowest, highest - estimate
+    if not (math.isfinite(below) or math.isfinite(above)) or min(below, above) <= half_width / 10:
+        return max(estimate - half_width, lowest), min(estimate + half_width, highest)
+    factors = np.exp(half_width * (1 / below + 1 / above) * np.array([-1, 1]))
+    if math.isinf(below):
+        ends = highest - above / factors
+    elif math.isinf(above):
+        ends = lowest + below * factors
+    else:
+        ends = highest - (highest - lowest) / (1 + factors * below / above)
+    return float(ends[0]), float(ends[1])
+
+
 def repeat_caveats(design: Design) -> tuple[str, ...]:
     """The correction takes repeats for news, which they are not where a learner memorises rows."""
     return caveats_of(Cause.REPEATED_SPLITS * design.is_repeated)

@@ -1,6 +1,6 @@
 """Counting, grouping and taking rows, of any container that scikit-learn takes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -67,20 +67,21 @@ def take_params(params: Mapping[str, Any], rows: Rows, n_rows: int) -> dict[str,
     }
 
 
-def as_splits(pairs: Iterable[Any], n_rows: int) -> list[Split]:
-    """Return (train, test) pairs as positions from 0, even if they came as masks or lists."""
-    everything = np.arange(n_rows)
-
-    def positions(rows: Any) -> Rows:
-        return everything[np.asarray(rows) if len(rows) else []]
-
-    try:
-        splits = [(positions(train), positions(test)) for train, test in pairs]
-    except IndexError as error:
-        raise ValueError(f"cv must hold positions of the rows of X ({error}).") from error
-    if not splits:
+def each_split(pairs: Iterable[Any], n_rows: int) -> Iterator[Split]:
+    """Yield (train, test) pairs as positions from 0, even if they came as masks or lists."""
+    everything, split = np.arange(n_rows), None
+    for pair in pairs:
+        try:
+            train, test = (everything[np.asarray(rows) if len(rows) else []] for rows in pair)
+        except IndexError as error:
+            raise ValueError(f"cv must hold positions of the rows of X ({error}).") from error
+        yield (split := (train, test))
+    if split is None:
         raise ValueError("cv gave no splits; if it is a generator, it may have been used up.")
-    return splits
+
+
+def as_splits(pairs: Iterable[Any], n_rows: int) -> list[Split]:
+    return list(each_split(pairs, n_rows))
 
 
 def group_numbers(groups: Any, n_rows: int) -> Rows:

@@ -153,6 +153,12 @@ class GroupBootstrapSplit(_Bootstrap):
         return partial(_draw_clusters, clusters)
 
 
+def lazy_bootstrap_splits(cv: Any, X: Any, y: Any, groups: Any) -> list[LazySplit] | None:
+    """Return a function for each split that gives it on every call, if `cv` is one of these."""
+    is_ours = getattr(type(cv), "split", None) is _Bootstrap.split
+    return list(cv._lazy_splits(X, y, groups)) if is_ours else None
+
+
 def _split(draw: Draw, seed: int, index: int, n_rows: int) -> Split:
     train = draw(stream(seed, index))
     return train, np.flatnonzero(_left_out(train, n_rows))

@@ -1,38 +1,25 @@
 """Splits that go forward in time, for rows in any order."""
 
-import re
 from collections.abc import Iterator
-from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
-from skevalopt._base.arrays import Array, as_vector, check_length
+from skevalopt._base.arrays import Array, check_length
 from skevalopt._base.checks import InvalidOptionError, check_integer
 from skevalopt.model_selection._rows import Split, count_rows
-
-_UNITS = {
-    "W": "W",
-    "w": "W",
-    "D": "D",
-    "d": "D",
-    "h": "h",
-    "H": "h",
-    "min": "m",
-    "s": "s",
-    "ms": "ms",
-}
+from skevalopt.model_selection._timeline import Length, Timeline, as_length
 
 
 class TimeSplit(BaseCrossValidator):
     """Train on the past and test on the period that follows, for rows with times in any order.
 
     Pass each row's time as `groups`. Rows with equal times stay on one side. A length of time is
-    text such as ``"7D"`` (in ``W``, ``D``, ``h``, ``min``, ``s`` or ``ms``) or a timedelta; where
-    the times are numbers, it is a number in their unit.
+    text such as ``"7D"`` (in ``Y``, ``mo``, ``W``, ``D``, ``h``, ``min``, ``s`` or ``ms``) or a
+    timedelta; where the times are numbers, it is a number in their unit. Days and months are those
+    of the calendar in the times' own zone.
 
     Parameters
     ----------
@@ -87,51 +74,33 @@ class TimeSplit(BaseCrossValidator):
         train, test : ndarray of int
             Positions of rows, each in the order of their times.
         """
-        times = _as_times(groups)
+        timeline = Timeline(groups)
+        order, times = timeline.order, timeline.times
         check_length(len(times), "groups", count_rows(X, "X"), "X")
-        order = np.argsort(times, kind="stable")
-        times = times[order]
         gap, size, reach = (self._length(x, times) for x in ("gap", "test_size", "max_train_size"))
         before = np.arange(self.n_splits, -1, -1)
-        if size is None:
-            edges = _equal_parts(times, before)
-        else:
-            edges = np.searchsorted(times, times[-1] - before * size, "right")
+        edges = _equal_parts(times, before) if size is None else timeline.periods(size, before)
         for start, stop in pairwise(edges):
             if start == stop:
                 raise ValueError(
                     f"A test period of {self.test_size} has no rows; the times run from {times[0]} "
                     f"to {times[-1]}. Pass a longer test_size, fewer n_splits, or no test_size."
                 )
-            end = times[start] - gap if gap else times[start]
-            first = 0 if reach is None else np.searchsorted(times, end - reach)
-            if not len(train := order[first : np.searchsorted(times, end)]):
+            first = 0 if reach is None else timeline.rows_before(start, gap, reach)
+            if not len(train := order[first : timeline.rows_before(start, gap)]):
                 raise ValueError(
                     f"No rows are left to train on before {times[start]}. Pass fewer n_splits, a "
                     "shorter gap or test_size, or a longer max_train_size."
                 )
             yield train.copy(), order[start:stop].copy()
 
-    def _length(self, name: str, times: Array | None = None) -> Any:
-        """Return a length of time as a number or a timedelta64, and check that it suits `times`."""
-        length = given = getattr(self, name)
-        if given is None and name != "gap":
+    def _length(self, name: str, times: Array | None = None) -> Length | None:
+        """Return a length of time, and check that it suits `times`."""
+        if (given := getattr(self, name)) is None and name != "gap":
             return None
-        found = re.fullmatch(r"\s*(\d+) ?([A-Za-z]+)\s*", given) if isinstance(given, str) else None
-        if found and found[2] in _UNITS:
-            length = np.timedelta64(int(found[1]), _UNITS[found[2]])  # type: ignore[call-overload]
-        elif isinstance(given, timedelta):
-            length = np.timedelta64(given)
+        length = as_length(given, name, may_be_zero=name == "gap")
         is_span = isinstance(length, np.timedelta64)
-        amount: Any = length.astype(np.int64) if is_span else length
-        if not (
-            isinstance(amount, Real) and 0 <= float(amount) < np.inf and (amount or name == "gap")
-        ):
-            raise InvalidOptionError(
-                f"{name} must be a positive number, a timedelta, or a whole count of W, D, h, min, "
-                f"s or ms such as '7D'; got {given!r}. Months differ in length, so give days."
-            )
-        if times is not None and amount and is_span != (times.dtype.kind in "mM"):
+        if times is not None and length and is_span != (times.dtype.kind in "mM"):
             wanted = "a number in their unit" if is_span else "text such as '7D'"
             raise InvalidOptionError(
                 f"The times in groups are of type {times.dtype}, so {name} must be {wanted}; "
@@ -153,35 +122,3 @@ def _equal_parts(times: Array, before: Array) -> Array:
     # Each edge comes after the one before, and leaves a time for each of those that follow.
     spare = np.maximum.accumulate((nearest - least).clip(0, len(starts) - 1 - len(before)))
     return starts[least + spare]
-
-
-def _as_times(groups: Any) -> Array:
-    """Return signed numbers, or NumPy's times. Those with a zone become UTC."""
-    if groups is None:
-        raise ValueError("groups is None; TimeSplit needs each row's time as groups.")
-    if getattr(getattr(groups, "dtype", None), "tz", None):  # This spares pandas an object a row.
-        groups = np.asarray(groups, f"datetime64[{groups.dtype.unit}]")
-    times = as_vector(np.asarray(groups), "groups")
-    if times.dtype.kind in "OU":
-        try:
-            times = np.array(list(map(_as_time, times.tolist())))
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                "groups must hold each row's time: numbers, dates, timestamps, or text such as "
-                f"'2026-03-14 08:00' ({error})."
-            ) from error
-    if times.dtype.kind not in "iufmM" or not len(times):
-        raise ValueError("groups must hold each row's time, and all of one kind.")
-    if (is_missing := ~np.isfinite(times)).any():
-        raise ValueError(f"groups has no time for row {is_missing.argmax()}; drop such rows.")
-    return times.astype(np.int64) if times.dtype.kind in "iu" else times
-
-
-def _as_time(value: Any) -> Any:
-    if isinstance(value, str):
-        value = datetime.fromisoformat(value)
-    elif hasattr(value, "to_timestamp"):  # a period of pandas
-        value = value.to_timestamp()
-    if isinstance(value, datetime) and value.tzinfo:
-        value = value.astimezone(UTC).replace(tzinfo=None)
-    return np.datetime64(value, "us") if isinstance(value, date) else float(value)

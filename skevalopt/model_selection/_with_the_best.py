@@ -10,16 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import betainc, chdtri
+from scipy.special import betainc
 
 from skevalopt._base.arrays import Floats
 from skevalopt._base.randomness import stream
-from skevalopt.stats import HypothesisTest, wald_test
+from skevalopt.stats import OVERLAP, HypothesisTest, held_out_variance, wald_test
 
 _DIRECTIONS, _MOST_RIVALS = 4000, 100  # simulated; further rivals count as these do
-# A held-out row also trains the other splits' fits. That adds nothing to the variance of a stable
-# learner's score, and doubles that of one which learns only noise.
-OVERLAP = 1.6
 
 
 def effective_rivals(noise: Floats, alpha: float) -> Floats:
@@ -49,8 +46,7 @@ def held_out_test(
 ) -> Callable[[int, int], HypothesisTest]:
     """Return a test of two candidates, from their scores on the splits and on blocks of rows.
 
-    The held-out rows would fill `n_parts` test sets. Where the splits differ by more than their
-    rows explain, as they do for a learner with random fits, the excess adds to the variance.
+    The held-out rows would fill `n_parts` test sets.
     """
     n_splits, n_blocks = scores.shape[1], by_block.shape[1]
 
@@ -63,20 +59,16 @@ def held_out_test(
     seen, explained = variances(slice(1, None), slice(-1))
     is_sound = (explained > 0) & np.isfinite(seen)
     typical = np.median(seen[is_sound] / explained[is_sound]) if is_sound.any() else 0.0
-    by_chance = chdtri(n_splits - 1, 0.02) / (n_splits - 1)
 
     def test(a: int, b: int) -> HypothesisTest:
         seen, explained = variances(a, b)
-        of_rows = explained / n_parts
-        of_fits = max(seen - by_chance * explained, (typical / OVERLAP - 1) * explained, 0)
-        variance = of_rows + of_fits / n_splits
-        share = of_rows / variance if variance else 1.0
-        df = 1 / (share**2 / (n_blocks - 1) + (1 - share) ** 2 / (n_splits - 1))  # Satterthwaite's
+        least = (typical / OVERLAP - 1) * explained
+        found = held_out_variance(explained / n_parts, n_blocks - 1, seen, n_splits, n_parts, least)
         gap, rounding = (scores[a] - scores[b]).mean(), 1e-12 * abs(scores[a]).max()
         fields = wald_test(
             gap if abs(gap) > rounding else 0.0,
-            math.sqrt(OVERLAP * variance),
-            df=min(df, n_blocks - 1),
+            math.sqrt(found.variance),
+            df=found.df,
             alternative="two-sided",
             confidence_level=level,
         )

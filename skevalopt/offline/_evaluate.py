@@ -18,6 +18,7 @@ from skevalopt._base.warn import warn
 from skevalopt.offline._explore import explore_log
 from skevalopt.offline._findings import Numbers
 from skevalopt.offline._gates import Gate, as_gates, find_cells
+from skevalopt.offline._held_out import allow_for_overlap
 from skevalopt.offline._measure import find_edges, measure_log
 from skevalopt.offline._names import natural_order
 from skevalopt.offline._notes import make_notes
@@ -273,7 +274,7 @@ def evaluate(
             log.rows.release()
             log = read(replace(request, categorical=frozenset(misread)), log.kind)
         _check_gates(gates, request := log.account.request)
-        plan = make_plan(request, log.kind, log.survey)
+        plan = allow_for_overlap(make_plan(request, log.kind, log.survey), data)
         # The partitions of a Dask DataFrame are one table, so a row's position names it best.
         is_whole = not (request.groups or request.keys or request.where or request.is_counted)
         by_position = is_whole and isinstance(sources[0].pieces[0], DaskFrame)

@@ -21,7 +21,7 @@ from skevalopt.stats import Cell, Inference, Source
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")  # Not 007, which is another class than 7.
 _MANY_CLASSES = 100
-_DEFAULTS = {
+DEFAULT_METRICS = {
     "scores": ("roc_auc", "average_precision"),
     "probabilities": ("roc_auc", "average_precision", "log_loss", "brier_score", "f1"),
     "lists": (
@@ -170,7 +170,7 @@ def _defaults(request: Request, kind: str, survey: Survey, name: str) -> tuple[M
         kind = "lists" if request.query is not None else "scores" if outside else "probabilities"
     elif name in request.probabilities:
         kind = "probabilities" if kind == "two classes" else "class probabilities"
-    return as_metrics(_DEFAULTS[kind])
+    return as_metrics(DEFAULT_METRICS[kind])
 
 
 def _guide(request: Request, kind: str, survey: Survey) -> Metric:

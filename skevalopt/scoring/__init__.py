@@ -1,13 +1,16 @@
-"""Scorers for scikit-learn's searches and cross-validation."""
+"""Scorers for searches and cross-validation, and metrics for boosters."""
 
+from skevalopt.scoring._boosters import lightgbm_metric, xgboost_metric
 from skevalopt.scoring._scorers import get_scorer, get_scorer_names
 
 # isort: split
 # For the package's other parts. Only the names in __all__ are public.
+from skevalopt.scoring._boosters import RoundOutput
 from skevalopt.scoring._inspect import (
     is_row_mean,
     name_of,
     needs_groups,
+    needs_several_rows,
     positive_class_of,
     range_of,
     reads_only_predictions,
@@ -22,4 +25,4 @@ from skevalopt.scoring._registry import (
 from skevalopt.scoring._responses import quantile_of
 from skevalopt.scoring._scorers import find_scorer, influence_of, score_sharing
 
-__all__ = ["get_scorer", "get_scorer_names"]
+__all__ = ["get_scorer", "get_scorer_names", "lightgbm_metric", "xgboost_metric"]

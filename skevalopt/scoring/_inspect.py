@@ -5,7 +5,7 @@ from inspect import signature
 from typing import Any
 
 from skevalopt._base.sklearn_private import FUNCTION, OPTIONS, SIGN, parts_of
-from skevalopt.metrics import CATALOG
+from skevalopt.metrics import CATALOG, Metric
 
 # By the function's name, so that scikit-learn's own functions, which have the same names, count.
 _ROW_MEANS = {
@@ -49,13 +49,22 @@ def is_row_mean(scorer: Any) -> bool:
     )
 
 
+def needs_several_rows(scorer: Any) -> bool:
+    """Say whether the score is known not to be the mean of the rows' own scores, as AUC is not."""
+    metric = metric_of(scorer)
+    return metric is not None and not (metric.mean_over_rows or is_row_mean(scorer))
+
+
+def metric_of(scorer: Any) -> Metric | None:
+    """Return the catalog's metric behind a scorer, also where that is one of scikit-learn's."""
+    metric, function = getattr(scorer, "_metric", None), getattr(scorer, FUNCTION, None)
+    is_known = getattr(function, "__module__", "").startswith(("sklearn.", "skevalopt."))
+    return metric or (_BY_FUNCTION.get(getattr(function, "__name__", "")) if is_known else None)
+
+
 def range_of(scorer: Any) -> tuple[float, float]:
     """Return the lowest and the highest score, in the scorer's sign, as far as they are known."""
-    metric, function = getattr(scorer, "_metric", None), getattr(scorer, FUNCTION, None)
-    if metric is None and getattr(function, "__module__", "").startswith(
-        ("sklearn.", "skevalopt.")
-    ):
-        metric = _BY_FUNCTION.get(getattr(function, "__name__", ""))
+    metric = metric_of(scorer)
     if metric is None:
         return -math.inf, math.inf
     low, high = metric.bounds()

@@ -52,6 +52,7 @@ from skevalopt.stats._intervals import (
     with_baselines,
     with_influence,
 )
+from skevalopt.stats._overlap import OVERLAP, held_out_variance
 from skevalopt.stats._pvalues import coin_toss_pvalue, holm, pvalue_beyond, quantile, wald_test
 from skevalopt.stats._tests import holm_adjusted, ordered_ttest
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betainc
+from scipy.special import betainc, ndtr
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.checks import check_confidence_level, check_number
@@ -16,6 +16,7 @@ from skevalopt.metrics import ThresholdSweep, running_totals
 _MAX_CANDIDATES = 20_000
 # The search for precision starts afresh each time the predicted positives grow by this factor.
 _RESTART_GROWTH = 2
+_REVERSED_PVALUE = 0.001  # Scores that know nothing are called reversed this often.
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -95,6 +96,23 @@ def _for_precision(tp: Array, predicted: Array, target: float, alpha: float) -> 
     return best
 
 
+def _check_direction(tp: Array, fp: Array) -> None:
+    """Refuse scores that clearly rank the positives last, by Mann and Whitney's test."""
+    positives, negatives = (np.diff(totals, prepend=0.0) for totals in (tp, fp))
+    if not (n_pairs := float(tp[-1]) * float(fp[-1])):
+        return
+    area, n_rows = negatives @ (tp - positives / 2) / n_pairs, float(tp[-1] + fp[-1])
+    ties = ((positives + negatives) ** 3 - positives - negatives).sum() / (n_rows * (n_rows - 1))
+    if area < 0.5 and (
+        ndtr((area - 0.5) / math.sqrt((n_rows + 1 - ties) / (12 * n_pairs))) < _REVERSED_PVALUE
+    ):
+        raise ValueError(
+            f"y_score points the other way: the positive class has the lower scores (AUC "
+            f"{area:.3f}), so they are probably those of the other class. Check pos_label, and "
+            "pass the positive class's scores, as search.out_of_fold(pos_label=...) gives them."
+        )
+
+
 def threshold_for(
     y_true: ArrayLike,
     y_score: ArrayLike,
@@ -130,7 +148,7 @@ def threshold_for(
     Raises
     ------
     ValueError
-        If the sample shows no threshold to be safe.
+        If the sample shows no threshold to be safe, or the scores clearly favour the other class.
     """
     targets = {"precision": precision, "recall": recall, "fpr": fpr}
     given = [name for name, value in targets.items() if value is not None]
@@ -143,6 +161,7 @@ def threshold_for(
     tp, fp = (totals[1:] for totals in running_totals(sweep.positives, sweep.negatives))
     if not tp[-1]:
         raise ValueError("No threshold is safe, as y_true has no positive row; check pos_label.")
+    _check_direction(tp, fp)
     alpha, hint = 1 - level, "or improve the model"
     if name == "precision":
         position = _for_precision(tp, tp + fp, target, alpha)

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import threading
+from importlib import import_module
+from types import ModuleType
 
 import joblib
 import numpy as np
@@ -23,7 +25,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from skevalopt.linear_model import GradientDescentRegressor
-from skevalopt.model_selection import GridSearchCV
+from skevalopt.model_selection import GridSearchCV, RandomizedSearchCV
 
 X, Y = make_classification(60, 4, random_state=0)
 MODEL = Pipeline([("step", StandardScaler()), ("model", Ridge())])
@@ -202,3 +204,78 @@ def test_a_killed_search_goes_on_in_another_process(tmp_path, monkeypatch, capsy
     assert subprocess.run([sys.executable, "-c", SCRIPT]).returncode == 9
     exec(SCRIPT, {"__name__": "__main__"})
     assert capsys.readouterr().out == "2 4\n"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import configparser\nc = configparser.ConfigParser()\nc['a'] = {{'k': {}}}\n"
+        "def it(x): return x + c.getint('a', 'k')",
+        "import types\nc = types.MappingProxyType({{'k': {}}})\ndef it(x): return x + c['k']",
+        "import os\nos.environ['A_K'] = '{}'\ndef it(x): return x + int(os.environ['A_K'])",
+        "import os\nos.environ['A_K'] = '{}'\nk = 'K'\n"
+        "it = lambda x: x + int(os.getenv(f'A_{{k}}'))",
+        "import os\nos.environ['A_K'] = '{}'\nk = 'A_K'\nit = lambda x: x + int(os.environ.get(k))",
+        "import os\nos.environ['A_K'] = '{}'\ndef it(x, e=os.environ): return x + int(e['A_K'])",
+        "import sys\nsys.modules['a_k'].k = {}\ndef it(x):\n  from a_k import k\n  return x + k",
+    ],
+)
+def test_changed_settings_are_run_again(search, source, monkeypatch):
+    monkeypatch.setenv("A_K", "")
+    monkeypatch.setitem(sys.modules, "a_k", ModuleType("a_k"))
+    counts = []
+    for value in 1, 1, 2:
+        step = FunctionTransformer(defined(source.format(value)))
+        counts.append(
+            search.set_params(estimator=clone(MODEL).set_params(step=step)).fit(X, Y).n_fits_
+        )
+    assert counts == [6, 0, 6]
+
+
+def test_other_environment_variables_do_not_count(search, monkeypatch):
+    step = FunctionTransformer(defined("import os\nit = lambda x: x + int(os.environ.get('A', 0))"))
+    search.set_params(estimator=clone(MODEL).set_params(step=step)).fit(X, Y)
+    monkeypatch.setenv("OLDPWD", "elsewhere")
+    assert search.fit(X, Y).n_fits_ == 0
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        (
+            "import threading\nc = {'k': 1, 'l': threading.Lock()}\ndef it(x): return x + c['k']",
+            "'c' of it",
+        ),
+        ("k = 1\ndef it(x): return x + globals()['k']", r"globals\(\) in it"),
+    ],
+)
+def test_what_cannot_be_digested_is_named(search, source, name):
+    step = FunctionTransformer(defined(source))
+    with pytest.raises(ValueError, match=name):
+        search.set_params(estimator=clone(MODEL).set_params(step=step)).fit(X, Y)
+
+
+def test_a_package_counts_by_its_files_and_not_by_its_version(search, tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages" / "own_steps").mkdir(parents=True)
+    monkeypatch.syspath_prepend(folder.parent)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    source = "import os\n__version__ = '1'\ndef it(x): return x + {} + int(os.getenv('A_K'))"
+    counts = []
+    for constant, variable in (1, "0"), (1, "0"), (2, "0"), (2, "1"):
+        (folder / "__init__.py").write_text(source.format(constant))
+        monkeypatch.setenv("A_K", variable)
+        step = FunctionTransformer(import_module("own_steps").it)
+        counts.append(
+            search.set_params(estimator=clone(MODEL).set_params(step=step)).fit(X, Y).n_fits_
+        )
+        del sys.modules["own_steps"]
+    assert counts == [6, 0, 6, 6]
+
+
+def test_draws_without_a_seed_say_that_nothing_resumes(search):
+    with pytest.warns(UserWarning, match="KFold has no random_state.*nothing can be resumed"):
+        search.set_params(cv=KFold(3, shuffle=True)).fit(X, Y)
+    with pytest.warns(UserWarning, match="other candidates"):
+        RandomizedSearchCV(Ridge(), {"alpha": [1, 2]}, n_iter=1, checkpoint=search.checkpoint).fit(
+            X, Y
+        )

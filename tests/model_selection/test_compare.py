@@ -28,6 +28,7 @@ from statsmodels.stats.multitest import multipletests
 from skevalopt import model_selection
 from skevalopt.model_selection import BootstrapSplit, compare_candidates, compare_estimators
 from skevalopt.model_selection._with_the_best import effective_rivals
+from skevalopt.scoring import get_scorer
 from skevalopt.stats import cv_ttest, ftest_5x2cv, ttest_5x2cv
 
 X, Y = make_classification(150, 5, random_state=0)
@@ -108,7 +109,7 @@ def test_unsuitable_splitters_are_refused(cv):
         ([GaussianNB(), GaussianNB()], {}, "dict of two or more"),
         (MODELS, {"test": "t"}, "corrected_t"),
         (MODELS, {"test": "5x2cv_f", "cv": 3}, "omit cv"),
-        (MODELS, {"scoring": ["f1", "accuracy"]}, "one scorer"),
+        (MODELS, {"scoring": ["f1", "f1"]}, "twice"),
         (MODELS, {"scoring": lambda *_: np.nan}, "'guess' is nan on split 0"),
         (MODELS | {"mean": DummyRegressor()}, {}, "score methods differ"),
     ],
@@ -184,3 +185,16 @@ def test_influence_values_give_the_jackknifes_test():
     ours, other = (compare_candidates(search, *data, metric=x).pairwise.tests[0] for x in scoring)
     assert ours.method == other.method == "Paired t-test on held-out rows"
     assert ours.standard_error == pytest.approx(other.standard_error, rel=0.03)
+
+
+def test_several_metrics_share_the_fits():
+    data = make_classification(120, random_state=0)
+    models, names = {"a": GaussianNB(), "b": KNeighborsClassifier()}, ["roc_auc", "accuracy"]
+    options = {"cv": 4, "random_state": 0}
+    for scoring in names, get_scorer(names):
+        found = compare_estimators(models, *data, scoring=scoring, **options)
+        assert list(found) == names
+        for name in names:
+            assert repr(found[name]) == repr(
+                compare_estimators(models, *data, scoring=name, **options)
+            )

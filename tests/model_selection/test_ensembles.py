@@ -102,3 +102,12 @@ def test_a_curve_of_bias_and_variance_shares_them_too(monkeypatch):
     )
     assert sizes == [4] * 3
     assert curve.variance[0] == bias_variance_decomposition(kind(2), *data, **options).variance
+
+
+def test_rounds_that_add_no_tree_are_not_shared():
+    options = {"min_split_gain": 15, "colsample_bytree": 0.3, "random_state": 0}
+    model = pytest.importorskip("lightgbm").LGBMRegressor(**QUIET | options)
+    grid, y = {"n_estimators": [4, 8, 30]}, 2 * X[:, 0] + Y
+    ours, other = (x(model, grid, cv=2).fit(X, y) for x in (GridSearchCV, theirs.GridSearchCV))
+    assert other.best_estimator_.booster_.current_iteration() < 30
+    np.testing.assert_allclose(*(x.cv_results_["mean_test_score"] for x in (ours, other)))

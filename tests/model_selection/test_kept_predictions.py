@@ -123,7 +123,7 @@ def test_it_is_the_bootstrap_of_held_out_rows():
     hits, scores = (table > 0) == y[:, None], []
     for bag in rng.integers(120, size=(4000, 120)):
         scores.append(np.delete(hits[:, hits[bag].mean(axis=0).argmax()], bag).mean())
-    error = hits[:, hits.mean(axis=0).argmax()].std(ddof=1) * np.sqrt(1.2 / 120)
+    error = hits[:, hits.mean(axis=0).argmax()].std(ddof=1) * np.sqrt(1.6 / 120)
     for options in (
         {},
         {"cv": LeaveOneOut()},
@@ -147,7 +147,8 @@ def test_copies_of_a_row_in_one_group_add_no_evidence():
     groups, options = np.arange(120).repeat(5), {"cv": GroupKFold(4)}
     data, grid = (X[groups], Y[groups]), {"column": range(6)}
     copied = searched(Column(), grid, data, {"groups": groups}, **options).corrected_score(0.95, 0)
-    plain = searched(Column(), grid, cv=4).corrected_score(0.95, 0)
+    plain = searched(Column(), grid, (X, Y), {"groups": np.arange(120)}, **options)
+    plain = plain.corrected_score(0.95, 0)
     assert copied.standard_error == pytest.approx(plain.standard_error, rel=0.1)
 
 
@@ -157,7 +158,7 @@ def test_groups_count_in_a_single_hold_out():
         theirs.GroupShuffleSplit(1, test_size=0.5, random_state=0),
     )
     search = searched(Column(), {"column": [0]}, (X[groups], Y[groups]), {"groups": groups}, cv=cv)
-    expected = np.sqrt(1.2 * search.best_score_ * (1 - search.best_score_) / 59)
+    expected = np.sqrt(1.6 * search.best_score_ * (1 - search.best_score_) / 59)
     assert search.corrected_score(random_state=0).standard_error == pytest.approx(expected)
 
 

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import config_context, ensemble, metrics, svm
+from sklearn import config_context, ensemble, metrics
 from sklearn import model_selection as theirs
-from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import ColumnTransformer
 from sklearn.datasets import make_classification, make_regression
 from sklearn.decomposition import PCA
@@ -182,35 +182,6 @@ def test_each_method_of_a_model_that_works_in_place_gets_its_own_rows():
     model = ensemble.VotingClassifier([("a", inner)], voting="soft")
     expected = theirs.cross_val_predict(model, X, Y, cv=FOLDS, method="predict_proba")
     assert_allclose(GridSearchCV(model, {}, cv=FOLDS).fit(X, Y).out_of_fold(), expected[:, 1])
-
-
-@pytest.mark.parametrize("n_classes", [2, 4])
-@pytest.mark.parametrize(
-    "model",
-    [
-        svm.SVC(),
-        svm.SVC(decision_function_shape="ovo", gamma=9),
-        svm.NuSVC(nu=0.1, kernel="linear"),
-        ensemble.GradientBoostingClassifier(n_estimators=3, random_state=0),
-        ensemble.HistGradientBoostingClassifier(max_iter=3),
-        ensemble.HistGradientBoostingClassifier(max_iter=1, min_samples_leaf=99),
-        ensemble.ExtraTreesClassifier(2, random_state=0),
-        ensemble.BaggingClassifier(n_estimators=2, random_state=0),
-    ],
-)
-def test_outputs_that_follow_from_one_call_are_the_models_own(model, n_classes):
-    data, y = (
-        StandardScaler().fit_transform(X[:88]),
-        np.array(list("abcd"))[np.arange(88) % n_classes],
-    )
-    search = GridSearchCV(model, {}, cv=2, refit=False).fit(data, y)
-    train, test = next(theirs.StratifiedKFold(2).split(data, y))
-    fitted = clone(model).fit(data[train], y[train])
-    for method in filter(
-        partial(hasattr, fitted), ["predict", "predict_proba", "decision_function"]
-    ):
-        expected = getattr(fitted, method)(data[test])
-        assert_array_equal(search.out_of_fold(method=method)[test], expected)
 
 
 @pytest.mark.parametrize("model", [GaussianNB(), RidgeClassifier()])

@@ -398,7 +398,7 @@ def test_a_bad_option_is_named(options):
 @pytest.mark.parametrize("kind", [GridSearchCV, RandomizedSearchCV])
 def test_signatures_extend_scikit_learns(kind):
     own, other = (inspect.signature(x).parameters for x in (kind, getattr(theirs, kind.__name__)))
-    assert list(own) == [*other, "race", "keep_predictions", "checkpoint"]
+    assert list(own) == [*other, "race", "keep_predictions", "checkpoint", "pooled"]
     assert [repr(own[key].default) for key in other] == [repr(x.default) for x in other.values()]
 
 

@@ -4,6 +4,7 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -114,3 +115,45 @@ def test_it_requests_the_times_under_routing():
             Ridge(), ORDER[:, None], ORDER, cv=TimeSplit(), params={"groups": DAYS}
         )
     assert scores.min() > 0.99
+
+
+BERLIN = pd.date_range("2026-03-20", "2026-11-01", tz="Europe/Berlin")
+
+
+@pytest.mark.parametrize(
+    "as_given",
+    [
+        lambda x: x,
+        pd.Series,
+        lambda x: pl.Series(pd.Series(x)),
+        lambda x: pa.array(pd.Series(x)),
+        lambda x: list(x.to_pydatetime()),
+        lambda x: [each.isoformat() for each in x],
+    ],
+)
+def test_days_are_those_of_the_local_calendar(as_given):
+    cv, rows = (
+        TimeSplit(220, gap="2D", test_size="1D", max_train_size=pd.Timedelta(days=3)),
+        np.arange(227),
+    )
+    found = [(list(a), list(b)) for a, b in cv.split(rows, groups=as_given(BERLIN))]
+    assert found == [([day - 5, day - 4, day - 3], [day]) for day in range(7, 227)]
+
+
+def test_hours_stay_hours_over_a_clock_change():
+    hours = pd.date_range("2026-10-20", "2026-10-25 23:00", freq="h", tz="Europe/Berlin")
+    for size, count in ("24h", 24), ("1D", 25):
+        ((train, test),) = TimeSplit(1, test_size=size, gap="3h").split(hours, groups=hours)
+        assert (len(test), test[0] - train[-1]) == (count, 4)
+
+
+@pytest.mark.parametrize("size", [np.timedelta64(3, "M"), "3mo"])
+@pytest.mark.parametrize("step", ["D", "ME", "MS"])
+def test_months_are_those_of_the_calendar(size, step):
+    days = pd.date_range("2025-01-01", "2026-06-30", freq=step)
+    cv = TimeSplit(2, test_size=size, gap="1mo", max_train_size="1Y")
+    months = [
+        [sorted(set(days[x].strftime("%y%m"))) for x in own] for own in cv.split(days, groups=days)
+    ]
+    assert [test for _, test in months] == [["2601", "2602", "2603"], ["2604", "2605", "2606"]]
+    assert [(train[0], train[-1]) for train, _ in months] == [("2501", "2511"), ("2503", "2602")]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.exceptions import FitFailedWarning, UndefinedMetricWarning
 
 from skevalopt._base.arrays import Floats
-from skevalopt._base.checks import InvalidOptionError, check_integer
+from skevalopt._base.checks import InvalidOptionError, check_confidence_level, check_integer
 from skevalopt._base.progress import with_progress
 from skevalopt._base.randomness import RandomState, draw_seed
 from skevalopt._base.sklearn_private import parts_of
@@ -33,15 +33,18 @@ from skevalopt.model_selection._fit_score import (
     scorers_of,
     scoring_for,
     seeded,
+    with_weights,
 )
+from skevalopt.model_selection._ranking import interval_ends
 from skevalopt.model_selection._rows import Rows, Split, as_data, as_splits, copy_of
 from skevalopt.model_selection._splitters import (
     BootstrapSplit,
     GroupBootstrapSplit,
     LazySplit,
-    _Bootstrap,
+    lazy_bootstrap_splits,
 )
-from skevalopt.scoring import is_row_mean, name_of
+from skevalopt.scoring import is_row_mean, name_of, range_of
+from skevalopt.stats import OVERLAP, quantile
 
 IN_BAG = 0.632
 OUT_OF_BAG = 0.368
@@ -53,6 +56,11 @@ class BootstrapValidation(Tabular):
 
     Attributes
     ----------
+    estimate, low, high : float
+        The score to report, which is `oob`, and an interval for that of the fit to all rows on new
+        data. Since `oob` errs on the bad side, the interval reaches up past `point632plus`.
+    confidence_level : float
+        The level of the interval.
     apparent : float
         The score of the fit to all rows, on those rows. Too good.
     oob : float
@@ -83,6 +91,14 @@ class BootstrapValidation(Tabular):
     n_failed: int
     n_undefined: int
     metric: str = "score"
+    low: float = math.nan  # Results that earlier releases stored have no interval.
+    high: float = math.nan
+    confidence_level: float = 0.95
+
+    @property
+    def estimate(self) -> float:
+        """The score to report. The others are too good for a model that memorises its rows."""
+        return self.oob
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """Return one dict an estimate."""
@@ -90,10 +106,13 @@ class BootstrapValidation(Tabular):
         return [{"estimate": name, "score": getattr(self, name)} for name in names]
 
     def __repr__(self) -> str:
+        interval = f", {100 * self.confidence_level:g}% interval [{self.low:.4g}, {self.high:.4g}]"
         return (
             f"Bootstrap validation of {self.metric}, {len(self.oob_scores)} replicates "
             f"({self.n_failed} failed, {self.n_undefined} undefined)\n"
-        ) + format_table(self.to_dicts())
+            f"{format_table(self.to_dicts())}\n"
+            f"Report oob: {self.estimate:.4g}{'' if math.isnan(self.low) else interval}"
+        )
 
 
 def bootstrap_validate(
@@ -108,6 +127,8 @@ def bootstrap_validate(
     n_jobs: int | None = None,
     random_state: RandomState = None,
     verbose: int = 0,
+    sample_weight: Any = None,
+    confidence_level: float = 0.95,
 ) -> Any:
     """Estimate an estimator's score on new data in five ways, from one set of bootstrap fits.
 
@@ -139,6 +160,10 @@ def bootstrap_validate(
         Seeds the splits, and any part of the estimator whose own ``random_state`` is None.
     verbose : int
         Show a progress bar.
+    sample_weight : array-like of shape (n_samples,), optional
+        The same as ``params={"sample_weight": ...}``.
+    confidence_level : float
+        The level of the interval.
 
     Returns
     -------
@@ -157,10 +182,11 @@ def bootstrap_validate(
     """
     X, y = as_data(X, y)
     scoring, n_rows, seed = parts_of(scoring) or scoring, len(y), draw_seed(random_state)
-    given, for_fit = scoring_for(estimator, [estimator], scoring, params or {}, groups)
+    level, params = check_confidence_level(confidence_level), with_weights(params, sample_weight)
+    given, for_fit = scoring_for(estimator, [estimator], scoring, params, groups)
     splits = _lazy_splits(cv, X, y, groups, seed)
     (candidate,) = describe(
-        [Candidate(0, estimator, {}, for_fit)], n_rows, is_resampled=True, reads_model=True
+        [Candidate(0, estimator, {}, for_fit)], n_rows, groups, is_resampled=True, reads_model=True
     )
     resampling = Resampling(seed, y, groups)
 
@@ -190,7 +216,8 @@ def bootstrap_validate(
         _report_undefined(metric, [each.value[name] for each in replicates if each.value])
         outcomes = [each.error or each.value[name] for each in replicates]
         chance = no_information_score(scorer, whole, len(getattr(model, "classes_", ())))
-        results[name] = _summarise(metric, outcomes, apparent[name], chance, n_failed)
+        found = _summarise(metric, outcomes, apparent[name], chance, n_failed)
+        results[name] = _with_interval(found, range_of(scorer.scorer), level)
     return results if several else results[LONE]
 
 
@@ -199,8 +226,8 @@ def _lazy_splits(cv: Any, X: Any, y: Any, groups: Any, seed: int) -> list[LazySp
     if isinstance(cv, Integral):
         kind = BootstrapSplit if groups is None else GroupBootstrapSplit
         cv = kind(check_integer(cv, "cv", low=1))
-    if getattr(type(cv), "split", None) is _Bootstrap.split:
-        return list(seeded(cv, seed)._lazy_splits(X, y, groups))
+    if lazy := lazy_bootstrap_splits(seeded(cv, seed), X, y, groups):
+        return lazy
     if hasattr(cv, "get_n_splits"):
         cv = seeded(cv, seed % 2**32).split(X, y, groups)
     if isinstance(cv, str) or not isinstance(cv, Iterable):
@@ -289,6 +316,28 @@ def _report_undefined(name: str, outcomes: list[Outcome]) -> None:
             "rare, pass cv=StratifiedBootstrapSplit().",
             UndefinedMetricWarning,
         )
+
+
+def _with_interval(
+    result: BootstrapValidation, bounds: tuple[float, float], level: float
+) -> BootstrapValidation:
+    """Add an interval around both `oob`, which is too bad, and .632+, which may be too good.
+
+    A replicate is scored on a share of the rows, drawn without replacement. Its score therefore
+    varies IN_BAG / OUT_OF_BAG times as much between replicates as that of all rows would between
+    samples. The replicates' own noise comes on top.
+    """
+    scores = result.oob_scores[np.isfinite(result.oob_scores)]
+    if len(scores) < 2:
+        return replace(result, confidence_level=level)
+    variance = scores.var(ddof=1) * (OVERLAP * OUT_OF_BAG / IN_BAG + 1 / len(scores))
+    half_width = math.sqrt(variance) * float(quantile(len(scores) - 1, (1 - level) / 2))
+    worse, better = sorted([result.oob, result.point632plus])
+    low, high = (
+        interval_ends(worse, half_width, *bounds)[0],
+        interval_ends(better, half_width, *bounds)[1],
+    )
+    return replace(result, low=low, high=high, confidence_level=level)
 
 
 def _summarise(

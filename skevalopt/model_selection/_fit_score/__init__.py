@@ -7,17 +7,25 @@ from skevalopt.model_selection._fit_score._predictor import (
     Predictor,
     Responses,
     StoredModel,
+    joined,
     tables_of,
 )
+from skevalopt.model_selection._fit_score._reader import FitReader, Scores
 from skevalopt.model_selection._fit_score._resampling import Resampling, seeded
 from skevalopt.model_selection._fit_score._scheduling import run_fits
 from skevalopt.model_selection._fit_score._scoring import (
     LONE,
-    NotANumberError,
     Scoring,
     as_scorer,
     call_scorer,
     default_scoring,
     scorers_of,
     scoring_for,
+    whole_scorer,
+)
+from skevalopt.model_selection._fit_score._steps import (
+    is_routing,
+    steps_of,
+    with_plain_weights,
+    with_weights,
 )

@@ -14,7 +14,12 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from skevalopt.linear_model import can_fit_together, splits_at_once
 from skevalopt.model_selection._fit_score._ensembles import size_name
 from skevalopt.model_selection._fit_score._resampling import has_inner_split
-from skevalopt.model_selection._fit_score._steps import WEIGHT, steps_of, with_plain_weights
+from skevalopt.model_selection._fit_score._steps import (
+    WEIGHT,
+    steps_of,
+    with_groups,
+    with_plain_weights,
+)
 
 
 class Candidate(NamedTuple):
@@ -47,10 +52,10 @@ class Fingerprints:
     def __init__(self) -> None:
         self._known: dict[int, tuple[Any, Any]] = {}  # Holding an object keeps its id its own.
 
-    def __call__(self, value: Any) -> bytes:
+    def __call__(self, value: Any, *, may_recur: bool = False) -> bytes:
         digest = hashlib.sha256()
         pickler = _Pickler(SimpleNamespace(write=digest.update), protocol=5)
-        pickler.fast = True  # No memo, which would tell equal values from identical ones.
+        pickler.fast = not may_recur  # A memo would tell equal values from identical ones.
         pickler.fingerprints = self
         pickler.dump(value)
         return digest.digest()
@@ -82,7 +87,7 @@ class _Pickler(pickle.Pickler):
 
 
 def describe(
-    drafts: Iterable[Candidate], n_rows: int, *, is_resampled: bool, reads_model: bool
+    drafts: Iterable[Candidate], n_rows: int, groups: Any, *, is_resampled: bool, reads_model: bool
 ) -> list[Candidate]:
     """Fill in what the candidates can share. Where that is in doubt, a step shares nothing."""
     fingerprints, candidates = Fingerprints(), list[Candidate]()
@@ -95,7 +100,7 @@ def describe(
 
     for draft in drafts:
         model = draft.build()
-        params = with_plain_weights(model, draft.fit_params)
+        params = with_groups(model, with_plain_weights(model, draft.fit_params), groups)
         *earlier, last = steps_of(model, params)
         own = last.params.get("fit", {})
         # Rows that pass a sampler, or go to `fit_together`, cannot be told from their copies.

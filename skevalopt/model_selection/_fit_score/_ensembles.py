@@ -49,6 +49,18 @@ def size_name(model: Any, fit_params: Collection[str]) -> str | None:
     return name if is_plain and not is_unsafe else None
 
 
+def holds_smaller(model: Any) -> bool:
+    """Check that a fitted ensemble has a member for each round, so that the first k are k rounds.
+
+    LightGBM adds no tree in a round that finds no split, and may find one again in a later round.
+    """
+    if (family := _family(model)) == "lightgbm.LGBM":
+        return bool(model.booster_.current_iteration() == model.n_estimators)
+    if family == "xgboost.XGB":
+        return bool(model.get_booster().num_boosted_rounds() == model.n_estimators)
+    return True
+
+
 def smaller_outputs(
     model: Any, fresh: Callable[[], Any], sizes: Collection[int]
 ) -> Callable[[int, str], Any]:

@@ -20,7 +20,7 @@ from sklearn.frozen import FrozenEstimator
 
 from skevalopt.linear_model import fit_together, read_together
 from skevalopt.model_selection._fit_score._candidates import Candidate
-from skevalopt.model_selection._fit_score._ensembles import smaller_outputs
+from skevalopt.model_selection._fit_score._ensembles import holds_smaller, smaller_outputs
 from skevalopt.model_selection._fit_score._predictor import Predictor
 from skevalopt.model_selection._fit_score._resampling import Resampling
 from skevalopt.model_selection._fit_score._steps import WEIGHT, Step, steps_of
@@ -170,23 +170,18 @@ class Fitter:
     def _finish(self, job: Job, data: Data) -> Iterator[Result]:
         """Fit one last step. If the job has several, they are ensembles that the largest holds."""
         (number,), largest = job.splits, max(job.candidates, key=lambda each: each.size)
-        if len(job.candidates) == 1:
-            step, _, failures, seconds = self._fit_step(job, largest, data, "fit")
-            yield from failures or [
+        others = tuple(each for each in job.candidates if each is not largest)
+        job = job._replace(is_shared=job.is_shared or bool(others))
+        step, _, failures, seconds = self._fit_step(job, largest, data, "fit")
+        if failures or not others or not holds_smaller(step.estimator):
+            yield from [each for each in failures if each.candidate == largest.number] or [
                 self._result(job, largest, number, seconds, step.estimator, data)
             ]
+            if others:  # The largest of these may yet serve the rest.
+                yield from self._finish(job._replace(candidates=others), data)
             return
-        job = job._replace(is_shared=True)
-        step, _, failures, seconds = self._fit_step(job, largest, data, "fit")
-        if failures:  # The smaller ones may yet succeed.
-            yield from (each for each in failures if each.candidate == largest.number)
-            others = tuple(each for each in job.candidates if each is not largest)
-            yield from self._finish(job._replace(candidates=others), data)
-            return
-        sizes, before = (
-            [each.size for each in job.candidates],
-            job.stage.fit_time if job.stage else 0,
-        )
+        sizes = [each.size for each in job.candidates]
+        before = job.stage.fit_time if job.stage else 0
         outputs = [smaller_outputs(step.estimator, x, sizes) for x in self._sources(job, data)]
         for each in job.candidates:
             share = before + (seconds - before) * len(sizes) * each.size / sum(sizes)

@@ -1,18 +1,14 @@
 """Stand-ins for a fitted model, which answer scorers from predictions that were made once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from copy import copy
 from functools import cache
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 from sklearn.utils import Tags, TargetTags, get_tags
-from sklearn.utils.extmath import softmax
 
-from skevalopt.model_selection._fit_score._steps import kind_of
+from skevalopt._base.arrays import Array
 from skevalopt.model_selection._rows import Rows, copy_of, take
 from skevalopt.scoring import quantile_of
 
@@ -32,6 +28,39 @@ def tables_of(output: Any) -> list[Any]:
     """Return what a predicting method gave as a list, with a table for each output if several."""
     is_by_output = isinstance(output, list) and bool(output) and np.ndim(output[0]) == 2
     return output if is_by_output else [output]
+
+
+def joined(parts: Sequence[Responses]) -> Responses:
+    """Return the responses of several fits, one after the other."""
+    if len(parts) == 1:
+        return parts[0]
+    classes = parts[0].classes
+    is_flat = isinstance(classes, np.ndarray) and classes.ndim == 1
+    if is_flat and not all(np.array_equal(part.classes, classes) for part in parts):
+        classes = np.unique(np.concatenate([part.classes for part in parts]))
+        parts = [_with_classes(part, classes) for part in parts]
+    outputs = {}
+    for method in METHODS:
+        with suppress(KeyError, ValueError):  # A split lacks it, or has other columns.
+            outputs[method] = _stacked([part.outputs[method] for part in parts])
+    return parts[0]._replace(outputs=outputs, classes=classes)
+
+
+def _with_classes(responses: Responses, classes: Array) -> Responses:
+    """Give a class that a fit never saw the probability 0. No such score can be made up."""
+    if np.array_equal(responses.classes, classes):
+        return responses
+    outputs = {k: v for k, v in responses.outputs.items() if k != "decision_function"}
+    if (own := outputs.get("predict_proba")) is not None:
+        outputs["predict_proba"] = np.zeros((len(own), len(classes)))
+        outputs["predict_proba"][:, np.searchsorted(classes, responses.classes)] = own
+    return responses._replace(outputs=outputs, classes=classes)
+
+
+def _stacked(outputs: Sequence[Any]) -> Any:
+    if isinstance(outputs[0], list):
+        return [np.concatenate(tables) for tables in zip(*outputs, strict=True)]
+    return np.concatenate(outputs)
 
 
 def _responder(name: str, output_of: Callable[[str], Any]) -> Callable[[Rows | None], Any]:
@@ -55,8 +84,8 @@ class Predictor:
     """
 
     def __init__(self, model: Any, fresh: Callable[[], Any], whole: Any, call: Any = None) -> None:
-        self._model, self.fresh, self.whole = model, fresh, whole
-        self.call = call or (lambda method: getattr(model, method)(fresh()))
+        self._model, self.whole = model, whole
+        self._call = call or (lambda method: getattr(model, method)(fresh()))
         self._outputs: dict[str, Any] = {}
 
     def __sklearn_tags__(self) -> Tags:
@@ -68,10 +97,8 @@ class Predictor:
         return _responder(name, self._output) if is_method else attribute
 
     def _output(self, method: str) -> Any:
-        if not self._outputs:
-            self._outputs = _from_one_call(self._model, self)
         if method not in self._outputs:
-            self._outputs[method] = self.call(method)
+            self._outputs[method] = self._call(method)
         return self._outputs[method]
 
     def responses(self, n_rows: int) -> Responses:
@@ -106,52 +133,3 @@ class StoredModel:
 @cache
 def _tags_of(estimator_type: str | None) -> Tags:
     return Tags(estimator_type=estimator_type, target_tags=TargetTags(required=True))
-
-
-def _from_one_call(model: Any, predictor: Predictor) -> dict[str, Any]:
-    """Return the outputs that follow from one call, for classifiers whose calls are costly."""
-    kind, classes = kind_of(model).removesuffix("Classifier"), getattr(model, "classes_", None)
-    if not isinstance(classes, np.ndarray) or classes.ndim != 1 or len(classes) < 2:
-        return {}
-    by_vote = ("Bagging", "ExtraTrees", "KNeighbors", "RandomForest")
-    if kind.removeprefix("sklearn.") in by_vote or (
-        kind == "lightgbm.LGBM" and not callable(model.objective)
-    ):
-        shares = predictor.call("predict_proba")
-        return {"predict_proba": shares, "predict": classes[shares.argmax(axis=1)]}
-    if kind.endswith(("sklearn.GradientBoosting", "sklearn.HistGradientBoosting")):
-        if not (isinstance(model.loss, str) and model.loss == "log_loss"):
-            return {}
-        margins = predictor.call("decision_function")
-        if margins.ndim > 1:
-            shares, chosen = softmax(margins), margins.argmax(axis=1)
-        else:
-            shares = np.column_stack([1 - (risks := expit(margins)), risks])
-            chosen = (margins > 0 if "Hist" in kind else margins >= 0).astype(int)
-        return {"decision_function": margins, "predict_proba": shares, "predict": classes[chosen]}
-    if kind in ("sklearn.SVC", "sklearn.NuSVC") and not model.break_ties:
-        return _of_duels(model, predictor.fresh())
-    return {}
-
-
-def _of_duels(model: Any, X: Any) -> dict[str, Any]:
-    """Return a support vector machine's labels and scores from the margins of its class pairs."""
-    paired, classes = copy(model), model.classes_
-    paired.decision_function_shape = "ovo"
-    margins = paired.decision_function(X)
-    if len(classes) == 2:
-        return {"decision_function": margins, "predict": classes[(margins >= 0).astype(int)]}
-    pairs, by_pair = np.array(list(combinations(range(len(classes)), 2))), margins.T.copy()
-    votes, totals = np.zeros((2, len(classes), len(margins)))
-    for (first, second), own, is_won in zip(pairs.tolist(), by_pair, by_pair > 0, strict=True):
-        votes[first] += is_won
-        votes[second] += ~is_won
-        totals[first] += own
-        totals[second] -= own
-    labels = classes[votes.argmax(axis=0)]
-    # A margin of zero goes to the second class in the labels, and to the first in the scores.
-    drawn, rows = np.nonzero(by_pair == 0)
-    np.add.at(votes, (pairs[drawn], rows[:, None]), [1, -1])
-    if model.decision_function_shape == "ovr":
-        margins = (votes + totals / (3 * (abs(totals) + 1))).T
-    return {"decision_function": margins, "predict": labels}

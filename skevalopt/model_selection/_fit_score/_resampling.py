@@ -18,10 +18,12 @@ from skevalopt._base.warn import warn
 from skevalopt.model_selection._fit_score._steps import (
     WEIGHT,
     Step,
+    is_early_stopping,
     is_routing,
     is_search,
     kind_of,
     parts_in,
+    searched_values,
     weight_name,
 )
 from skevalopt.model_selection._rows import Clusters, Rows, Split, take, take_params
@@ -35,6 +37,7 @@ _KEEPS_ROWS = {
         "VotingClassifier", "VotingRegressor",
     )
 }  # fmt: skip
+_LISTED = PredefinedSplit, list, tuple  # These name rows of the whole table.
 _AUTO_STOPPING_ROWS = 10_000  # Above them, histogram boosting stops early by default.
 
 
@@ -99,7 +102,7 @@ class Resampling:
 
     def _splits(self, owner: Any, distinct: Rows, rows: Rows) -> list[Split]:
         """Split the distinct rows, then give each side all the copies of its rows."""
-        if isinstance(owner.cv, (PredefinedSplit, list, tuple)):
+        if isinstance(owner.cv, _LISTED):
             distinct, splits = np.arange(len(self.y)), check_cv(owner.cv).split()
         else:
             y, inner = take(self.y, distinct), getattr(owner, "estimator", None)
@@ -140,12 +143,11 @@ def _inner_splits(model: Any, n_rows: int) -> Iterator[tuple[Any, bool]]:
             # A float is a hold-out share, and None makes a ridge use its own leave-one-out.
             is_fixed = isinstance(cv, float) or kind == "sklearn.TargetEncoder"
             is_fixed |= cv is None and kind in ("sklearn.RidgeCV", "sklearn.RidgeClassifierCV")
+            is_fixed |= is_early_stopping(part) and not isinstance(cv, _LISTED)
             yield part, not is_fixed and all(kind_of(outer) in _KEEPS_ROWS for outer in around)
-        stops = params.get("early_stopping", params.get("n_iter_no_change"))
-        grid = repr(params.get("param_grid", params.get("param_distributions", "")))
-        if stops == "auto":
-            stops = n_rows > _AUTO_STOPPING_ROWS
-        if stops or "early_stopping'" in grid or "n_iter_no_change'" in grid:
+        stops = [params.get("early_stopping", params.get("n_iter_no_change"))]
+        stops += searched_values(part, "early_stopping") + searched_values(part, "n_iter_no_change")
+        if any(n_rows > _AUTO_STOPPING_ROWS if each == "auto" else each for each in stops):
             yield part, False
 
 
@@ -157,7 +159,8 @@ def _takes_weights(model: Any) -> bool:
     inner = [x for x, around in parts_in(model) if len(around) == 1 and hasattr(x, "predict")]
     if not inner:
         return bool(has_fit_parameter(model, WEIGHT))
-    forwards = is_search(model) or kind_of(model) == "sklearn.TransformedTargetRegressor"
+    forwards = is_search(model) or is_early_stopping(model)
+    forwards |= kind_of(model) == "sklearn.TransformedTargetRegressor"
     is_open = has_fit_parameter(model, WEIGHT) or has_fit_parameter(model, "fit_params")
     return all(map(_takes_weights, inner)) and (
         forwards or (is_open and all(weight_name(x) == WEIGHT for x in inner))

@@ -7,6 +7,7 @@ from numbers import Number
 from typing import Any
 
 from sklearn import config_context
+from sklearn.base import is_classifier
 from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import check_scoring
@@ -19,7 +20,7 @@ from sklearn.utils.metadata_routing import (
 )
 
 from skevalopt._base.checks import InvalidOptionError
-from skevalopt._base.sklearn_private import accepts_weights
+from skevalopt._base.sklearn_private import accepts_weights, parts_of
 from skevalopt._base.warn import warn
 from skevalopt.model_selection._fit_score._steps import (
     WEIGHT,
@@ -27,6 +28,7 @@ from skevalopt.model_selection._fit_score._steps import (
     is_search,
     kind_of,
     parts_in,
+    searched_values,
 )
 from skevalopt.model_selection._rows import Rows, take
 from skevalopt.scoring import needs_groups, reads_only_predictions, score_sharing, stand_in
@@ -50,6 +52,16 @@ class Scoring:
     def reads_model(self) -> bool:
         """Whether a scorer needs the whole model and the rows of X, and not only predictions."""
         return not all(map(reads_only_predictions, self.scorers.values()))
+
+    def apart(self) -> "Scoring":
+        """Put the parts of one scorer from ``get_scorer([...])`` in its place."""
+        lone = self.scorers.get(LONE)
+        if not (reads_only_predictions(lone) and (parts := parts_of(lone))):
+            return self
+        given = self.metadata[LONE]
+        ungrouped = {key: value for key, value in given.items() if key != "groups"}
+        own = {name: given if needs_groups(part) else ungrouped for name, part in parts.items()}
+        return Scoring(parts, own)
 
 
 def call_scorer(
@@ -109,6 +121,13 @@ def scorers_of(estimator: Any, scoring: Any) -> dict[str, Any] | None:
     if not scoring:
         raise ValueError("scoring is empty; name at least one scorer.")
     return {name: as_scorer(estimator, each) for name, each in scoring.items()}
+
+
+def whole_scorer(estimator: Any, scoring: Any) -> tuple[Any, dict[str, Any] | None]:
+    """Return one scorer for the whole of `scoring` and, if that lists several, those."""
+    if (parts := scorers_of(estimator, scoring)) is None:
+        return as_scorer(estimator, scoring), None
+    return check_scoring(estimator, parts), parts
 
 
 def scoring_for(
@@ -187,6 +206,8 @@ def default_scoring(model: Any) -> str | None:
     """Return the name of the metric behind ``model.score``, where that is certain."""
     if isinstance(model, FrozenEstimator):
         return default_scoring(model.estimator)
+    if kind_of(model) == "skevalopt.EarlyStopping":
+        return "accuracy" if is_classifier(model) else "r2"
     if kind_of(model) in ("sklearn.Pipeline", "imblearn.Pipeline"):
         return default_scoring(model.steps[-1][1]) if model.steps else None
     if is_search(model) and kind_of(model).startswith(("sklearn.", "skevalopt.")):
@@ -195,6 +216,8 @@ def default_scoring(model: Any) -> str | None:
         grid = getattr(model, "param_grid", getattr(model, "param_distributions", None))
         rivals = [part for part, _ in parts_in(grid) if hasattr(part, "predict")]
         metrics = set(map(default_scoring, [model.estimator, *rivals]))
-        return metrics.pop() if len(metrics) == 1 and "scoring'" not in repr(grid) else None
+        return (
+            metrics.pop() if len(metrics) == 1 and not searched_values(model, "scoring") else None
+        )
     owner = next((kind for kind in type(model).__mro__ if "score" in vars(kind)), object)
     return _DEFAULT_METRICS.get(owner.__name__) if owner.__module__.startswith("sklearn.") else None

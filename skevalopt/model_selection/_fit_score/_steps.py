@@ -1,6 +1,6 @@
 """A model taken apart: a pipeline as a flat list of steps, and the estimators inside any other."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -63,6 +63,19 @@ def parts_in(value: Any, around: tuple[Any, ...] = ()) -> Iterator[tuple[Any, tu
         yield from parts_in(value.get_params(deep=False), (*around, value))
 
 
+def searched_values(model: Any, name: str) -> list[Any]:
+    """Return what a search's grid offers for parameters of this name, in any of its parts."""
+    grids = getattr(model, "param_grid", getattr(model, "param_distributions", ()))
+    return [
+        value
+        for grid in (grids if isinstance(grids, (list, tuple)) else [grids])
+        if isinstance(grid, Mapping)
+        for key, values in grid.items()
+        if str(key).rpartition("__")[2] == name
+        for value in (values if isinstance(values, Iterable) else [values])  # or a distribution
+    ]
+
+
 def weight_name(model: Any) -> str:
     """Return the name under which ``fit`` hands weights on to the model's last step."""
     if isinstance(model, Pipeline) and model.steps:
@@ -73,11 +86,43 @@ def weight_name(model: Any) -> str:
     return weight_name(model.estimator) if is_theirs else WEIGHT
 
 
+def with_weights(params: Mapping[str, Any] | None, sample_weight: Any) -> dict[str, Any]:
+    """Return a function's ``params`` with its ``sample_weight`` among them."""
+    if sample_weight is None:
+        return dict(params or {})
+    if (params or {}).get(WEIGHT) is not None:
+        raise ValueError("sample_weight is given twice; leave it out of params.")
+    return dict(params or {}) | {WEIGHT: sample_weight}
+
+
 def with_plain_weights(model: Any, params: Mapping[str, Any]) -> dict[str, Any]:
     """Address a plain ``sample_weight`` to the last step, unless that has weights of its own."""
     if is_routing() or WEIGHT not in params:
         return dict(params)
     return {weight_name(model): params[WEIGHT]} | {k: v for k, v in params.items() if k != WEIGHT}
+
+
+def is_early_stopping(model: Any) -> bool:
+    """Say whether it is this package's `EarlyStopping`, which is built on this module."""
+    return getattr(type(model), "_sets_groups_aside", False)
+
+
+def _groups_name(model: Any) -> str | None:
+    """Return the name under which ``fit`` hands groups on to an `EarlyStopping`, if it has one."""
+    if isinstance(model, Pipeline) and model.steps:
+        inner = _groups_name(model.steps[-1][1])
+        return inner if is_routing() else inner and f"{model.steps[-1][0]}__{inner}"
+    if kind_of(model) == "sklearn.TransformedTargetRegressor":
+        return _groups_name(model.regressor)
+    if is_search(model) and hasattr(model, "keep_predictions"):
+        return _groups_name(model.estimator) and "groups"
+    return "groups" if is_early_stopping(model) else None
+
+
+def with_groups(model: Any, params: dict[str, Any], groups: Any) -> dict[str, Any]:
+    """Add the groups of the outer splits, which a model's validation rows must respect too."""
+    name = None if groups is None else _groups_name(model)
+    return {name: groups} | params if name else params
 
 
 def steps_of(model: Any, params: Mapping[str, Any], is_whole: bool = False) -> list[Step]:

@@ -7,7 +7,7 @@ a stale entry is never found. It is a NumPy archive of plain arrays, whose check
 import json
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,29 +15,37 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.warn import warn
-from skevalopt.model_selection._fit_score import Candidate, Responses, Result
+from skevalopt.model_selection._fit_score import Candidate, Responses, Result, Scores
 from skevalopt.model_selection._rows import Split
-from skevalopt.model_selection._search._lasting import LastingFingerprints, environment
-from skevalopt.model_selection._search._table import Scores
+from skevalopt.model_selection._search._lasting import (
+    LastingFingerprints,
+    UndigestableError,
+    environment,
+)
 
 
 class Checkpoint:
     """The entries of one search. Only the process that called ``fit`` reads and writes them."""
 
     def __init__(
-        self, folder: Any, candidates: Sequence[Candidate], splits: Sequence[Split], shared: Any
+        self,
+        folder: str | os.PathLike[str],
+        candidates: Sequence[Candidate],
+        splits: Iterable[Split],
+        shared: Mapping[str, Any],
     ) -> None:
-        """`shared` is all else that a result depends on, such as the data and the scorers."""
+        """`shared` names all else that a result depends on, such as the data and the scorers."""
         self.folder, self.can_write = Path(folder).expanduser(), True
         self._digest = digest = LastingFingerprints()
         try:
-            common = digest((environment(), shared))
-            self._candidates = [common + digest(each.build()) for each in candidates]
-        except Exception as error:
+            common = digest([environment(), *(digest.of(x, name) for name, x in shared.items())])
+            self._candidates = [common + digest.of(x.build(), "the estimator") for x in candidates]
+        except UndigestableError as error:
             raise ValueError(
-                "checkpoint needs data, settings and scorers that can be pickled, to tell whether "
-                f"they have changed ({error}). Replace that part, or search without a checkpoint."
-            ) from error
+                f"checkpoint cannot tell whether this has changed: {error}. It needs data, "
+                "settings and variables that can be pickled. Pass the values that the code needs "
+                "as parameters, or search without a checkpoint."
+            ) from error.__cause__
         self._splits = list(map(digest, splits))
         try:
             self.folder.mkdir(parents=True, exist_ok=True)

@@ -21,16 +21,24 @@ from skevalopt.model_selection._cv_results import (
     split_scores,
 )
 from skevalopt.model_selection._fit_score import LONE
+from skevalopt.model_selection._ranking import interval_ends
 from skevalopt.model_selection._search._jackknife import deal_blocks, pseudo_values
+from skevalopt.model_selection._search._pooling import is_pooled
 from skevalopt.model_selection._search._predictions import KeptPredictions
 from skevalopt.scoring import name_of, range_of
-from skevalopt.stats import Cause, ConfidenceInterval, caveats_of, quantile, warn_of
+from skevalopt.stats import (
+    Cause,
+    ConfidenceInterval,
+    caveats_of,
+    held_out_variance,
+    quantile,
+    warn_of,
+)
 
 _RESAMPLES, _RESAMPLES_OF_A_CALLABLE = 2000, 1000
 _FARTHEST = 8  # standard errors. Luck alone does not set two candidates so far apart.
 _FEWEST_PERIODS = 3
-# These three come from benchmarks/corrected_coverage.py.
-_INFLATION = 1.2  # of the variance, for the overlap of the training sets
+# These two come from benchmarks/corrected_coverage.py.
 _EXPLAINED = 0.5  # of the rows' noise in a few periods, which often differ less than the next will
 _EARNED = 1 / 3  # of the winner's lead over the corrected score, as the lower end counts it
 _FEW_UNITS, _FEW_DOMINANT = 10, 4
@@ -48,6 +56,11 @@ def corrected_interval(
     """Correct the score called `name`. `rule` picks winners: a score's name, or a callable."""
     generator = stream(seed)
     names = score_names(results) if callable(rule) else {name, rule}
+    if kept.is_forward and any(is_pooled(kept.scorer_of(x)[0], kept.pooled) for x in names):
+        raise ValueError(
+            "On splits that go forward in time, corrected_score needs each period's own score; "
+            "search with pooled=False."
+        )
     blocks = deal_blocks(kept, names, generator)
     if blocks.max() < 1:
         raise ValueError("corrected_score needs cv to hold out at least two rows, or two groups.")
@@ -70,8 +83,11 @@ def corrected_interval(
     picks = np.where(_are_contenders(found[name], winner)[picks], picks, winner)
     estimate = float(np.average(found[name][picks], axis=1, weights=drawn == 0).mean())
 
-    of_rows, df = own.var(ddof=1) / len(own), _degrees_of_freedom(own)
-    variance = _INFLATION * of_rows
+    of_rows, n_splits = own.var(ddof=1) / len(own), len(kept.tests)
+    n_parts = np.count_nonzero(blocks >= 0) * n_splits / sum(map(len, kept.tests))
+    is_alike = kept.is_forward or n_splits < 2  # What periods differ by is drift, and comes below.
+    between = math.nan if is_alike else split_scores(results, name)[winner].var(ddof=1)
+    variance, df = held_out_variance(of_rows, _degrees_of_freedom(own), between, n_splits, n_parts)
     if kept.is_forward and (n_periods := len(kept.tests)) > 1:
         # The next period has a level of its own, as far as the periods differ beyond their rows.
         spread = split_scores(results, name).var(axis=1, ddof=1)[picks].mean()
@@ -83,8 +99,8 @@ def corrected_interval(
     estimate = float(np.clip(estimate, *(bounds := range_of(scorer))))
     # The winner may really be as far ahead as it looks, and is seldom behind all of its luck.
     reach, luck = error * float(quantile(df, (1 - level) / 2)), float(own.mean()) - estimate
-    low = min(_ends(estimate + min(luck, _EARNED * luck), reach, *bounds)[0], estimate)
-    high = _ends(estimate + max(luck, 0), reach, *bounds)[1]
+    low = min(interval_ends(estimate + min(luck, _EARNED * luck), reach, *bounds)[0], estimate)
+    high = interval_ends(estimate + max(luck, 0), reach, *bounds)[1]
     caveats = _caveats(own, kept.groups is not None and not kept.is_forward)
     return ConfidenceInterval(
         metric=f"Corrected {name_of(scorer) if name == LONE else name}",
@@ -105,21 +121,6 @@ def _degrees_of_freedom(values: Floats) -> float:
     return float(
         np.clip(2 * len(values) * squares.mean() ** 2 / noise if noise else 1, 1, len(values) - 1)
     )
-
-
-def _ends(estimate: float, reach: float, lowest: float, highest: float) -> tuple[float, float]:
-    """Return an interval that is even on the scale of the logarithm or logit of a bounded score."""
-    below, above = estimate - lowest, highest - estimate
-    if not (math.isfinite(below) or math.isfinite(above)) or min(below, above) <= reach / 10:
-        return max(estimate - reach, lowest), min(estimate + reach, highest)
-    factors = np.exp(reach * (1 / below + 1 / above) * np.array([-1, 1]))
-    if math.isinf(below):
-        ends = highest - above / factors
-    elif math.isinf(above):
-        ends = lowest + below * factors
-    else:
-        ends = highest - (highest - lowest) / (1 + factors * below / above)
-    return float(ends[0]), float(ends[1])
 
 
 def _picks(

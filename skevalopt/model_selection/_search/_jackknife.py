@@ -46,6 +46,7 @@ def deal_blocks(kept: KeptPredictions, names: Iterable[str], generator: Generato
 
 def _has_influence(kept: KeptPredictions, name: str) -> bool:
     scorer, metadata = kept.scorer_of(name)
+    kept = kept.as_scored_by(scorer)
     with warnings.catch_warnings(action="ignore"):
         return all(
             influence_of(scorer, model, None, *kept.arguments(metadata, 0, None))
@@ -61,6 +62,7 @@ def pseudo_values(kept: KeptPredictions, name: str, blocks: Rows) -> Floats:
     """
     scorer, metadata = kept.scorer_of(name)
     check_reads_predictions(scorer, "corrected_score", "Search with")
+    kept = kept.as_scored_by(scorer)
     weights = metadata.get("sample_weight")
     weights = np.asarray(weights, float) if has_rows(weights, kept.n_rows) else np.ones(kept.n_rows)
     n_blocks, means = blocks.max() + 1, np.zeros((kept.n_candidates, 1))

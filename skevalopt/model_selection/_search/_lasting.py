@@ -1,17 +1,19 @@
 """Digests that are the same in another process, and change whenever a result could.
 
-Installed code counts by its name and version. A user's own counts by its instructions, and by the
-variables and the further code that those name.
+Installed code counts by its package. A user's own counts by its instructions, and by the variables,
+modules and further code that those name. What cannot be digested is an error, never left out.
 """
 
+import dis
 import hashlib
 import os
+import re
 import sys
-import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
-from pathlib import Path
-from types import CodeType, ModuleType
+from importlib import import_module
+from inspect import isroutine
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,19 +22,48 @@ from sklearn import get_config
 from sklearn.frozen import FrozenEstimator
 
 from skevalopt.model_selection._fit_score import Fingerprints
+from skevalopt.model_selection._search._packages import RELEASED, binary_of, release_of
 
-_FORMAT = 1  # of the entries
+_FORMAT = 2  # of the entries
 _WRAPPERS: Any = staticmethod, classmethod, type(cache(max))
+_READS_ENVIRONMENT = "environ", "environb", "getenv", "getenvb", "expandvars"
+_READS_ANY_VARIABLE = "globals", "eval", "exec", "__import__", "import_module"
+_LOADS_GLOBAL = "LOAD_GLOBAL", "LOAD_NAME"
+_LOADS_NAME = (*_LOADS_GLOBAL, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+
+
+class UndigestableError(Exception):
+    """Its arguments are the cause, and then the names that lead to it, from the innermost."""
+
+    def __str__(self) -> str:
+        cause, *names = self.args
+        return f"{', in '.join(names)} ({cause})"
 
 
 def environment() -> Any:
     """Return what every result depends on."""
-    versions = [_version(name) for name in ("skevalopt", "sklearn", "numpy", "scipy")]
     options = ("assume_finite", "enable_metadata_routing", "transform_output")
-    return _FORMAT, sys.version_info[:2], versions, [get_config()[name] for name in options]
+    settings = [get_config()[name] for name in options]
+    return _FORMAT, sys.version_info[:2], list(map(release_of, RELEASED)), settings
 
 
 class LastingFingerprints(Fingerprints):
+    def __init__(self) -> None:
+        super().__init__()
+        self._release_of = cache(release_of)
+
+    def of(self, value: Any, name: str) -> bytes:
+        """Return a value's digest, or raise an error that has this name for it."""
+        try:
+            try:
+                return self(value)
+            except (RecursionError, ValueError):  # It may hold itself, as a ConfigParser does.
+                return self(value, may_recur=True)
+        except UndigestableError as error:
+            raise UndigestableError(*error.args, name) from error.__cause__
+        except Exception as error:
+            raise UndigestableError(error, name) from error
+
     def stand_in(self, value: Any) -> Any:
         """Leave out how a container happens to be laid out, which its use may change."""
         if isinstance(value, (str, int, float)):
@@ -47,70 +78,88 @@ class LastingFingerprints(Fingerprints):
         if isinstance(value, CodeType):
             return self((value.co_code, value.co_consts, value.co_names, value.co_varnames))
         if isinstance(value, (property, cached_property)):
-            return self(value.fget if isinstance(value, property) else value.func)
+            return self((value.fget, value.fset) if isinstance(value, property) else value.func)
         if isinstance(value, _WRAPPERS):
             return self(value.__wrapped__)
+        if isinstance(value, MappingProxyType):
+            return self(dict(value))
+        if value is os.environ or value is os.getenv:
+            return self(sorted(os.environ.items()))
+        if _is_compiled_function(value):
+            own = self._release_of(value.__module__) or binary_of(value.__module__)
+            return own and f"{value.__module__}.{value.__qualname__} {own}"
         return super().stand_in(value)
 
     def identify(self, value: Any) -> Any:
         if isinstance(value, FrozenEstimator):
             return self(value.estimator)
         if isinstance(value, ModuleType):
-            return self((value.__name__, _version(value.__name__) or self._members(vars(value))))
+            name = value.__name__
+            known = self._release_of(name) or binary_of(name)
+            return self((name, known or self._members(vars(value), f"the module {name}")))
         module, name = value.__module__, value.__qualname__
         if not isinstance(value, type):  # A decorated function bears the name of another.
             module, name = value.__globals__.get("__name__"), value.__code__.co_qualname
-        if (version := _version(module)) and "<" not in name:
-            return f"{module}.{name} {version}"
+        if (release := self._release_of(module) or binary_of(module)) and "<" not in name:
+            return f"{module}.{name} {release}"
         if isinstance(value, type):
-            return self((value.__name__, value.__bases__, self._members(vars(value))))
-        names = dict.fromkeys(_names_in(value.__code__))
-        known = {key: value.__globals__[key] for key in names if key in value.__globals__}
-        cells = [self._or_type(cell.cell_contents) for cell in value.__closure__ or ()]
-        defaults = value.__defaults__, value.__kwdefaults__
-        return self(
-            (value.__code__, defaults, cells, version or self._members(known | vars(value)))
-        )
+            return self((value.__name__, value.__bases__, self._members(vars(value), name)))
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        held = {key: cell.cell_contents for key, cell in cells}
+        held["defaults of the arguments"] = value.__defaults__, value.__kwdefaults__
+        if not release:
+            held |= dict(_read_by(value.__code__, value.__globals__)) | vars(value)
+        return self((value.__code__, release, self._members(held, name)))
 
-    def _members(self, members: Any) -> dict[str, bytes]:
+    def _members(self, members: Mapping[str, Any], owner: str) -> dict[str, bytes]:
         """Return digests by name, without what Python notes for itself, such as a docstring."""
         return {
-            name: self._or_type(member)
+            name: self.of(member, f"{name!r} of {owner}")
             for name, member in list(members.items())
-            if not (name.startswith("__") and name.endswith("__")) or callable(member)
+            if callable(member) or not re.fullmatch(r"__.*__|_abc_impl", name)
         }
 
-    def _or_type(self, value: Any) -> bytes:
-        try:
-            return self(value)
-        except Exception:  # A lock or a connection has no contents to go by.
-            return type(value).__qualname__.encode()
+
+def _is_compiled_function(value: Any) -> bool:
+    """A method is not: pickling takes its object along."""
+    is_bound = not isinstance(getattr(value, "__self__", None), (ModuleType, type(None)))
+    is_named = isroutine(value) and hasattr(value, "__qualname__") and hasattr(value, "__module__")
+    return is_named and not (is_bound or isinstance(value, FunctionType))
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names_in(inner)
+def _read_by(code: CodeType, variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the global variables, modules and environment variables that some code can read."""
+    steps = [x for x in dis.get_instructions(code) if x.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
+    for at, step in enumerate(steps):
+        name, is_global = step.argval, step.opname in _LOADS_GLOBAL
+        if step.opname in _LOADS_NAME and name in _READS_ENVIRONMENT:
+            start = _start_of_key(steps[at + 1 : at + 3]) if name != "expandvars" else ""
+            chosen = (each for each in os.environ.items() if each[0].upper().startswith(start))
+            yield f"environment {start}", sorted(chosen)
+        elif name in _READS_ANY_VARIABLE and (is_global or name == "import_module"):
+            raise UndigestableError("it can read any variable", f"{name}() in {code.co_qualname}")
+        elif is_global and name in variables:
+            yield name, variables[name]
+        elif step.opname == "IMPORT_NAME":
+            level, wanted = steps[at - 2].argval, steps[at - 1].argval or ()
+            path = "." * level + name
+            inner = (f"{path}{'.' * bool(name)}{each}" for each in wanted)
+            for each in (path, *inner):
+                yield f"import {each}", _imported(each, variables.get("__package__"))
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _read_by(constant, variables)
 
 
-def _version(module: str | None) -> str | None:
-    """Return the version of the installed package that holds a module; None for a user's own."""
-    name = (module or "").partition(".")[0]
-    if name in ("__main__", "__mp_main__"):  # Its file may be that of a tool that runs the code.
+def _start_of_key(following: list[dis.Instruction]) -> str:
+    """Return the letters that a variable's name begins with, if the code has them written out."""
+    key = following[-1] if following[0].argval == "get" else following[0]
+    is_written = key.opname == "LOAD_CONST" and isinstance(key.argval, str)
+    return re.split(r"\W", key.argval)[0].upper() if is_written else ""
+
+
+def _imported(name: str, package: str | None) -> ModuleType | None:
+    try:
+        return import_module(name, package)
+    except ImportError:
         return None
-    path = getattr(package := sys.modules.get(name), "__file__", None) or ""
-    path = path or next(iter(getattr(package, "__path__", ())), "")  # of a namespace package
-    if name in sys.stdlib_module_names and (
-        not path or path.startswith(sysconfig.get_path("stdlib"))
-    ):
-        return "standard"
-    if name == "skevalopt" or (path and _is_installed(Path(path))):
-        return str(getattr(package, "__version__", None) or os.stat(path).st_mtime_ns)
-    return None
-
-
-@cache
-def _is_installed(file: Path) -> bool:
-    folder = file.parent.parent if file.stem == "__init__" else file.parent
-    return folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))

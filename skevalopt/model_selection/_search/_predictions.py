@@ -1,9 +1,9 @@
 """The held-out predictions that a search keeps, and what can be read from them."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,17 @@ from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.checks import check_option
 from skevalopt._base.sklearn_private import accepts_weights, parts_of
 from skevalopt._base.warn import warn
+from skevalopt.metrics import positive_position
 from skevalopt.model_selection._fit_score import (
     METHODS,
     Responses,
     StoredModel,
     call_scorer,
+    joined,
     tables_of,
 )
 from skevalopt.model_selection._rows import Rows, count_rows, take, take_params
+from skevalopt.model_selection._search._pooling import is_pooled, pools_of, repeats_of
 from skevalopt.scoring import needs_groups, positive_class_of, reads_only_predictions
 
 
@@ -57,6 +60,9 @@ class KeptPredictions:
     groups: Any
     responses: dict[tuple[int, int], tuple[Any, ...]] = field(default_factory=dict)
     is_forward: bool = False  # The splits go forward in time, so any groups may be times.
+    pooled: bool | str = False  # The search's option; "auto" only if the test sets are single rows.
+    # In place of `responses`, by candidate, where all came at once: row i is that of split i.
+    left_out: dict[int, tuple[Any, ...]] = field(default_factory=dict)
 
     @property
     def n_rows(self) -> int:
@@ -71,9 +77,27 @@ class KeptPredictions:
             metadata = {k: v for k, v in metadata.items() if k != "groups" or needs_groups(scorer)}
         return scorer, metadata
 
+    def as_scored_by(self, scorer: Any) -> "KeptPredictions":
+        """Return the predictions with a split for each set of rows that a scorer judges."""
+        return self.by_pool()[0] if is_pooled(scorer, self.pooled) else self
+
+    def by_pool(self) -> tuple["KeptPredictions", Rows]:
+        """Return the predictions with each pool as one split, and the pool of each split here."""
+        pools, responses = pools_of(self.tests, self.n_rows), {}
+        for candidate in range(self.n_candidates):
+            for at, splits in enumerate(pools):
+                if own := self.responses_on(candidate, splits):
+                    responses[candidate, at] = tuple(own)
+        tests = [np.concatenate(self.tests[splits.start : splits.stop]) for splits in pools]
+        merged = replace(self, tests=tests, responses=responses, pooled=False, left_out={})
+        return merged, np.repeat(np.arange(len(pools)), list(map(len, pools)))
+
     def rescore(self, scorer: Any) -> Floats:
         """Return a table of candidates by splits, with NaN where there are no predictions."""
         check_reads_predictions(scorer, "rescore", "Pass")
+        if is_pooled(scorer, self.pooled):
+            merged, pools = self.by_pool()
+            return merged.rescore(scorer)[:, pools]
         given = ChainMap(*self.metadata.values(), {"groups": self.groups})
         metadata = {}
         if needs_groups(scorer):
@@ -106,74 +130,84 @@ class KeptPredictions:
     def models(self, split: int) -> Iterator[tuple[int, StoredModel]]:
         """Yield the candidates that have predictions on a split, each with its stand-in."""
         for candidate in range(self.n_candidates):
-            if responses := self.responses.get((candidate, split)):
-                yield candidate, StoredModel(Responses(*responses))
+            if responses := self.responses_on(candidate, range(split, split + 1)):
+                yield candidate, StoredModel(responses)
 
-    def is_complete(self, candidate: int) -> bool:
-        """Say whether a candidate has predictions on every split."""
-        return all((candidate, split) in self.responses for split in range(len(self.tests)))
+    def responses_on(self, candidate: int, splits: range) -> Responses | None:
+        """Return a candidate's responses on some splits in turn, or None if one has none."""
+        if candidate in self.left_out:
+            whole, rows = Responses(*self.left_out[candidate]), slice(splits.start, splits.stop)
+            return whole._replace(outputs={name: x[rows] for name, x in whole.outputs.items()})
+        if not all((candidate, split) in self.responses for split in splits):
+            return None
+        return joined([Responses(*self.responses[candidate, split]) for split in splits])
 
-    def pooled(self, candidate: int) -> Responses:
-        """Return a candidate's responses on all splits, one after the other."""
-        parts = [Responses(*self.responses[candidate, split]) for split in range(len(self.tests))]
-        classes = parts[0].classes
-        is_flat = isinstance(classes, np.ndarray) and classes.ndim == 1
-        if is_flat and not all(np.array_equal(part.classes, classes) for part in parts):
-            classes = np.unique(np.concatenate([part.classes for part in parts]))
-            parts = [_with_classes(part, classes) for part in parts]
-        outputs = {}
-        for method in METHODS:
-            with suppress(KeyError, ValueError):  # A split lacks it, or has other columns.
-                outputs[method] = _joined([part.outputs[method] for part in parts])
-        return Responses(outputs, classes, parts[0].estimator_type)
+    def in_row_order(self, candidate: int) -> dict[str, Any]:
+        """Return each method's output for all rows, with a first axis of repeats if several."""
+        repeats = repeats_of(self.tests, self.n_rows)
+        places = [at * self.n_rows + self.tests[x] for at, own in enumerate(repeats) for x in own]
+        whole = self.responses_on(candidate, range(len(self.tests)))
+        if whole is None:
+            fitted = [at for at in range(len(self.tests)) if (candidate, at) in self.responses]
+            whole = joined([Responses(*self.responses[candidate, at]) for at in fitted])
+            places = [places[at] for at in fitted]
+        shape = (len(repeats), self.n_rows) if len(repeats) > 1 else (self.n_rows,)
+        return {
+            name: _placed(x, np.concatenate(places), shape) for name, x in whole.outputs.items()
+        }
 
-    def out_of_fold(self, candidate: int, method: str, name: str) -> Any:
+    def out_of_fold(self, candidate: int, method: str, name: str, pos_label: Any) -> Any:
         """Return a candidate's predictions in the rows' order, as the named score reads them."""
         check_option(method, "method", ("auto", *METHODS))
         rows = np.concatenate(self.tests)
-        times = np.bincount(rows, minlength=self.n_rows)
-        if (times != 1).any():
+        if n_repeated := np.count_nonzero(np.bincount(rows) > 1):
             raise ValueError(
-                f"out_of_fold needs each row to be held out exactly once, but cv held "
-                f"{np.count_nonzero(times == 0)} rows out never and {np.count_nonzero(times > 1)} "
-                "more than once. Search with one pass of k-fold splits."
+                f"out_of_fold needs one prediction a row, but cv held {n_repeated} rows out more "
+                "than once. Search with splits that test a row exactly once, as k-fold splits do."
             )
-        if not self.is_complete(candidate):
+        if not (responses := self.responses_on(candidate, range(len(self.tests)))):
             raise ValueError(
                 f"Candidate {candidate} has no predictions on some splits, because a fit failed or "
                 "the race eliminated it. Choose another index."
             )
-        outputs, classes, *_ = self.pooled(candidate)
+        outputs, classes = responses.outputs, responses.classes
         chosen = next(iter(outputs), "predict") if method == "auto" else method
         if chosen not in outputs:
             raise ValueError(
                 f"Candidate {candidate} gave no {chosen} of the same shape on every split; choose "
                 f"method from {list(outputs)}."
             )
-        tables = [table[np.argsort(rows)] for table in tables_of(outputs[chosen])]
-        if isinstance(outputs[chosen], list):
-            return tables
-        is_binary = np.size(self.y) == len(rows) and np.shape(classes) == (2,)
-        if method != "auto" or chosen == "predict" or not is_binary:
-            return tables[0]
+        output = _placed(outputs[chosen], rows, (self.n_rows,))
+        has_scores = chosen != "predict" and np.size(self.y) == self.n_rows and classes is not None
+        if pos_label is not None:
+            if not has_scores:
+                raise ValueError(
+                    f"pos_label picks one class's scores, and {chosen} gives none; leave it out."
+                )
+            return _of_class(output, classes, pos_label)
+        if method != "auto" or not has_scores or np.shape(classes) != (2,):
+            return output
         is_first = positive_class_of(self.scorer_of(name)[0]) == classes[0]
-        if tables[0].ndim == 1:
-            return -tables[0] if is_first else tables[0]
-        return tables[0][:, 0 if is_first else 1].copy()
+        return _of_class(output, classes, classes[0 if is_first else 1])
 
 
-def _with_classes(responses: Responses, classes: Array) -> Responses:
-    """Give a class that a fit never saw the probability 0. No such score can be made up."""
-    if np.array_equal(responses.classes, classes):
-        return responses
-    outputs = {k: v for k, v in responses.outputs.items() if k != "decision_function"}
-    if (own := outputs.get("predict_proba")) is not None:
-        outputs["predict_proba"] = np.zeros((len(own), len(classes)))
-        outputs["predict_proba"][:, np.searchsorted(classes, responses.classes)] = own
-    return responses._replace(outputs=outputs, classes=classes)
+def _of_class(scores: Array, classes: Array, label: Any) -> Array:
+    position = positive_position(np.asarray(classes), label)
+    if scores.ndim == 1:
+        return scores if position else -scores
+    if scores.shape[1] != len(classes):
+        raise ValueError("pos_label needs a column of scores for each class; pass another method.")
+    return scores[:, position].copy()
 
 
-def _joined(outputs: Sequence[Any]) -> Any:
-    if isinstance(outputs[0], list):
-        return [np.concatenate(tables) for tables in zip(*outputs, strict=True)]
-    return np.concatenate(outputs)
+def _placed(output: Any, places: Rows, shape: tuple[int, ...]) -> Any:
+    """Put each row of an output in its place. The other places get NaN."""
+    if tables_of(output) is output:
+        return [_placed(table, places, shape) for table in output]
+    size, tail = int(np.prod(shape)), output.shape[1:]
+    if len(places) == size:
+        table = np.empty((size, *tail), output.dtype)
+    else:
+        table = np.full((size, *tail), np.nan, float if output.dtype.kind in "iuf" else object)
+    table[places] = output
+    return table.reshape(*shape, *tail)

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
-from functools import partial
-from traceback import format_exc
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,24 +10,28 @@ from sklearn.base import is_classifier
 
 from skevalopt._base.arrays import Array
 from skevalopt._base.progress import with_progress
-from skevalopt.model_selection._design import design_of
+from skevalopt._base.warn import warn
 from skevalopt.model_selection._fit_score import (
-    LONE,
     Candidate,
-    Fit,
+    FitReader,
     Fitter,
-    NotANumberError,
     Result,
     Scoring,
-    call_scorer,
+    describe,
     run_fits,
     tables_of,
 )
-from skevalopt.model_selection._rows import Split, count_rows, take, take_params
 from skevalopt.model_selection._search._checkpoint import Checkpoint
-from skevalopt.model_selection._search._predictions import KeptPredictions, expected_bytes
+from skevalopt.model_selection._search._options import RunOptions
+from skevalopt.model_selection._search._pooling import is_pooled
+from skevalopt.model_selection._search._predictions import (
+    KeptPredictions,
+    check_reads_predictions,
+    expected_bytes,
+)
 from skevalopt.model_selection._search._race import is_behind, rounds
-from skevalopt.model_selection._search._table import Scores, ScoreTable
+from skevalopt.model_selection._search._table import ScoreTable
+from skevalopt.model_selection._split_list import SplitList
 
 MOST_BYTES = 256 * 2**20  # that keep_predictions="auto" holds
 _TOO_LARGE = (
@@ -37,121 +40,145 @@ _TOO_LARGE = (
 )
 
 
-def score_fit(scoring: Scoring, n_rows: int, error_score: Any, keeps: bool, fit: Fit) -> Scores:
-    """Score a fit by every scorer, from one call of each predicting method."""
-    sides, errors = [], []
-    for predictor, rows in zip(fit.predictors, fit.split[::-1], strict=False):
-        truth, scores = take(fit.y, rows), {}
-        cache: dict[Any, Any] = {}
-        # Scorers share a sort only if their weights are one object.
-        given: Any = {id(x): x for own in scoring.metadata.values() for x in own.values()}
-        taken: Any = take_params(given, rows, n_rows)
-        for name, scorer in scoring.scorers.items():
-            metadata = {key: taken[id(value)] for key, value in scoring.metadata[name].items()}
-            try:
-                scores[name] = call_scorer(scorer, predictor, None, truth, metadata, cache)
-            except Exception as error:
-                if error_score == "raise" or isinstance(error, NotANumberError):
-                    raise
-                scores[name] = error_score
-                errors.append(format_exc())
-            if name != LONE and isinstance(scores[name], dict):
-                raise ValueError(f"scoring must give a number, but {name} gave {scores[name]}.")
-        sides.append(scores)
-    return Scores(sides, errors, fit.predictors[0].responses(len(fit.split[1])) if keeps else None)
-
-
 class SearchRun:
-    """Fits the candidates of `search`, whose options it reads and whose state it leaves alone."""
+    """Fits candidates that all have the same arguments for ``fit``. `data` is X, y and groups."""
 
     def __init__(
         self,
-        search: Any,
-        candidates: list[Candidate],
+        options: RunOptions,
+        drafts: list[Candidate],
         scoring: Scoring,
-        splits: list[Split],
-        data: tuple[Any, Any, Any, dict[str, Any]],
+        splits: SplitList,
+        data: tuple[Any, Any, Any],
     ) -> None:
-        self.search, self.candidates, self.scoring = search, candidates, scoring
-        self.splits, (self.X, self.y, groups, fit_params) = splits, data
-        settings, names = [dict(each.params) for each in candidates], list(scoring.scorers)
-        self.table = ScoreTable(settings, len(splits), names, search.error_score)
-        self.design, self.checkpoint, self.n_restored = design_of(splits), None, 0
-        if search.checkpoint is not None:
-            shared = (
-                self.X,
-                self.y,
-                dict(sorted(fit_params.items())),
-                scoring.scorers,
-                scoring.metadata,
-                bool(search.return_train_score),
-            )
-            self.checkpoint = Checkpoint(search.checkpoint, candidates, splits, shared)
-        self.kept, self.n_bytes = self._store(groups), 0  # It is a string if there are none.
+        self.options, self.scoring, self.splits = options, scoring.apart(), splits
+        self.X, self.y, self.groups = data
+        self.reads_model = scoring.reads_model or options.keeps_models
+        self.candidates = describe(
+            drafts, splits.n_rows, self.groups, is_resampled=False, reads_model=self.reads_model
+        )
+        settings, names = [dict(each.params) for each in drafts], list(self.scoring.scorers)
+        self.table = ScoreTable(settings, len(splits), names, options.error_score)
+        self.table.gave_dict = self.scoring is not scoring
+        self.pooling = options.pooled
+        if self.pooling == "auto" and (self.y is None or not splits.tests_single_rows):
+            self.pooling = False
+        self.pooled = [x for x in names if is_pooled(self.scoring.scorers[x], self.pooling)]
+        for name in self.pooled:
+            check_reads_predictions(self.scoring.scorers[name], "pooled=True", "Pass")
+        if self.pooled and self.y is None:
+            raise ValueError("pooled=True compares predictions with y; pass y.")
+        self.checkpoint, self.n_restored = self._open_checkpoint(drafts[0].fit_params), 0
+        self.why_not_kept, self.n_bytes = self._why_not_keep(), 0
+        self.models: dict[tuple[int, int], Any] = {}  # by candidate and split, if they are kept
+
+    @cached_property
+    def predictions(self) -> KeptPredictions:
+        # The user may go on to change these.
+        y, metadata, groups = deepcopy((self.y, self.scoring.metadata, self.groups))
+        tests, count, scorers = self.splits.tests, len(self.candidates), self.scoring.scorers
+        return KeptPredictions(y, tests, count, scorers, metadata, groups, pooled=self.pooling)
+
+    @property
+    def _needs_responses(self) -> bool:
+        return self.why_not_kept is None or bool(self.pooled)
 
     def run(self) -> None:
-        search = self.search
-        steps = self._race() if search.race else self._fit(np.arange(len(self.candidates)))
-        total, shows_bar = self.table.was_run.size, search.verbose == 1
+        options, everyone = self.options, np.arange(len(self.candidates))
+        steps = self._race() if options.race and self._can_race() else self._fit(everyone)
+        total, shows_bar = self.table.was_run.size, options.verbose == 1
         for _ in with_progress(steps, total=total, label="Fitting", show=shows_bar):
             pass
         self.table.report_failed_fits()
+        if self.pooled:
+            self._score_pools()
 
-    def _store(self, groups: Any) -> KeptPredictions | str:
-        wish, tests = self.search.keep_predictions, [test for _, test in self.splits]
-        if not wish:
+    def _open_checkpoint(self, fit_params: Any) -> Checkpoint | None:
+        if self.options.checkpoint is None:
+            return None
+        shared = {"X": self.X, "y": self.y}
+        shared |= {f"the argument {name}": (name, fit_params[name]) for name in sorted(fit_params)}
+        shared["scoring"] = self.scoring.scorers, self.scoring.metadata, self.pooled
+        shared["return_train_score"] = bool(self.options.return_train_score)
+        if any(each.fit_params.keys() != fit_params.keys() for each in self.candidates):
+            shared["groups"] = self.groups  # `describe` may have handed them to a model.
+        return Checkpoint(self.options.checkpoint, self.candidates, self.splits, shared)
+
+    def _why_not_keep(self) -> str | None:
+        if not (wish := self.options.keep_predictions):
             return "keep_predictions is False. Search with keep_predictions=True"
         if self.y is None:
             return "it had no y to compare them with"
-        count = len(self.candidates) * sum(map(len, tests))
-        classifies = is_classifier(self.search.estimator)
+        count = len(self.candidates) * sum(map(len, self.splits.tests))
+        classifies = is_classifier(self.options.estimator)
         if wish == "auto" and expected_bytes(self.y, classifies, count) > MOST_BYTES:
             return _TOO_LARGE
-        # The user may go on to change these.
-        y, own, groups = deepcopy((self.y, self.scoring.metadata, groups))
-        scorers, is_forward = self.scoring.scorers, self.design.order is not None
-        return KeptPredictions(y, tests, len(self.candidates), scorers, own, groups, {}, is_forward)
+        return None
+
+    def _reader(self) -> FitReader:
+        options, n_rows, keeps = self.options, self.splits.n_rows, self._needs_responses
+        return FitReader(
+            self.scoring, n_rows, options.error_score, self.pooled, keeps, options.keeps_models
+        )
 
     def _fit(self, numbers: Array, splits: range | None = None) -> Iterator[Result]:
         """Fit some candidates on some splits, or on all. Record each result, then yield it."""
-        search, n_rows, keeps = self.search, count_rows(self.X, "X"), not isinstance(self.kept, str)
+        options, checkpoint = self.options, self.checkpoint
         fitter = Fitter(
-            partial(score_fit, self.scoring, n_rows, search.error_score, keeps),
-            n_rows,
-            sides=(1, 0) if search.return_train_score else (1,),
-            reads_model=self.scoring.reads_model,
-            raises=search.error_score == "raise",
-            is_eager=self.checkpoint is not None,
+            self._reader(),
+            self.splits.n_rows,
+            sides=(1, 0) if options.return_train_score else (1,),
+            reads_model=self.reads_model,
+            raises=options.error_score == "raise",
+            is_eager=checkpoint is not None,
         )
-        missing: dict[tuple[int, ...], dict[int, Split]] = {}
+        missing: dict[tuple[int, ...], dict[int, Any]] = {}
         for at in splits or range(len(self.splits)):
             lacking = []
             for number in numbers.tolist():
-                wants = not isinstance(self.kept, str)
-                if self.checkpoint and (result := self.checkpoint.read(number, at, wants)):
+                if checkpoint and (result := checkpoint.read(number, at, self._needs_responses)):
                     self.n_restored += 1
                     yield self._record(result)
                 else:
                     lacking.append(number)
             if lacking:
-                missing.setdefault(tuple(lacking), {})[at] = self.splits[at]
-        options = (self.X, self.y, None), search.n_jobs, search.pre_dispatch
+                missing.setdefault(tuple(lacking), {})[at] = self.splits.entries[at]
+        how = (self.X, self.y, None), options.n_jobs, options.pre_dispatch
         for own, chosen in missing.items():
-            for result in run_fits(fitter, [self.candidates[x] for x in own], chosen, *options):
-                if self.checkpoint:
-                    self.checkpoint.write(result, with_responses=not isinstance(self.kept, str))
+            for result in run_fits(fitter, [self.candidates[x] for x in own], chosen, *how):
+                if checkpoint:
+                    checkpoint.write(result, with_responses=self._needs_responses)
                 yield self._record(result)
 
     def _record(self, result: Result) -> Result:
         self.table.add(result)
-        if self.search.verbose > 1:
-            print(self.table.describe(result))
-        if not isinstance(self.kept, str) and result.value and (own := result.value.responses):
-            self.kept.responses[result.candidate, result.split] = tuple(own)
+        if self.options.verbose > 1:
+            print(self.table.describe(result, self.pooled))
+        if result.value and self.options.keeps_models:
+            self.models[result.candidate, result.split] = result.value.model
+        if self._needs_responses and result.value and (own := result.value.responses):
+            self.predictions.responses[result.candidate, result.split] = tuple(own)
             self.n_bytes += sum(x.nbytes for each in own.outputs.values() for x in tables_of(each))
-            if self.search.keep_predictions == "auto" and self.n_bytes > MOST_BYTES:
-                self.kept = _TOO_LARGE
+            if self.options.keep_predictions == "auto" and self.n_bytes > MOST_BYTES:
+                self.why_not_kept = _TOO_LARGE
+                if not self.pooled:
+                    self.predictions.responses.clear()
         return result
+
+    def _score_pools(self) -> None:
+        """A pool in which a fit failed keeps the score of an error."""
+        (merged, pools), reader, errors = self.predictions.by_pool(), self._reader(), list[str]()
+        for pool, rows in enumerate(merged.tests):
+            for candidate, model in merged.models(pool):
+                for name, score in reader.scores(self.pooled, model, self.y, rows, errors).items():
+                    self.table.record(name, (candidate, pools == pool), score)
+        for error in errors:
+            self.table.report_scoring_error(error)
+
+    def _can_race(self) -> bool:
+        if is_late := self._race_metric() in self.pooled:
+            warn("A pooled score is known only after all splits, so the race drops no candidate.")
+        return not is_late
 
     def _race(self) -> Iterator[Result | None]:
         """Yield the results of a race, and None for each fit that it spares."""
@@ -168,11 +195,14 @@ class SearchRun:
         yield from [None] * np.count_nonzero(~table.was_run)
 
     def _race_scores(self) -> Array:
-        names, refit = self.table.names, self.search.refit
+        return self.table.scores(self._race_metric())
+
+    def _race_metric(self) -> str:
+        names, refit = self.table.names, self.options.refit
         name = names[0] if len(names) == 1 else getattr(refit, "metric", refit)
         if name not in names:
             raise ValueError(
                 f"race=True needs one score to race by; pass one of {names} as refit, or as the "
                 "metric of one_standard_error."
             )
-        return self.table.scores(name)
+        return name

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from dataclasses import fields
 from inspect import cleandoc
-from numbers import Integral, Real
 from os import PathLike
 from time import perf_counter
 from typing import Any, Self, TypeVar
@@ -11,36 +11,34 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from sklearn import get_config, model_selection
 from sklearn.base import is_classifier
-from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid, ParameterSampler, check_cv
 from sklearn.utils import indexable
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
 
 from skevalopt._base.arrays import Floats
-from skevalopt._base.checks import (
-    InvalidOptionError,
-    check_confidence_level,
-    check_flag,
-    check_integer,
-)
+from skevalopt._base.checks import check_confidence_level, check_integer
 from skevalopt._base.randomness import RandomState, draw_seed
 from skevalopt._base.sklearn_private import has_callbacks, overridden_search_hooks, parts_of
+from skevalopt._base.warn import warn
 from skevalopt.model_selection._cv_results import ask_refit, choose_metric, score_names
 from skevalopt.model_selection._fit_score import (
     LONE,
     Candidate,
     as_scorer,
     default_scoring,
-    describe,
     fit_on_all,
+    is_routing,
     scorers_of,
     scoring_for,
+    whole_scorer,
 )
-from skevalopt.model_selection._rows import Split, as_splits, count_rows
 from skevalopt.model_selection._search._corrected import corrected_interval
+from skevalopt.model_selection._search._options import RunOptions
 from skevalopt.model_selection._search._predictions import KeptPredictions
+from skevalopt.model_selection._search._routing import routed, router_of
 from skevalopt.model_selection._search._run import SearchRun
+from skevalopt.model_selection._split_list import SplitList
 from skevalopt.stats import ConfidenceInterval
 
 Search = TypeVar("Search", bound=type)
@@ -70,6 +68,9 @@ _SHARED = """scoring : str, callable, list or dict, optional
     checkpoint : str or path, optional
         A folder in which each finished fit's scores are stored, with its predictions if those are
         kept. Run the same search again, or a larger one, and only the missing fits are made.
+    pooled : bool or "auto", default="auto"
+        Whether to score all held-out predictions of one repeat together, as in
+        :func:`cross_validate`. "auto" gives leave-one-out an AUC and an R².
 
     Attributes
     ----------
@@ -101,7 +102,10 @@ class _SharingSearch:
     return_train_score: bool
     race: bool
     keep_predictions: bool | str
-    checkpoint: Any = None  # A search that an earlier release stored has none of its own.
+    # A search that an earlier release stored may have none of these of its own.
+    checkpoint: Any = None
+    pooled: bool | str = "auto"
+    _pooled_scores: tuple[str, ...] = ()
     _kept: dict[str, Any] | str  # the state of a `KeptPredictions`, or why there is none
 
     def _set_options(self, arguments: dict[str, Any]) -> None:
@@ -126,20 +130,21 @@ class _SharingSearch:
             with one value a row are split with the rows. `sample_weight` weighs the last step and
             the scores. Under metadata routing, each goes to the parts that request it.
         """
-        self._check_options()
+        own = {x.name: getattr(self, x.name) for x in fields(RunOptions) if hasattr(self, x.name)}
+        options = RunOptions(**own)
         causes = [f"its class overrides {name}" for name in overridden_search_hooks(type(self))]
         causes += ["it has callbacks"] * has_callbacks(self)
         if causes := causes + ["array API dispatch is on"] * get_config()["array_api_dispatch"]:
             return self._fit_unshared(X, y, params, causes[0])
-        scorer, parts = self._scorers()
+        scorer, parts = whole_scorer(self.estimator, self.scoring)
         if parts is not None:
             self._check_choice_among(list(parts))
         X, y = indexable(X, y)
-        n_rows, (for_fit, for_split) = count_rows(X, "X"), self._route(params)
-        splits, groups = (
-            self._splits(X, y, for_split),
-            for_split.get("groups", params.get("groups")),
-        )
+        for_fit, for_split = self._route(params)
+        splits = self._splits(X, y, for_split)
+        groups = for_split.get("groups", params.get("groups"))
+        if self.checkpoint is not None:
+            self._warn_of_new_draws()
         drafts = [
             Candidate(number, self.estimator, settings, for_fit, name=f"candidate {number}")
             for number, settings in enumerate(self._settings())
@@ -148,8 +153,7 @@ class _SharingSearch:
             raise ValueError("The search has no candidates; give it at least one grid.")
         models = map(Candidate.build, drafts)
         scoring = scoring_for(self.estimator, models, self.scoring, params, groups)[0]
-        candidates = describe(drafts, n_rows, is_resampled=False, reads_model=scoring.reads_model)
-        run = SearchRun(self, candidates, scoring, splits, (X, y, groups, for_fit))
+        run = SearchRun(options, drafts, scoring, splits, (X, y, groups))
         run.run()
         if run.table.gave_dict:
             self._check_choice_among(run.table.names)
@@ -162,15 +166,16 @@ class _SharingSearch:
             self._pick(results, np.flatnonzero(~run.table.is_eliminated))
         if self.refit:
             start = perf_counter()
-            self.best_estimator_ = fit_on_all(candidates[self.best_index_], X, y, n_rows)
+            self.best_estimator_ = fit_on_all(run.candidates[self.best_index_], X, y, splits.n_rows)
             self.refit_time_ = perf_counter() - start
             if hasattr(self.best_estimator_, "feature_names_in_"):
                 self.feature_names_in_ = self.best_estimator_.feature_names_in_
         self.cv_results_, self.scorer_ = results, parts or scorer
         self.n_splits_, self.n_restored_ = len(splits), run.n_restored
         self.n_fits_ = int(run.table.was_run.sum()) - run.n_restored
-        self._design = tuple(run.design)
-        self._kept = run.kept if isinstance(run.kept, str) else vars(run.kept)
+        self._design, self._pooled_scores = tuple(splits.design), tuple(run.pooled)
+        is_forward = splits.design.order is not None
+        self._kept = run.why_not_kept or vars(run.predictions) | {"is_forward": is_forward}
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -188,42 +193,25 @@ class _SharingSearch:
 
     def _fit_unshared(self, X: Any, y: Any, params: dict[str, Any], cause: str) -> Self:
         cause = f"scikit-learn's own code runs the search, since {cause}"
-        if self.race or self.keep_predictions is True or self.checkpoint is not None:
-            raise ValueError(f"race, checkpoint and keep_predictions=True cannot apply: {cause}.")
+        asks_more = self.keep_predictions is True or self.pooled is True
+        if self.race or asks_more or self.checkpoint is not None:
+            raise ValueError(
+                f"race, checkpoint, pooled=True and keep_predictions=True cannot apply: {cause}."
+            )
         super().fit(X, y, **params)  # type: ignore[misc]
         self.n_fits_, self._kept = self.n_splits_ * len(self.cv_results_["params"]), cause
         self.n_restored_ = 0
         vars(self).pop("_design", None)
+        self._pooled_scores = ()
         return self
 
-    def _scorers(self) -> tuple[Any, dict[str, Any] | None]:
-        """Return one scorer for the whole of `scoring` and, if that lists several, those."""
-        if (parts := scorers_of(self.estimator, self.scoring)) is None:
-            return as_scorer(self.estimator, self.scoring), None
-        return check_scoring(self.estimator, parts), parts
-
-    def _check_options(self) -> None:
-        if not hasattr(self.estimator, "fit"):
-            raise InvalidOptionError(f"estimator must have a fit method, got {self.estimator!r}.")
-        check_flag(self.race, "race")
-        check_flag(self.return_train_score, "return_train_score")
-        check_integer(self.verbose, "verbose")
-        flag: Any = bool, np.bool_
-        kinds: Any
-        for name, kinds, word, wanted in [
-            ("keep_predictions", flag, "auto", "True, False or 'auto'"),
-            ("error_score", Real, "raise", "a number or 'raise'"),
-            ("checkpoint", (str, PathLike, type(None)), None, "the path of a folder, or None"),
-            ("n_jobs", (Integral, type(None)), None, "an integer or None"),
-            ("pre_dispatch", (Integral, str), None, "an integer or a formula such as '2*n_jobs'"),
-        ]:
-            value = getattr(self, name)
-            if not (isinstance(value, kinds) or (isinstance(value, str) and value == word)):
-                raise InvalidOptionError(f"{name} must be {wanted}, got {value!r}.")
-        if not (isinstance(self.refit, (*flag, str)) or callable(self.refit)):
-            raise InvalidOptionError(
-                f"refit must be True, False, the name of a score or a callable, got {self.refit!r}."
-            )
+    def _warn_of_new_draws(self) -> None:
+        for part, draws in (self.cv, "splits"), (self, "candidates"):
+            if getattr(part, "random_state", 0) is None and getattr(part, "shuffle", True):
+                warn(
+                    f"{type(part).__name__} has no random_state, so each run draws other {draws}, "
+                    "and nothing can be resumed from the checkpoint. Give it an integer."
+                )
 
     def _check_choice_among(self, names: list[str]) -> None:
         if not (self.refit is False or callable(self.refit) or self.refit in names):
@@ -234,9 +222,8 @@ class _SharingSearch:
 
     def _route(self, params: dict[str, Any]) -> tuple[dict[str, Any], ...]:
         """Return the arguments for the estimator and for the splitter."""
-        if get_config()["enable_metadata_routing"]:
-            routed = process_routing(self, "fit", **params)
-            return dict(routed["estimator"]["fit"]), dict(routed["splitter"]["split"])
+        if is_routing():
+            return routed(self, params)
         for_fit = dict(params)
         return for_fit, {"groups": for_fit.pop("groups", None)}
 
@@ -244,22 +231,12 @@ class _SharingSearch:
         """Return what the estimator, the scorers and the splitter request, for scikit-learn."""
         if has_callbacks(self):  # scikit-learn then runs the search, and routes to them too.
             return super().get_metadata_routing()  # type: ignore[misc]
-        router = MetadataRouter(owner=type(self).__name__)
-        for name, part, callers, callee in [
-            ("estimator", self.estimator, ["fit"], "fit"),
-            ("scorer", self._scorers()[0], ["score", "fit"], "score"),
-            ("splitter", self.cv, ["fit"], "split"),
-        ]:
-            mapping = MethodMapping()
-            for caller in callers:
-                mapping.add(caller=caller, callee=callee)
-            router.add(method_mapping=mapping, **{name: part})
-        return router
+        scorer = whole_scorer(self.estimator, self.scoring)[0]
+        return router_of(type(self).__name__, self.estimator, scorer, self.cv)
 
-    def _splits(self, X: Any, y: Any, params: dict[str, Any]) -> list[Split]:
+    def _splits(self, X: Any, y: Any, params: dict[str, Any]) -> SplitList:
         cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-        promised = cv.get_n_splits(X, y, **params)
-        splits = as_splits(cv.split(X, y, **params), count_rows(X, "X"))
+        promised, splits = cv.get_n_splits(X, y, **params), SplitList(cv, X, y, params)
         if len(splits) != promised:
             raise ValueError(
                 f"cv gave {len(splits)} splits, but its get_n_splits says {promised}; make the "
@@ -338,8 +315,12 @@ class _SharingSearch:
             return kept.rescore(as_scorer(self.estimator, own))
         return {name: kept.rescore(scorer) for name, scorer in parts.items()}
 
-    def out_of_fold(self, index: int | None = None, *, method: str = "auto") -> Any:
+    def out_of_fold(
+        self, index: int | None = None, *, method: str = "auto", pos_label: Any = None
+    ) -> Any:
         """Return each row's prediction by the fit that held it out, in the order of the rows.
+
+        A row that no split held out, as the earliest are under :class:`TimeSplit`, gets NaN.
 
         Parameters
         ----------
@@ -348,6 +329,8 @@ class _SharingSearch:
         method : {"auto", "predict_proba", "decision_function", "predict"}
             "auto" takes the first of these that the estimator has. Of two classes, it gives the
             probability or score of the one that the scorer takes as positive.
+        pos_label : optional
+            Give the probability or score of this class.
         """
         kept = self._predictions("out_of_fold")
         if index is None and not hasattr(self, "best_index_"):
@@ -355,7 +338,7 @@ class _SharingSearch:
         index = self.best_index_ if index is None else index
         names, named = score_names(self.cv_results_), getattr(self.refit, "metric", self.refit)
         index = check_integer(index, "index", high=kept.n_candidates - 1)
-        return kept.out_of_fold(index, method, named if named in names else names[0])
+        return kept.out_of_fold(index, method, named if named in names else names[0], pos_label)
 
 
 def _with_shared_docs(search: Search) -> Search:
@@ -408,6 +391,7 @@ class GridSearchCV(_SharingSearch, model_selection.GridSearchCV):
         race: bool = False,
         keep_predictions: bool | str = "auto",
         checkpoint: str | PathLike[str] | None = None,
+        pooled: bool | str = "auto",
     ) -> None:
         self._set_options(locals())
 
@@ -453,6 +437,7 @@ class RandomizedSearchCV(_SharingSearch, model_selection.RandomizedSearchCV):
         race: bool = False,
         keep_predictions: bool | str = "auto",
         checkpoint: str | PathLike[str] | None = None,
+        pooled: bool | str = "auto",
     ) -> None:
         self._set_options(locals())
 

@@ -1,8 +1,8 @@
 """A search's scores and times as they come in, and the ``cv_results_`` that they end as."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import FitFailedWarning
@@ -10,17 +10,9 @@ from sklearn.exceptions import FitFailedWarning
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.warn import warn
 from skevalopt.model_selection._cv_results import score_columns
-from skevalopt.model_selection._fit_score import LONE, Responses, Result
+from skevalopt.model_selection._fit_score import LONE, Result
 
 _SIDES = "test", "train"
-
-
-class Scores(NamedTuple):
-    """What a search reads from one fit."""
-
-    sides: list[dict[str, Any]]  # on the test rows and, if asked for, the training rows
-    errors: list[str]  # of the scorers
-    responses: Responses | None
 
 
 class ScoreTable:
@@ -54,24 +46,31 @@ class ScoreTable:
             self._fit_errors[result.traceback] += 1
             return
         for error in result.value.errors:
-            warn(f"Scoring failed on a split, where the score is now {self.error_score}:\n{error}")
+            self.report_scoring_error(error)
         for side, scores in zip(_SIDES, result.value.sides, strict=False):
             if isinstance(scores.get(LONE), Mapping):
                 scores, self.gave_dict = scores[LONE], True
                 self.names = list(scores)
             for name, score in scores.items():
-                if (side, name) not in self._scores:
-                    self._scores[side, name] = np.full(self.shape, float(self.error_score))
-                self._scores[side, name][place] = score
+                self.record(name, place, score, side)
+
+    def record(self, name: str, place: tuple[Any, Any], scores: Any, side: str = "test") -> None:
+        """Set a score at a place, or the scores at an index, of candidates and splits."""
+        if (side, name) not in self._scores:
+            self._scores[side, name] = np.full(self.shape, float(self.error_score))
+        self._scores[side, name][place] = scores
+
+    def report_scoring_error(self, traceback: str) -> None:
+        warn(f"Scoring failed on a split, where the score is now {self.error_score}:\n{traceback}")
 
     def scores(self, name: str, side: str = "test") -> Floats:
         return np.where(self.was_run, self._scores.get((side, name), self.error_score), np.nan)
 
-    def describe(self, result: Result) -> str:
-        """Return a line about one fit."""
+    def describe(self, result: Result, pooled: Collection[str]) -> str:
+        """Return a line about one fit, without the scores that it has no value of."""
         settings = ", ".join(f"{k}={v}" for k, v in sorted(self.params[result.candidate].items()))
         parts = []
-        for name in self.names:
+        for name in (name for name in self.names if name not in pooled):
             own = [
                 self._scores[side, name][result.candidate, result.split]
                 for side in _SIDES
@@ -81,7 +80,7 @@ class ScoreTable:
             parts.append(f"{name}={both or format(own[0], '.3f')}")
         return (
             f"Split {result.split + 1}/{self.shape[1]}, {settings or 'defaults'}: "
-            f"{', '.join(parts)} in {result.fit_time + result.score_time:.2f} s"
+            f"{', '.join(parts) or 'fitted'} in {result.fit_time + result.score_time:.2f} s"
         )
 
     def report_failed_fits(self) -> None:

@@ -81,6 +81,8 @@ class Cell:
     baseline: int | None = None
     known: float | None = None  # The estimate, if the metric's function has been called already.
     is_curve: bool = False  # Its value is then passed on as it is.
+    # Of the variances of its result and of its difference, where the rows do not show all of them.
+    inflation: tuple[float, float] = (1.0, 1.0)
 
     def method(self, inference: Inference, is_paired: bool = False) -> str | None:
         if inference.level is None or self.is_curve:

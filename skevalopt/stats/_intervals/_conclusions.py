@@ -62,6 +62,7 @@ class Judge:
     classes: dict[str, Sizes]
     level: float
     alternative: str
+    inflation: float = 1.0  # The variance is this many times what the rows show.
 
     @cached_property
     def is_delong(self) -> Array:
@@ -71,7 +72,7 @@ class Judge:
     def _support(self) -> Any:
         """The number of units that a rate rests on; NaN for other metrics."""
         summary, weight = self.statistic.summary, self.sample.whole.units.typical
-        return summary.support(self.state, self.statistic, weight)
+        return summary.support(self.state, self.statistic, weight) / self.inflation
 
     @cached_property
     def _most_df(self) -> Floats:
@@ -95,6 +96,7 @@ class Judge:
             found.influence, sample.n_units, self.is_delong | is_wilson, sample.is_uneven
         )
         error = np.where(np.isfinite(estimate), without_noise(error, found.noise), np.nan)
+        error = error * math.sqrt(self.inflation)
         own_df = np.where(error > 0, satterthwaite(found.influence, sample.n_units), math.inf)
         is_known = self.is_delong & (self._most_df >= _MANY_OF_A_CLASS - 1) & bool(found.models)
         df = np.where(is_wilson | is_known, math.inf, np.minimum(own_df, self._most_df))
@@ -114,7 +116,8 @@ class Judge:
         errors = closer.widened(errors) if closer else errors
         if found.models:
             result |= self._paired(found, errors, df)
-            result |= closer.sign_flips(result, self.level, self.alternative) if closer else {}
+            if closer and self.inflation == 1:  # Flipping signs needs independent units.
+                result |= closer.sign_flips(result, self.level, self.alternative)
         else:
             if statistic.has_tail:  # The interval is drawn on a log scale, where errors compound.
                 distance = np.fmin(estimate - statistic.low, statistic.high - estimate)
@@ -151,6 +154,8 @@ class Judge:
         (estimate,), (noise,), (n_units,) = found.estimate, found.noise, self.sample.n_units
         drawn = draw(False) if math.isfinite(estimate) and n_units >= 2 else np.empty(0)
         defined = without_noise(drawn[np.isfinite(drawn)], noise * bool(found.models))
+        if self.inflation != 1 and len(defined):
+            defined = self._spread_out(defined, is_paired=bool(found.models))
         distribution = BootstrapDistribution(defined, float(self._most_df[0]))
         if method == "bca" and len(defined):
             influence = found.influence or jackknife_spread(draw(True))
@@ -167,6 +172,11 @@ class Judge:
         is_erratic = distribution.is_erratic and self._most_df[0] >= _FEW_TO_RESAMPLE
         is_erratic &= not self.statistic.summary.is_extreme
         return result | self._caveats(found, result, [Check(Cause.ERRATIC, is_erratic)])
+
+    def _spread_out(self, replicates: Floats, *, is_paired: bool) -> Floats:
+        centre = replicates.mean()
+        wider = centre + math.sqrt(self.inflation) * (replicates - centre)
+        return wider if is_paired else wider.clip(self.statistic.low, self.statistic.high)
 
     def _drawn_interval(
         self, found: Finding, error: Floats, distribution: BootstrapDistribution, reader: Reader
@@ -222,6 +232,7 @@ class Judge:
             trust = np.interp(sizes[0], _FEW_FOR_COUNTS, (1, 0))
             trust *= ~(sample.is_plain & statistic.is_proportion)  # That one is Wilson's already.
         if trust.any():
+            sizes = [size / self.inflation for size in sizes]
             wider = _hull(ends, rank_interval(statistic, estimate, *sizes, level=self.level))
             ends = ends + trust * (wider - ends)
         if (error == 0).any():

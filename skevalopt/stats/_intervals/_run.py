@@ -218,7 +218,7 @@ class _Run:
         for i, found in findings:
             cell, is_paired = self.cells[i], bool(found.models)
             asked = self.sample.classes_of(cell), inference.level, inference.alternative
-            judge = Judge(cell.statistic, states[i], self.sample, *asked)
+            judge = Judge(cell.statistic, states[i], self.sample, *asked, cell.inflation[is_paired])
             if (method := str(cell.method(inference, is_paired))) == "analytic":
                 result, chosen = judge.spread(found)
                 begun.append((i, judge, found, result, chosen))

@@ -1,0 +1,98 @@
+"""Several estimators, fitted on the same splits."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+from sklearn.base import is_classifier
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, check_cv
+
+from skevalopt._base.checks import InvalidOptionError, check_integer
+from skevalopt._base.progress import with_progress
+from skevalopt._base.randomness import stream
+from skevalopt.model_selection._fit_score import (
+    Candidate,
+    Fit,
+    Fitter,
+    Resampling,
+    Responses,
+    Result,
+    describe,
+    joined,
+    run_fits,
+    seeded,
+)
+from skevalopt.model_selection._rows import as_data
+from skevalopt.model_selection._split_list import SplitList
+
+
+def named_estimators(estimators: Any, *, least: int) -> dict[str, Any]:
+    """Return a user's dict of estimators, with text for its keys."""
+    given = estimators if isinstance(estimators, Mapping) else {}
+    models = {str(name): model for name, model in given.items()}
+    if len(models) < max(least, len(given)) or not all(hasattr(x, "fit") for x in given.values()):
+        raise InvalidOptionError(
+            f"estimators must be a dict of {'two' if least == 2 else 'one'} or more models with "
+            "distinct names, such as {'a': model_a, 'b': model_b}."
+        )
+    return models
+
+
+class Contest:
+    def __init__(self, models: Mapping[str, Any], X: Any, y: Any, groups: Any, seed: int) -> None:
+        self.models, self.groups, self.seed = models, groups, seed
+        self.X, self.y = as_data(X, y)
+
+    def splits(self, cv: Any, n_repeats: int = 1) -> SplitList:
+        """Return the splits of `cv`. A number gives shuffled folds, stratified or by group."""
+        if cv is None or isinstance(cv, Integral):
+            n_folds = 5 if cv is None else check_integer(cv, "cv", low=2)
+            classifies = any(map(is_classifier, self.models.values()))
+            stratified = isinstance(check_cv(2, self.y, classifier=classifies), StratifiedKFold)
+            kind = (
+                GroupKFold if self.groups is not None else StratifiedKFold if stratified else KFold
+            )
+            states = stream(self.seed).integers(2**31, size=n_repeats).tolist()
+            repeats = (kind(n_folds, shuffle=True, random_state=state) for state in states)
+            cv = [split for each in repeats for split in each.split(self.X, self.y, self.groups)]
+        splitter = seeded(check_cv(cv), self.seed % 2**32)
+        return SplitList(splitter, self.X, self.y, {"groups": self.groups})
+
+    def fits(
+        self,
+        splits: SplitList,
+        params: Sequence[Mapping[str, Any]],
+        read: Callable[[Fit], Any],
+        reads_model: bool,
+        n_jobs: int | None,
+        verbose: int,
+    ) -> Iterator[Result]:
+        """Yield what is `read` from each model's fit on each split. `params` are by model."""
+        drafts = [
+            Candidate(at, model, {}, params[at], name=repr(name))
+            for at, (name, model) in enumerate(self.models.items())
+        ]
+        n_rows, resampling = splits.n_rows, Resampling(self.seed, self.y, self.groups)
+        candidates = describe(
+            drafts, n_rows, self.groups, is_resampled=True, reads_model=reads_model
+        )
+        fitter = Fitter(read, n_rows, (1,), reads_model, True, resampling)
+        chosen, total = dict(enumerate(splits.entries)), len(drafts) * len(splits)
+        fits = run_fits(fitter, candidates, chosen, (self.X, self.y, None), n_jobs)
+        return with_progress(fits, total=total, label="Fitting", show=bool(verbose))
+
+    def held_out_responses(
+        self, splits: SplitList, params: Mapping[str, Any], n_jobs: int | None, verbose: int
+    ) -> dict[str, Responses]:
+        """Return each model's responses on the test rows of all splits in turn."""
+        fits = self.fits(splits, [params] * len(self.models), _responses, False, n_jobs, verbose)
+        found = {(fit.candidate, fit.split): fit.value for fit in fits}
+        return {
+            name: joined([found[at, split] for split in range(len(splits))])
+            for at, name in enumerate(self.models)
+        }
+
+
+def _responses(fit: Fit) -> Responses:
+    fit.predictors[0].predict(None)  # `responses` would pass over its error.
+    return fit.predictors[0].responses(len(fit.split[1]))

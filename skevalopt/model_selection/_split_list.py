@@ -1,0 +1,63 @@
+"""The splits of one run, held so that many of them take little memory."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import LeaveOneOut
+
+from skevalopt.model_selection._design import SINGLE_ROWS, Design, design_of
+from skevalopt.model_selection._rows import Rows, Split, count_rows, each_split
+from skevalopt.model_selection._splitters import lazy_bootstrap_splits
+
+_MANY_PARTS = 20  # Beside a smaller test set, the other rows are listed only when they are needed.
+
+
+class SplitList:
+    """`entries` has each split, or a function that gives it."""
+
+    def __init__(self, cv: Any, X: Any, y: Any, params: Mapping[str, Any]) -> None:
+        """Run a splitter, with `params` as its further arguments."""
+        self.n_rows = n_rows = count_rows(X, "X")
+        self.leaves_one_out = type(cv) is LeaveOneOut and n_rows > 1
+        self.entries: list[Split | Callable[[], Split]] = []
+        if self.leaves_one_out:
+            self.tests = list(np.arange(n_rows)[:, None])
+            self.entries += [partial(_without, test, n_rows) for test in self.tests]
+        elif lazy := lazy_bootstrap_splits(cv, X, y, params.get("groups")):
+            self.entries += lazy
+        else:
+            self.entries += map(self._compact, each_split(cv.split(X, y, **params), n_rows))
+
+    def _compact(self, split: Split) -> Split | Callable[[], Split]:
+        if _MANY_PARTS * len(split[1]) > self.n_rows:
+            return split
+        make = partial(_without, split[1], self.n_rows)
+        return make if np.array_equal(make()[0], split[0]) else split
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __iter__(self) -> Iterator[Split]:
+        return (entry() if callable(entry) else entry for entry in self.entries)
+
+    @cached_property
+    def tests(self) -> list[Rows]:
+        return [test for _, test in self]
+
+    @property
+    def tests_single_rows(self) -> bool:
+        return self.leaves_one_out or all(len(test) == 1 for _, test in self)
+
+    @cached_property
+    def design(self) -> Design:
+        if self.leaves_one_out:
+            return Design(SINGLE_ROWS, None, 1 / (self.n_rows - 1), self.n_rows, False)
+        return design_of(self)
+
+
+def _without(test: Rows, n_rows: int) -> Split:
+    is_trained_on = np.ones(n_rows, bool)
+    is_trained_on[test] = False
+    return np.flatnonzero(is_trained_on), test

@@ -1,0 +1,161 @@
+"""From estimators and a table to a report, by way of a log of their held-out predictions."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from inspect import signature
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt._base.checks import InvalidOptionError
+from skevalopt._base.randomness import RandomState, draw_seed
+from skevalopt._base.warn import silenced
+from skevalopt.model_selection import Contest, named_estimators, with_weights
+from skevalopt.offline._evaluate import evaluate
+from skevalopt.offline._held_out import HeldOutLog, Inflation
+from skevalopt.offline._prediction_log import PredictionLog, columns_of, without_column
+from skevalopt.offline._report import Report
+from skevalopt.stats import held_out_variance, quantile
+
+# The options of `evaluate` that say where a log has its labels and predictions.
+_SETTLED = {"data", "label", "scores", "predictions", "probabilities", "classes", "measurements"}
+_SETTLED |= {"model_column", "count", "out_of"}
+_OF_SEGMENTS = "by", "slices", "min_rows", "explore"
+
+
+def cross_evaluate(
+    estimators: Any,
+    X: Any,
+    y: Any,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    sample_weight: Any = None,
+    params: Mapping[str, Any] | None = None,
+    n_jobs: int | None = None,
+    random_state: RandomState = None,
+    verbose: bool = False,
+    **options: Any,
+) -> Report:
+    """Cross-validate estimators on the same splits, and report on their held-out predictions.
+
+    The report is that of :func:`evaluate`, with wider intervals: they allow for the overlap of the
+    training sets, and for fits that differ from split to split.
+
+    Parameters
+    ----------
+    estimators : dict of str to estimator, or one estimator
+        Classifiers, or regressors, by name. They are cloned, not fitted.
+    X : DataFrame, array-like or sparse matrix of shape (n_samples, ...)
+        The features. The options name its columns, and those of an array are "x0", "x1" and so on.
+    y : array-like of shape (n_samples,) or str
+        The targets, or their column in X, which the estimators then do not get.
+    cv : int, splitter or iterable of (train, test), default=5
+        A number gives that many shuffled folds, stratified for classifiers or with `groups` whole.
+        No row may be held out twice. Rows that are never held out, as under ``TimeSplit``, are
+        left out of the report.
+    groups : array-like of shape (n_samples,) or str, optional
+        Each row's cluster or time, or their column in X, for the splits and for the intervals.
+    sample_weight : array-like of shape (n_samples,), optional
+        Weighs the rows in each model's last step, and in the report.
+    params : dict, optional
+        Further arguments for every estimator's ``fit``.
+    n_jobs : int, optional
+        Parallel fits, through joblib. The result does not depend on it.
+    random_state : int, Generator, RandomState or None
+        Seeds the splits, and any part of an estimator whose own ``random_state`` is None.
+    verbose : bool
+        Show progress on stderr.
+    **options
+        Those of :func:`evaluate`, such as `metrics`, `baseline`, `pos_label`, `slices`, `explore`
+        and `gates`. They are checked before anything is fitted. `where` and `weight` apply to the
+        report, and not to the fits.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from sklearn.dummy import DummyClassifier
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skevalopt import cross_evaluate
+    >>> models = {"guess": DummyClassifier(), "bayes": GaussianNB()}
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> report = cross_evaluate(models, X, y, baseline="guess", metrics="accuracy")
+    >>> report.differences[0]["outcome"]
+    'better'
+    """
+    if unknown := options.keys() - (signature(evaluate).parameters.keys() - _SETTLED):
+        raise InvalidOptionError(
+            f"cross_evaluate has no option {min(unknown)!r}. It takes those of evaluate, apart "
+            "from the ones that name the labels and predictions."
+        )
+    if hasattr(estimators, "fit"):
+        estimators = {"model": estimators}
+    models, table = named_estimators(estimators, least=1), columns_of(X)
+    given = {"label": y, "groups": groups}
+    if sample_weight is not None:
+        if options.get("weight") is not None:
+            raise InvalidOptionError("Pass either sample_weight or weight, not both.")
+        given["weight"] = sample_weight
+    columns = {role: _column(table, value, role) for role, value in given.items()}
+    X = without_column(X, y) if isinstance(y, str) else X
+    contest = Contest(models, X, columns["label"], columns["groups"], draw_seed(random_state))
+    splits = contest.splits(cv)
+    log = PredictionLog(table, given, models, splits.tests, options)
+    _rehearse(log)
+    params = with_weights(params, columns.get("weight"))
+    log.add(contest.held_out_responses(splits, params, n_jobs, verbose))
+
+    data = HeldOutLog(log.columns, _inflation(log))
+    report = evaluate(data, **log.options, verbose=verbose)
+    source = f"{len(splits)} splits of cross-validation"
+    return replace(report, source=source, notes=(*log.notes, *report.notes))
+
+
+def _column(table: Mapping[str, Any], value: Any, role: str) -> Any:
+    if isinstance(value, str) and value not in table:
+        name = {"label": "y", "weight": "sample_weight"}.get(role, role)
+        raise InvalidOptionError(f"{name}={value!r} is not a column of X; pass one, or the values.")
+    return table[value] if isinstance(value, str) else value
+
+
+def _rehearse(log: PredictionLog) -> None:
+    """Evaluate made-up predictions, so that a fault in the options costs no fits."""
+    blank = log.with_constant_predictions()
+    options = blank.options
+    if not options.get("gates"):
+        options["confidence_level"] = None
+    if options.get("explore") is True:
+        del options["explore"]
+    with silenced():
+        evaluate(blank.columns, **options)
+
+
+def _inflation(log: PredictionLog) -> Inflation:
+    """Return the factors of the variances, from how the splits differ beyond their rows."""
+    n_splits, level = len(log.tests), log.options.get("confidence_level", 0.95)
+    if level is None or n_splits in (1, len(log.rows)):
+        return {}
+    options = {name: value for name, value in log.options.items() if name not in _OF_SEGMENTS}
+    column = log.unused_name("split")
+    with silenced():
+        numbers = evaluate(log.columns | {column: log.splits}, by=column, **options)._numbers
+    by_split = np.hstack([numbers.estimates[1:, :, 0], numbers.differences[1:, :, 0]])
+    errors = np.full(by_split.shape[1], np.nan) if numbers.errors is None else numbers.errors[0]
+    factors = [_factor(*each, level) for each in zip(errors, by_split.T, strict=True)]
+    of_pairs = dict(zip(numbers.pairs, factors[len(numbers.cells) :], strict=True))
+    own = zip(numbers.cells, factors, strict=False)
+    return {name: (factor, of_pairs.get(name, factor)) for name, factor in own}
+
+
+def _factor(error: float, by_split: Array, level: float) -> float:
+    """Return the ratio of the variances, raised for the splits' few degrees of freedom."""
+    values = by_split[np.isfinite(by_split)]
+    ratio = values.var(ddof=1) / error**2 if error > 0 and len(values) > 1 else math.nan
+    found, tail = held_out_variance(1, math.inf, ratio, len(values), len(by_split)), (1 - level) / 2
+    return float(found.variance * (quantile(found.df, tail) / quantile(math.inf, tail)) ** 2)
