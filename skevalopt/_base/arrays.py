@@ -41,6 +41,8 @@ def as_array(values: Any, name: str) -> Array:
             values = plain_array(values)
         except ValueError as error:
             raise ValueError(f"{name} has rows of unequal length; pass a table.") from error
+    if values.dtype.kind == "T":  # NumPy's StringDType, whose bytes are only pointers.
+        values = values.astype(object)
     if values.ndim == 0:
         raise InvalidOptionError(f"{name} must be an array or a list, got {values.item()!r}.")
     if values.ndim > 2:

@@ -2,9 +2,11 @@
 
 import ast
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import lru_cache, partial
 from inspect import signature
 from typing import Any, Literal, Self
@@ -19,6 +21,16 @@ from skevalopt.metrics._targets import as_targets, check_binary, positive_code
 
 # A margin is a score whose size counts, not only its order. A ranking orders rows of graded truth.
 Prediction = Literal["label", "score", "probability", "margin", "ranking", "value"]
+
+_OTHER_NAMES = {
+    "auroc": "roc_auc",
+    "pr_auc": "average_precision",
+    "auprc": "average_precision",
+    "map": "grouped_average_precision",
+    "mrr": "grouped_reciprocal_rank",
+    "mcc": "matthews_corrcoef",
+    "cross_entropy": "log_loss",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,10 +176,27 @@ def look_up(given: Any, argument: str, known: Mapping[str, Metric]) -> Metric:
     if isinstance(given, Metric):
         return given
     name, options = parse_spelling(given) if isinstance(given, str) else (given, {})
+    if isinstance(name, str) and name not in known and (meant := _nearest(name, known)):
+        raise InvalidOptionError(f"{argument}={name!r} is not known; did you mean {meant!r}?")
     check_option(name, argument, known)
     return (
         known[name] if name == given else replace(known[name].with_options(options), spelling=given)
     )
+
+
+def _nearest(name: str, known: Collection[str]) -> str | None:
+    """Return the name that this one abbreviates, as ``mae`` and ``auc`` do, or misspells."""
+    plain = re.sub(r"^(skevalopt_)?(neg_)?|(_score|@\d+)$", "", re.sub(r"[- ]", "_", name.lower()))
+    plain = _OTHER_NAMES.get(plain, plain)
+    for spell in (
+        lambda words: "_".join(words),
+        lambda words: "".join(word[0] for word in words),
+        lambda words: "_".join(words[1:]),
+        lambda words: "_".join(words[:-1]),
+    ):
+        if found := [each for each in known if spell(each.split("_")) == plain]:
+            return min(found, key=len)
+    return next(iter(get_close_matches(plain, known, 1, 0.75)), None)
 
 
 @lru_cache(maxsize=256)

@@ -64,6 +64,14 @@ class _ByName(argparse.Action):
         known[name] = value
 
 
+class _Lookup(_ByName):
+    """Takes a name, the columns of a key, and a path."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        name, key, path = values
+        super().__call__(parser, namespace, (name, ([path], _names(key))), option)
+
+
 class _AddGate(argparse.Action):
     """Appends a gate. `const` is the name of its limit, and whether it judges segments."""
 
@@ -95,6 +103,18 @@ def _join(text: str) -> tuple[str, list[str]]:
     if not path or "/" in name:
         raise argparse.ArgumentTypeError("it takes a name and a path, as in truth=labels.parquet")
     return name, [path]
+
+
+def _column(text: str) -> tuple[str, str]:
+    name, _, sql = text.partition("=")
+    if not sql:
+        raise argparse.ArgumentTypeError("it takes a name and SQL, as in 'late=ms > 200'")
+    return name.strip(), sql
+
+
+def _header(text: str) -> tuple[str, list[str]]:
+    table, sign, names = text.partition("=")
+    return (table, _names(names)) if sign and "," not in table else ("data", _names(text))
 
 
 def _names(text: str) -> list[str]:
@@ -195,16 +215,38 @@ def _build_parser() -> argparse.ArgumentParser:
         help="the key, which no two rows of a table share; repeat for several columns",
     )
     add(
+        "--lookup",
+        action=_Lookup,
+        nargs=3,
+        metavar=("NAME", "KEY", "PATH"),
+        help="a table with one row for many of the log's, such as its users; repeatable",
+    )
+    add(
         "--unmatched", choices=["error", "drop"], help="for rows without a partner (default: error)"
     )
     add("--model-column", metavar="COL", help="names the model, where each has its own rows")
     add("--where", metavar="SQL", help="keep the rows that meet it, as in \"country = 'DE'\"")
+    add(
+        "--column",
+        dest="columns",
+        action=_ByName,
+        type=_column,
+        metavar="NAME=SQL",
+        help="a computed column, as in 'covered=y between low and high'; repeatable",
+    )
     add("--count", metavar="COL", help="how many equal rows a row stands for")
     add("--out-of", metavar="COL", help="the same, where the label counts the positives among them")
 
     add = command.add_argument_group("times and text").add_argument
-    add("--timezone", metavar="ZONE", help="of periods and --where, such as Europe/Berlin (UTC)")
+    add("--timezone", metavar="ZONE", help="of periods and --where, such as Europe/Berlin")
     add("--time-format", metavar="F", help="such as '%%d/%%m/%%Y %%H:%%M', epoch_s or epoch_ms")
+    add(
+        "--header",
+        action=_ByName,
+        type=_header,
+        metavar="[NAME=]A,B,C",
+        help="the columns of files without a header: the log's, or a joined table's; repeatable",
+    )
     add(
         "--delimiter",
         type=as_character,

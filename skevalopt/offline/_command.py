@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
     options = parse_arguments(arguments)
     try:
-        with _exit_when_terminated(), _without_arrows_echo():
+        with _exit_when_terminated():
             verdict = _run(options)
     except KeyboardInterrupt:
         print("skevalopt: interrupted", file=sys.stderr)
@@ -57,9 +57,9 @@ def _run(options: dict[str, Any]) -> Verdict | None:
             refuse_usage(f"{flag} is required" + f", or {key} in {config}" * bool(config))
     form, scheduler = options.pop("format", "table"), options.pop("scheduler", None)
     outputs = {key: path for key in OUTPUTS if (path := options.pop(key, None))}
-    logs = [
-        path for paths in (options["data"], *options.get("join", {}).values()) for path in paths
-    ]
+    looked_up = (paths for paths, _ in options.get("lookup", {}).values())
+    tables = options["data"], *options.get("join", {}).values(), *looked_up
+    logs = [path for paths in tables for path in paths]
     _check_destinations(outputs, logs, config)
     output = outputs.get("output")
     # Every form of the output has the caveats, so no warning repeats them.
@@ -127,17 +127,6 @@ def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error)
-
-
-@contextmanager
-def _without_arrows_echo() -> Iterator[None]:
-    """Arrow prints a traceback for a ragged row that is not UTF-8, before our own error."""
-    previous = sys.unraisablehook
-    sys.unraisablehook = lambda x: None if x.exc_type is UnicodeDecodeError else previous(x)
-    try:
-        yield
-    finally:
-        sys.unraisablehook = previous
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from skevalopt.offline._options import as_names, did_you_mean
 from skevalopt.offline._read import STANDARD_INPUT
 
 _OWN_KEYS = *OUTPUTS, "format", "scheduler", "no_intervals"
-_BY_NAME = "join", "measurements", "probabilities", "threshold"
+_BY_NAME = "join", "lookup", "columns", "header", "measurements", "probabilities", "threshold"
 
 
 def read_config(path: str) -> dict[str, Any]:
@@ -57,11 +57,24 @@ def _converted(options: dict[str, Any], folder: str) -> dict[str, Any]:
         options["data"] = _paths(options["data"], "data", folder)
     if not isinstance(join := options.get("join", {}), dict):
         raise ValueError('join must be a table, as in join = {truth = "labels.parquet"}.')
+    lookup = options.get("lookup", {})
+    if not (
+        isinstance(lookup, dict)
+        and all(isinstance(x, list) and len(x) == 2 for x in lookup.values())
+    ):
+        raise ValueError(
+            'lookup must be a table, as in lookup = {users = ["users.csv", "user_id"]}.'
+        )
+    if isinstance(options.get("header"), list):
+        options["header"] = {"data": options["header"]}
     gates = options.get("gates", [])
     if not (isinstance(gates, list) and all(isinstance(gate, dict) for gate in gates)):
         raise ValueError("each gate needs a heading of its own, written [[gates]].")
     return options | {
         "join": {name: _paths(paths, f"join.{name}", folder) for name, paths in join.items()},
+        "lookup": {
+            x: (_paths(paths, f"lookup.{x}", folder), key) for x, (paths, key) in lookup.items()
+        },
         "gates": [_gate(gate, number) for number, gate in enumerate(gates, start=1)],
     }
 

@@ -1,7 +1,7 @@
 """From a prediction log to its report."""
 
 import datetime
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -21,18 +21,21 @@ from skevalopt.offline._gates import Gate, as_gates, find_cells
 from skevalopt.offline._held_out import allow_for_overlap
 from skevalopt.offline._measure import find_edges, measure_log
 from skevalopt.offline._names import natural_order
-from skevalopt.offline._notes import make_notes
+from skevalopt.offline._notes import make_notes, note_rows
 from skevalopt.offline._options import (
     DEFAULT_THRESHOLD,
+    USUAL_QUOTE,
     Clock,
     Dialect,
-    as_join,
+    as_columns,
+    as_headers,
     as_measurements,
     as_measures,
     as_metrics,
     as_names,
     as_probabilities,
     as_slices,
+    as_tables,
 )
 from skevalopt.offline._plan import make_plan
 from skevalopt.offline._read import (
@@ -41,19 +44,21 @@ from skevalopt.offline._read import (
     NotAClassError,
     Source,
     are_grades,
-    column_names,
+    name_key,
     open_source,
     refuse_whole_numbers,
-    resolve,
+    settle_schema,
 )
 from skevalopt.offline._report import Report
-from skevalopt.offline._request import Kind, Request
+from skevalopt.offline._request import Analysis, ReadSpec
+from skevalopt.offline._roles import Kind, Roles
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage import (
     Log,
     load,
     load_on_cluster,
     parse_limit,
+    scatter_on,
     working_client,
 )
 from skevalopt.offline._temporary import fingerprints
@@ -76,9 +81,11 @@ def evaluate(
     measurements: Mapping[str, str] | Names = None,
     join: Mapping[str, Any] | None = None,
     on: Names = None,
+    lookup: Mapping[str, tuple[Any, Names]] | None = None,
     unmatched: str = "error",
     model_column: str | None = None,
     where: str | None = None,
+    columns: Mapping[str, str] | None = None,
     weight: str | None = None,
     count: str | None = None,
     out_of: str | None = None,
@@ -99,8 +106,9 @@ def evaluate(
     timezone: str | None = None,
     time_format: str | None = None,
     encoding: str | None = None,
+    header: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
     delimiter: str | None = None,
-    quote: str | None = '"',
+    quote: str | None = USUAL_QUOTE,
     escape: str | None = None,
     client: Any = None,
     verbose: bool = False,
@@ -115,7 +123,8 @@ def evaluate(
         dict of columns; a Polars ``LazyFrame``, a DuckDB relation, an Iceberg scan, or any Arrow
         stream.
     label : str
-        The column of true classes or values. Only `measurements` need none.
+        The column of true classes or values. Only `measurements` need none. Here and in every
+        other name, ``"grading.score"`` is a field of the structs or JSON objects in ``grading``.
     scores : str or list of str, optional
         Columns of binary scores, one a model. Higher means more likely positive.
     predictions : str or list of str, optional
@@ -136,7 +145,10 @@ def evaluate(
         one table that has it.
     on : str or list of str, optional
         The key: columns that every table has, and that tell its rows apart. A key that repeats is
-        an error, also without `join`.
+        an error, also without `join`. With `query`, an item need not be in every table.
+    lookup : dict, optional
+        Tables with one row for many of the log's, each with its own key, as in
+        ``{"users": ("users.parquet", "user_id")}``. Their columns are named as those of `join`.
     unmatched : {"error", "drop"}
         What becomes of a row that has no partner in some table, or for some model. The report
         counts those that were dropped.
@@ -145,6 +157,9 @@ def evaluate(
     where : str, optional
         An SQL expression over the columns, such as ``"country = 'DE'"``. Only rows for which it is
         true are evaluated.
+    columns : dict, optional
+        Further columns by name, each an SQL expression like `where`, as in
+        ``{"covered": "y between low and high"}``. They can play any role.
     weight : str, optional
         The column of importance weights.
     count : str, optional
@@ -192,16 +207,21 @@ def evaluate(
         through temporary files, with the same results. On a cluster, the limit of one task.
     timezone : str, optional
         The zone, such as ``"Europe/Berlin"``, in which times with a zone are cut into periods and
-        compared in `where`; by default UTC. Times without a zone stay as they are written.
+        compared in `where`; by default the zone that the column's type names, or else UTC. Times
+        without a zone stay as they are written.
     time_format : str, optional
         How times are written, where that could mean two things: a pattern such as
         ``"%d/%m/%Y %H:%M"``, or ``"epoch_s"``, ``"epoch_ms"``, ``"epoch_us"`` or ``"epoch_ns"``.
     encoding : str, optional
         The encoding of text files, if not UTF-8.
+    header : list of str or dict, optional
+        The names of the columns, if the log's delimited files have no header. A dict gives them for
+        each table that it names, with ``"data"`` for the log.
     delimiter : str, optional
         The character between the cells of delimited text. By default the header shows it.
     quote : str or None
-        The character around a cell. None makes quotes ordinary characters.
+        The character around a cell. None makes quotes ordinary characters. Unless you pass it, a
+        file is refused if its quotes seem to swallow rows.
     escape : str, optional
         The character that takes the meaning from the next one, such as Spark's backslash.
     client : distributed.Client, optional
@@ -225,65 +245,78 @@ def evaluate(
     gates, scores = as_gates(gates), as_names(scores, "scores")
     measurements, gated = as_measurements(measurements), [gate.metric for gate in gates]
     metrics = as_measures(metrics, gated) if measurements else as_metrics(metrics)
-    tables: dict[str | None, Any] = {None: data} | as_join(join)
-    request = Request(
+    further, lookups = as_tables(join, lookup)
+    tables: dict[str | None, Any] = {None: data} | further
+    roles = Roles(
         label="" if label is None else label,
         scores=scores,
         predictions=as_names(predictions, "predictions"),
         probabilities=as_probabilities(probabilities, classes),
         measurements=measurements,
+        pos_label=None if pos_label is None else str(pos_label),
         weight=weight,
-        by=as_names(by, "by"),
-        slices=as_slices(slices),
-        min_rows=check_integer(min_rows, "min_rows"),
+        count=count,
+        out_of=out_of,
         groups=groups,
         query=query,
+        by=as_names(by, "by"),
+        slices=as_slices(slices),
+        explore=() if isinstance(explore, bool) else as_names(explore, "explore"),
+        explores_all=explore is True,
+    )
+    request = Analysis(
+        **vars(roles),
         metrics=metrics if measurements else as_metrics(metrics, gated),
         wants_defaults=not metrics,
         baseline=baseline,
-        pos_label=None if pos_label is None else str(pos_label),
         threshold=threshold,
         confidence_level=None
         if confidence_level is None
         else check_confidence_level(confidence_level),
-        memory_limit=parse_limit(memory_limit),
-        encoding=encoding,
-        dialect=Dialect(delimiter, quote, escape).checked(),
-        clock=Clock(timezone, time_format).checked(),
-        joined=tuple(filter(None, tables)),
+        min_rows=check_integer(min_rows, "min_rows"),
+    )
+    spec = ReadSpec(
+        roles=roles,
+        tables=tuple(further),
+        lookups=lookups,
         on=as_names(on, "on"),
         unmatched=unmatched,
         model_column=model_column,
         where=where,
-        count=count,
-        out_of=out_of,
-        explore=() if isinstance(explore, bool) else as_names(explore, "explore"),
-        explores_all=explore is True,
+        columns=as_columns(columns),
+        headers=as_headers(header, further),
+        encoding=encoding,
+        dialect=Dialect(delimiter, quote, escape).checked(),
+        clock=Clock(timezone, time_format).checked(),
+        memory_limit=parse_limit(memory_limit),
+        work_bytes=request.work_bytes,
+        may_repeat=request.kind is None or request.allows_grades,
     )
     if model_column is None:  # Else only the rows can tell the models.
         _check_gates(gates, request)
     with closing(Status(verbose)) as status, ExitStack() as cleanup:
-        sources = [open_source(table, _origin(name), cleanup) for name, table in tables.items()]
-        request = resolve(request, [partial(column_names, x.pieces, request) for x in sources])
-        if (client := cleanup.enter_context(working_client(client, tables.values()))) is not None:
-            read = partial(load_on_cluster, sources, status, client)
+        sources = [
+            open_source(table, _origin(name, lookups), cleanup) for name, table in tables.items()
+        ]
+        client = cleanup.enter_context(working_client(client, tables.values()))
+        scatters = [scatter_on(client) if client and x.is_shared else None for x in sources]
+        schema = settle_schema(spec, [source.pieces for source in sources], scatters)
+        if client is not None:
+            read = partial(load_on_cluster, sources, status, client, schema)
         else:
-            read = partial(load, sources, status, cleanup)
+            read = partial(load, sources, status, cleanup, schema)
         log = _read_as_it_fits(read, request)
-        if misread := [name for name, own in log.survey.features.items() if own.is_misread]:
-            log.rows.release()
-            log = read(replace(request, categorical=frozenset(misread)), log.kind)
-        _check_gates(gates, request := log.account.request)
+        _check_gates(gates, request := _with_roles(request, log.account.roles))
         plan = allow_for_overlap(make_plan(request, log.kind, log.survey), data)
         # The partitions of a Dask DataFrame are one table, so a row's position names it best.
-        is_whole = not (request.groups or request.keys or request.where or request.is_counted)
+        is_whole = not (groups or spec.is_joined or where or request.is_counted)
         by_position = is_whole and isinstance(sources[0].pieces[0], DaskFrame)
         name_units = (lambda marks: {x: x for x in marks}) if by_position else log.name_units
         edges = find_edges(request, log)
         exploration = explore_log(request, plan, log, edges, status)
         numbers, counts = measure_log(request, plan, log, edges, status, name_units)
     _check_guess(request, log, numbers)
-    notes = make_notes(log.account, log.survey, plan, numbers, counts)
+    notes = [*note_rows(schema, log.account), *make_notes(request, log, plan, numbers, counts)]
     notes = [*(exploration.notes if exploration else ()), *notes]
     if n_caveats := numbers.count_caveats():
         warn(
@@ -291,14 +324,23 @@ def evaluate(
             f"in its rows, such as: {numbers.caveats[1][0]}",
             UnreliableResultWarning,
         )
-    settings = request.label, request.by, weight, groups, baseline, request.confidence_level
+    settings = request.label, request.by, weight, groups, request.baseline, request.confidence_level
     about = title, _name(tables, sources), str(datetime.date.today()), where, log.account.dropped
     inputs = fingerprints(path for source in sources for path in source.paths)
     explored = exploration.stored(numbers) if exploration else None
     return Report(*settings, (*notes,), numbers, *about, inputs, explored)
 
 
-def _check_gates(gates: list[Gate], request: Request) -> None:
+def _with_roles(request: Analysis, roles: Roles) -> Analysis:
+    """A model that a column of numbers names 1 is the baseline "1.0" too."""
+    baseline = request.baseline
+    if baseline is not None and baseline not in roles.models:
+        baseline = {name_key(name): name for name in roles.models}.get(name_key(baseline), baseline)
+    return replace(request, **vars(roles), baseline=baseline)
+
+
+def _check_gates(gates: list[Gate], request: Analysis) -> None:
+    request.check_models()
     models = request.models
     cells = [(name, x.title) for name in models for x in request.metrics if request.reads(name, x)]
     for gate in gates:
@@ -318,11 +360,11 @@ def _name(tables: Iterable[str | None], sources: Sequence[Source]) -> str | None
     return f"{first or 'a table'} joined with {' and '.join(map(str, others))}" if others else first
 
 
-def _origin(name: str | None) -> str:
-    return "data" if name is None else f"join[{name!r}]"
+def _origin(name: str | None, lookups: Collection[str]) -> str:
+    return "data" if name is None else f"{'lookup' if name in lookups else 'join'}[{name!r}]"
 
 
-def _check_guess(request: Request, log: Log, numbers: Numbers) -> None:
+def _check_guess(request: Analysis, log: Log, numbers: Numbers) -> None:
     """Refuse whole numbers whose wrong predictions lie next to the truth, as those of counts do."""
     keys = sorted(log.survey.classes, key=natural_order)
     if request.kind is not None or len(keys) < _FEWEST_ORDERED or not are_grades(keys):
@@ -333,20 +375,19 @@ def _check_guess(request: Request, log: Log, numbers: Numbers) -> None:
         for cells in (distances == 1, distances > 0)
     )
     # Among unordered classes, a share of 2 / k would lie next to it by chance.
-    if len(keys) > MOST_NUMBERED_CLASSES or near > max(
-        _FEWEST_ERRORS, (2 / len(keys) + 0.25) * wrong
-    ):
+    if near > max(_FEWEST_ERRORS, (2 / len(keys) + 0.25) * wrong):
         refuse_whole_numbers(len(keys))
 
 
-def _read_as_it_fits(read: Callable[[Request, Kind | None], Log], request: Request) -> Log:
+def _read_as_it_fits(read: Callable[[Kind | None], Log], request: Analysis) -> Log:
     """Read the labels as their first rows suggest and, if later ones differ, again as numbers."""
     try:
-        log = read(request, None if request.allows_grades else request.kind)
+        log = read(None if request.allows_grades else request.kind)
     except NotAClassError:
         if request.kind and not request.allows_grades:
             raise
-        return read(request, "grades" if request.kind else "values")
-    return (
-        read(request, "grades") if request.allows_grades and are_grades(log.survey.classes) else log
-    )
+        return read("grades" if request.kind else "values")
+    classes = log.survey.classes
+    if request.kind is None and len(classes) > MOST_NUMBERED_CLASSES and are_grades(classes):
+        refuse_whole_numbers(len(classes))
+    return read("grades") if request.allows_grades and are_grades(classes) else log

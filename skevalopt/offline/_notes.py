@@ -8,18 +8,19 @@ from skevalopt._base.arrays import Array
 from skevalopt.offline._findings import Numbers, describe_dropped
 from skevalopt.offline._names import likeness, list_names, one_line
 from skevalopt.offline._plan import Plan
-from skevalopt.offline._read import MAX_TABLE_CLASSES, Account, Survey, are_grades
-from skevalopt.offline._request import Request
+from skevalopt.offline._read import MAX_TABLE_CLASSES, Account, Schema, Survey, are_grades
+from skevalopt.offline._request import Analysis
+from skevalopt.offline._storage import Log
 
 _WHERE_SHOWN = 1000
 
 
 def make_notes(
-    account: Account, survey: Survey, plan: Plan, numbers: Numbers, counts: Array
+    request: Analysis, log: Log, plan: Plan, numbers: Numbers, counts: Array
 ) -> list[str]:
     """Return the notes. `counts` holds the driver's counts of groups, by scope and cell."""
-    request = account.request
-    notes = _row_notes(account) + sorted((account.read_stats.notes | survey.notes).values())
+    survey = log.survey
+    notes = sorted((log.account.stats.notes | survey.notes).values())
     if request.pos_label is not None:
         notes.append(f"The positive class is {request.pos_label!r}.")
     notes += _threshold_notes(survey, plan) if request.scores else []
@@ -63,18 +64,15 @@ def make_notes(
     return notes + _list_notes(request, plan, numbers, counts)
 
 
-def _row_notes(account: Account) -> list[str]:
-    request, read_stats, notes = account.request, account.read_stats, []
-    if request.where is not None:
-        where = one_line(request.where, _WHERE_SHOWN)
-        notes.append(
-            f"Of {read_stats.n_read:,} rows, {read_stats.n_kept:,} were kept where {where}."
-        )
+def note_rows(schema: Schema, account: Account) -> list[str]:
+    """Return the notes on which rows were read."""
+    stats, notes = account.stats, []
+    if schema.spec.where is not None:
+        where = one_line(schema.spec.where, _WHERE_SHOWN)
+        notes.append(f"Of {stats.n_read:,} rows, {stats.n_kept:,} were kept where {where}.")
     if account.dropped:
         notes.append(f"Rows without a partner were dropped: {describe_dropped(account.dropped)}.")
-    for name, other in request.shadowed:
-        notes.append(f"{name!r} is the log's own column; for the joined one, write {other!r}.")
-    return notes
+    return notes + schema.notes
 
 
 def _direction_notes(plan: Plan) -> list[str]:
@@ -105,7 +103,7 @@ def _threshold_notes(survey: Survey, plan: Plan) -> list[str]:
     return notes
 
 
-def _list_notes(request: Request, plan: Plan, numbers: Numbers, counts: Array) -> list[str]:
+def _list_notes(request: Analysis, plan: Plan, numbers: Numbers, counts: Array) -> list[str]:
     notes, of_lists = [], ~np.isnan(counts[0, :, 0])
     titles = np.array([title for _, title in plan.names])
     if request.query is not None and not of_lists.any():

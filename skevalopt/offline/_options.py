@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
-from functools import cache
 from typing import Any, NamedTuple
-from zoneinfo import available_timezones
 
 from skevalopt._base.checks import InvalidOptionError, check_number
 from skevalopt.metrics import CATALOG, DIRECTION, MEASURES, Metric, find_metric
@@ -17,16 +15,28 @@ DEFAULT_THRESHOLD = 0.5
 EPOCH_UNITS = {"%s": 1e6, "epoch_s": 1e6, "epoch_ms": 1e3, "epoch_us": 1, "epoch_ns": 1e-3}
 
 
+class _UsualQuote(str):
+    """The default of `quote`, which the same character from the user can be told from."""
+
+
+USUAL_QUOTE = _UsualQuote('"')
+
+
 class Dialect(NamedTuple):
     """How delimited text is written. Without a `delimiter`, the header shows it."""
 
     delimiter: str | None
     quote: str | None
     escape: str | None
+    is_quote_sure: bool = False  # Whether the user named the quote.
+
+    @property
+    def marks(self) -> tuple[str | None, ...]:
+        return self.delimiter, self.quote, self.escape
 
     def checked(self) -> "Dialect":
         """Refuse anything but distinct, single characters of ASCII."""
-        for name, mark in self._asdict().items():
+        for name, mark in zip(self._fields, self.marks, strict=False):
             is_one = isinstance(mark, str) and len(mark) == 1 and mark.isascii()
             if not (mark is None or (is_one and mark not in "\r\n\0")):
                 raise InvalidOptionError(
@@ -34,9 +44,9 @@ class Dialect(NamedTuple):
                 )
         # A doubled quote always stands for one.
         dialect = self._replace(escape=None) if self.escape == self.quote else self
-        if self.delimiter is not None and self.delimiter in dialect[1:]:
+        if self.delimiter is not None and self.delimiter in dialect.marks[1:]:
             raise InvalidOptionError("delimiter must differ from quote and escape.")
-        return dialect
+        return dialect._replace(is_quote_sure=self.quote is not USUAL_QUOTE)
 
 
 class Clock(NamedTuple):
@@ -46,15 +56,10 @@ class Clock(NamedTuple):
     format: str | None
 
     def checked(self) -> "Clock":
-        """Refuse an unknown zone, and a format that would read the wrong time."""
+        """Refuse a format that would read the wrong time."""
         for name, value in zip(("timezone", "time_format"), self, strict=True):
             if not isinstance(value, str | None):
                 raise InvalidOptionError(f"{name} must be text, got {value!r:.60}.")
-        if self.zone not in (None, "UTC") and self.zone not in (known := _zones()):
-            raise InvalidOptionError(
-                f"timezone={self.zone!r:.60} is not known{did_you_mean(str(self.zone), known)} "
-                "Name it as in 'Europe/Berlin' or 'UTC'."
-            )
         if self.format is None or self.format in EPOCH_UNITS:
             return self
         fields = set(re.findall("%-?(.)", self.format))
@@ -69,28 +74,6 @@ class Clock(NamedTuple):
                 "together, or %H alone."
             )
         return self
-
-
-class Operand(NamedTuple):
-    """A column in a condition, and what its text stands for there.
-
-    That is "text", "number" or "time"; "any" if only the values can tell; or "" if likely text.
-    """
-
-    column: str
-    role: str
-
-
-class Condition(NamedTuple):
-    """Checked SQL that tests a row. Its columns have aliases, which are the operands' keys."""
-
-    sql: str
-    operands: dict[str, Operand]
-    bounds: str  # SQL that tests the extremes of a row group; empty if they say nothing.
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(operand.column for operand in self.operands.values()))
 
 
 class ClassColumns(NamedTuple):
@@ -109,9 +92,6 @@ class Binning(NamedTuple):
     column: str
     edges: tuple[float, ...] = ()
     n_parts: int = 0
-
-
-_zones = cache(available_timezones)
 
 
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
@@ -135,22 +115,59 @@ def as_names(names: Any, argument: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(str, listed)))
 
 
-def as_join(join: Any) -> dict[str, Any]:
-    """Return the joined tables by name. No message shows one, as an address may hold keys."""
-    if not isinstance(join, Mapping | None):
-        raise InvalidOptionError(
-            "join must be a dict from a name to a table, as in {'truth': 'labels.parquet'}, got "
-            f"{type(join).__name__}."
-        )
-    for name in join or ():
-        if not (isinstance(name, str) and re.fullmatch(r"[\w-]+", name)):
+def as_tables(join: object, lookup: object) -> tuple[dict[str, Any], dict[str, tuple[str, ...]]]:
+    """Return the further tables by name, and the key of each that is looked up.
+
+    No message shows a table, as an address may hold credentials.
+    """
+    joined = _by_name(join, "join", "a table, as in {'truth': 'labels.parquet'}")
+    example = "a table and its key, as in {'users': ('users.parquet', 'user_id')}"
+    looked_up, keys = _by_name(lookup, "lookup", example), {}
+    if len(set(map(fold_name, names := [*joined, *looked_up]))) < len(names):
+        raise InvalidOptionError("join and lookup have a name twice, in any case; rename one.")
+    for name in names:
+        if not re.fullmatch(r"[\w-]+", name):
             raise InvalidOptionError(
-                f"join has the name {without_secrets(str(name))!r:.60}; use letters, digits, _ "
-                "and -, as in --join truth=labels.parquet."
+                f"A table has the name {without_secrets(name)!r:.60}; use letters, digits, _ and "
+                "-, as in --join truth=labels.parquet."
             )
-    if len(set(map(fold_name, join or ()))) < len(join or ()):
-        raise InvalidOptionError("join has names that differ only in case; rename one.")
-    return dict(join or {})
+    for name, pair in looked_up.items():
+        if not (isinstance(pair, tuple | list) and len(pair) == 2 and _listed(pair[1])):
+            raise InvalidOptionError(f"lookup[{name!r}] must be {example}.")
+        joined[name], keys[name] = pair[0], as_names(pair[1], f"The key of lookup[{name!r}]")
+    return joined, keys
+
+
+def _by_name(given: object, argument: str, example: str) -> dict[str, Any]:
+    if given is None or (isinstance(given, Mapping) and all(isinstance(x, str) for x in given)):
+        return dict(given or {})
+    raise InvalidOptionError(
+        f"{argument} must be a dict from a name to {example}, got {type(given).__name__}."
+    )
+
+
+def as_columns(columns: object) -> dict[str, str]:
+    """Return the SQL of each computed column."""
+    found = _by_name(columns, "columns", "SQL, as in {'covered': 'y between low and high'}")
+    for name, sql in found.items():
+        if not (isinstance(sql, str) and name.strip()):
+            raise InvalidOptionError(f"columns[{name!r}] needs a name and SQL, got {sql!r:.60}.")
+    return found
+
+
+def as_headers(header: object, tables: Iterable[str]) -> dict[str | None, tuple[str, ...]]:
+    """Return the columns' names for each table whose files have none. The log's name is None."""
+    given: Mapping[str, Any]
+    given = header if isinstance(header, Mapping) else {} if header is None else {"data": header}
+    known = {"data": None} | {name: name for name in tables}
+    for table, names in given.items():
+        if table not in known:
+            raise InvalidOptionError(
+                f"header names the table {table!r:.60}, but there are {list_names(list(known))}."
+            )
+        if isinstance(names, str) or not as_names(names, "header"):
+            raise InvalidOptionError("header must be a list, with a name for each column.")
+    return {known[table]: tuple(names) for table, names in given.items()}
 
 
 def as_slices(slices: Any) -> tuple[tuple[str, ...], ...]:

@@ -16,7 +16,8 @@ from skevalopt.offline._findings import Traits
 from skevalopt.offline._names import model_key
 from skevalopt.offline._options import as_metrics
 from skevalopt.offline._read import MAX_COUNT, Survey, are_usual, class_key, positive_key
-from skevalopt.offline._request import Kind, Request
+from skevalopt.offline._request import Analysis
+from skevalopt.offline._roles import Kind
 from skevalopt.stats import Cell, Inference, Source
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")  # Not 007, which is another class than 7.
@@ -56,7 +57,7 @@ class Plan:
         ]
 
 
-def make_plan(request: Request, kind: Kind, survey: Survey) -> Plan:
+def make_plan(request: Analysis, kind: Kind, survey: Survey) -> Plan:
     """Return the plan, or refuse metrics that do not suit the log."""
     if request.weight is not None and not survey.has_weight:
         raise ValueError(f"The weights in {request.weight!r} are all zero; give some row weight.")
@@ -105,7 +106,7 @@ def make_plan(request: Request, kind: Kind, survey: Survey) -> Plan:
     return Plan(list(chosen), cells, inference, calibrated, traits, positive, narrowable)
 
 
-def _calibration_source(request: Request, name: str, positive: int | None) -> Source:
+def _calibration_source(request: Analysis, name: str, positive: int | None) -> Source:
     """Of several classes, what is calibrated is the probability of the likeliest."""
     key = partial(model_key, request.models.index(name))
     if name in request.scores:
@@ -115,7 +116,7 @@ def _calibration_source(request: Request, name: str, positive: int | None) -> So
     return _source("label", key(positive), np.arange(2) == positive)
 
 
-def _has_positive(request: Request, kind: Kind, survey: Survey) -> bool:
+def _has_positive(request: Analysis, kind: Kind, survey: Survey) -> bool:
     """Check the classes, and say whether one of two is the positive one."""
     classes, is_usual = survey.classes.keys(), are_usual(survey.classes)
     for name in () if is_usual else request.predictions:
@@ -146,7 +147,7 @@ def _has_positive(request: Request, kind: Kind, survey: Survey) -> bool:
 
 
 def _class_values(
-    request: Request, kind: Kind, survey: Survey, has_positive: bool
+    request: Analysis, kind: Kind, survey: Survey, has_positive: bool
 ) -> dict[str, Any]:
     """Return each class as a user would write it in Python, by its key and in the codes' order."""
     keys, positive = list(survey.classes), positive_key(request, survey.classes)
@@ -164,7 +165,7 @@ def _class_values(
     return {key: spelt.get(key, key) for key in keys}
 
 
-def _defaults(request: Request, kind: str, survey: Survey, name: str) -> tuple[Metric, ...]:
+def _defaults(request: Analysis, kind: str, survey: Survey, name: str) -> tuple[Metric, ...]:
     if name in request.scores:
         outside = name in survey.not_probabilities
         kind = "lists" if request.query is not None else "scores" if outside else "probabilities"
@@ -173,14 +174,14 @@ def _defaults(request: Request, kind: str, survey: Survey, name: str) -> tuple[M
     return as_metrics(DEFAULT_METRICS[kind])
 
 
-def _guide(request: Request, kind: str, survey: Survey) -> Metric:
+def _guide(request: Analysis, kind: str, survey: Survey) -> Metric:
     """Return a metric with influence values, for `explore` to search by where none has them."""
     if request.measurements:
         return replace(MEASURES["mean"], greater_is_better=request.metrics[0].greater_is_better)
     return _defaults(request, kind, survey, request.models[0])[0]
 
 
-def _metrics(request: Request, kind: str, survey: Survey, name: str) -> tuple[Metric, ...]:
+def _metrics(request: Analysis, kind: str, survey: Survey, name: str) -> tuple[Metric, ...]:
     outside = survey.not_probabilities.get(name)
     metrics = _defaults(request, kind, survey, name) if request.wants_defaults else ()
     listed = {metric.title: metric for metric in (*metrics, *request.metrics)}
@@ -200,7 +201,7 @@ def _metrics(request: Request, kind: str, survey: Survey, name: str) -> tuple[Me
 
 
 def _cell(
-    request: Request, survey: Survey, classes: dict[str, Any], name: str, metric: Metric
+    request: Analysis, survey: Survey, classes: dict[str, Any], name: str, metric: Metric
 ) -> Cell:
     """Bind a metric to one example of each class, which shows how it wants the classes coded."""
 
@@ -238,7 +239,7 @@ def _cell(
     return Cell(replace(source, threshold=threshold), statistic)
 
 
-def _cell_of_measurements(request: Request, survey: Survey, metric: Metric, key: str) -> Cell:
+def _cell_of_measurements(request: Analysis, survey: Survey, metric: Metric, key: str) -> Cell:
     """The log shows the range: passes are a proportion, and a latency is never below 0."""
     if survey.is_pass_or_fail and metric.name == "mean":
         rate: Any = CATALOG["accuracy"].bind(np.arange(2), np.arange(2))

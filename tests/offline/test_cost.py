@@ -14,8 +14,8 @@ from skevalopt._kernels.keys import encoding
 from skevalopt.offline import _plan, evaluate
 from skevalopt.offline._libraries import pa
 from skevalopt.offline._read import Batch
-from skevalopt.offline._read._identity import name_keys, spelled
-from skevalopt.offline._read._values import read_clusters
+from skevalopt.offline._read._cells._identity import name_keys, spelled
+from skevalopt.offline._read._cells._values import read_clusters
 from skevalopt.stats import compare_predictions
 
 

@@ -1,4 +1,5 @@
 import os
+import threading
 
 import dask.dataframe as dd
 import joblib
@@ -6,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from distributed import SchedulerPlugin, get_client
+from distributed import Client, LocalCluster, SchedulerPlugin, get_client
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
@@ -124,6 +125,18 @@ def test_inside_a_task_with_no_thread_to_spare(passes_client, client, log, asser
     tasks = [client.submit(run, log, workers=[worker], pure=False) for worker in client.nthreads()]
     for task in tasks:
         assert_same(task.result(timeout=120), evaluate(log, label="y", scores="a", metrics="f1"))
+
+
+def test_a_cluster_without_workers_is_waited_for(log, assert_same):
+    local = {"host": "127.0.0.1", "dashboard_address": None, "processes": False, "protocol": "tcp"}
+    local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    options = {"label": "y", "scores": "a", "metrics": "f1", "lookup": {"t": ({"y": [0, 1]}, "y")}}
+    with (
+        LocalCluster(n_workers=0, threads_per_worker=1, **local) as cluster,
+        Client(cluster, timeout=1) as own,
+    ):
+        threading.Timer(1.3, cluster.scale, [1]).start()
+        assert_same(evaluate(log, **options, client=own), evaluate(log, **options))
 
 
 def test_one_partition_with_segments(client, log, assert_same):

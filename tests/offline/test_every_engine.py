@@ -142,7 +142,7 @@ def test_a_report_has_the_numbers_of_the_functions_and_intervals(task, design, l
 @pytest.mark.parametrize("task", COLUMNS)
 def test_on_disk(task, design, log, assert_same, monkeypatch):
     expected = report_of(log, task, design)
-    monkeypatch.setattr("skevalopt.offline._request.Request.rows_within", lambda *_: 500)
+    monkeypatch.setattr("skevalopt.offline._request.ReadSpec.rows_within", lambda *_: 500)
     assert_same(report_of(log, task, design), expected)
 
 

@@ -15,7 +15,7 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from skevalopt import evaluate
-from skevalopt.offline._read._sql import fetch
+from skevalopt.offline._read._sql import stream
 
 
 @pytest.fixture(scope="module")
@@ -175,7 +175,7 @@ def test_ctrl_c_inside_duckdb(tmp_path, monkeypatch):
     def fetch_slowly(database, *_):
         threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
         try:
-            fetch(database, "select sum(hash(range)) from range(10_000_000_000)")
+            list(stream(database, "select sum(hash(range)) from range(10_000_000_000)"))
         finally:  # The query was stopped, and did not merely end.
             assert time.process_time() - start < 5
 
@@ -186,8 +186,8 @@ def test_ctrl_c_inside_duckdb(tmp_path, monkeypatch):
     start = time.process_time()
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        for name, stand_in in ("_stream", give_up), ("fetch", fetch_slowly):
-            monkeypatch.setattr(f"skevalopt.offline._read._json.{name}", stand_in)
+        for name, stand_in in ("_stream", give_up), ("stream", fetch_slowly):
+            monkeypatch.setattr(f"skevalopt.offline._read._formats._json.{name}", stand_in)
             with pytest.raises(KeyboardInterrupt):
                 evaluate(path, label="y", scores="a")
     finally:

@@ -23,8 +23,8 @@ def log(make_log):
 
 @pytest.fixture(params=[None, "100kB"])
 def limit(request, monkeypatch, scratch):
-    """Once in memory, and once in several parts on disk."""
-    monkeypatch.setattr("skevalopt.offline._storage._joining._SMALLEST_PART", 0)
+    """Once on Arrow's rows, and once on DuckDB's own tables."""
+    monkeypatch.setattr("skevalopt.offline._read._query._database._FEWEST_HELD", 0)
     yield request.param
     assert not list(scratch.iterdir())
 
@@ -166,7 +166,7 @@ def test_faults_of_a_long_table(log, limit):
     ],
 )
 def test_bad_options(options, message, log, monkeypatch):
-    monkeypatch.setattr("skevalopt.offline._read._parcels.MAX_MODELS", 5)
+    monkeypatch.setattr("skevalopt.offline._read._query._parcels.MAX_MODELS", 5)
     long = as_long(log).assign(named=lambda rows: rows.model.replace("a", "y"))
     with pytest.raises(ValueError, match=message):
         evaluate(
@@ -178,13 +178,13 @@ IDS = [uuid.UUID(int=i + 1) for i in range(3)]
 TIMES = pd.to_datetime(["2026-03-01 00:00:00", "2026-03-02 00:00:00", "2026-03-03 10:00:00"])
 
 
-def match(first, second, tmp_path):
+def match(first, second, tmp_path, **options):
     """Return the Brier score, which is 0 if the rows find their partners."""
     labels = {"id": second, "y": [1, 0, 0]}
     if isinstance(second, str):
         rows = zip(second.split(","), labels["y"], strict=True)
         (labels := tmp_path / "y.csv").write_text("id,y\n" + "".join(f"{k},{y}\n" for k, y in rows))
-    report = evaluate({"id": first, "a": [0, 0, 1]}, join={"truth": labels}, **ONE)
+    report = evaluate({"id": first, "a": [0, 0, 1]}, join={"truth": labels}, **ONE, **options)
     return report.to_dicts()[0]["estimate"]
 
 
@@ -200,12 +200,27 @@ def match(first, second, tmp_path):
         (["1", "2", "3"], pd.Categorical(["3", "1", "2"])),
         (["a", "b", "e\u0301"], ["\u00e9", "a", "b"]),
         ([x.bytes for x in IDS], pa.array([x.bytes for x in IDS[::-1]], pa.binary(16))),
-        (TIMES.as_unit("s"), TIMES[::-1].tz_localize("UTC").tz_convert("Asia/Tokyo").as_unit("ns")),
-        (TIMES, "2026-03-03T11:00:00+01:00,2026-03-01,2026-03-02 00:00:00"),
+        (TIMES.as_unit("s"), TIMES[::-1].as_unit("ns")),
+        (TIMES.tz_localize("UTC"), TIMES[::-1].tz_localize("UTC").tz_convert("Asia/Tokyo")),
+        (TIMES, "2026-03-03T10:00:00,2026-03-01,2026-03-02 00:00:00"),
     ],
 )
 def test_one_key_in_several_types(first, second, tmp_path):
     assert match(first, second, tmp_path) == 0
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        TIMES[::-1].tz_localize("Europe/Berlin").tz_convert("Asia/Tokyo"),
+        "2026-03-03T09:00:00Z,2026-03-01T00:00+01:00,2026-03-01T23:00Z",
+        "2026-03-03T10:00:00+01:00,2026-03-01,2026-03-02 00:00:00",
+    ],
+)
+def test_a_key_with_a_zone_and_one_without(second, tmp_path):
+    assert match(TIMES, second, tmp_path, timezone="Europe/Berlin") == 0
+    with pytest.raises(ValueError, match="row 0: the time has no zone.*--timezone"):
+        match(TIMES, second, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -262,6 +277,18 @@ def test_where_leaves_out_rows_whose_labels_have_not_come(log):
     assert evaluate(rows, **options, where="day < 30").to_dicts()[0]["n"] == (log.day < 30).sum()
     with pytest.raises(ValueError, match=f"^{(log.day == 30).sum()} of the .* no partner"):
         evaluate(rows, **options, where="day <= 30")
+
+
+def test_where_excuses_only_the_keys_that_it_removed(log, limit):
+    rows, options = log[["id", "y", "a"]], WIDE | {"by": None, "on": "id", "memory_limit": limit}
+    new = log[["id", "b"]].assign(status=np.where(log.index < 300, "ok", "error"))
+    options["where"] = "status = 'ok'"
+    with pytest.raises(ValueError, match="^300 of the 600 rows of the log have no partner"):
+        evaluate(rows, join={"new": new[:300]}, **options)
+    with pytest.raises(ValueError, match="^10 of the 600 rows of the log have no partner"):
+        evaluate(rows, join={"new": new[:590]}, **options)
+    retried = pd.concat([new, new.assign(status="timeout"), new[:9].assign(id=None, status=None)])
+    assert evaluate(rows, join={"new": retried}, **options).to_dicts()[0]["n"] == 300
 
 
 def test_where_chooses_models_and_hides_no_missing_row(log, assert_same):

@@ -9,7 +9,7 @@ from skevalopt import config_context, evaluate, get_config
 from skevalopt._kernels.keys import partitioning
 from skevalopt._summaries import Rows, group_rows
 from skevalopt.offline._read import Batch
-from skevalopt.offline._read._values import read_clusters
+from skevalopt.offline._read._cells._values import read_clusters
 
 numbers = st.floats(allow_nan=False) | st.sampled_from([-0.0, 0.0, 1.0])
 

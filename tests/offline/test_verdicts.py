@@ -257,6 +257,6 @@ def test_many_clusters_on_disk_get_the_draws_of_memory(monkeypatch):
     options = MODELS | {"groups": "user", "metrics": "ks_statistic"}
     expected = evaluate(log, **options).differences[0]
     monkeypatch.setattr("skevalopt._summaries._units.FEW_CLUSTERS", 100)
-    monkeypatch.setattr("skevalopt.offline._request.Request.rows_within", lambda *_: 1000)
+    monkeypatch.setattr("skevalopt.offline._request.ReadSpec.rows_within", lambda *_: 1000)
     found = evaluate(log, **options).differences[0]
     assert [found[x] for x in ("low", "high")] == pytest.approx([expected["low"], expected["high"]])

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skevalopt import evaluate
-from skevalopt.offline._read._parquet import ParquetFile
+from skevalopt.offline._read._formats._parquet import ParquetFile
 from skevalopt.offline._read._sql import sandbox
 
 OPTIONS = {"label": "y", "scores": "a", "metrics": "brier_score", "confidence_level": None}

@@ -30,7 +30,7 @@ from skevalopt.offline._findings import Numbers
 from skevalopt.offline._measure import without_slicings
 from skevalopt.offline._names import feature_key, list_names
 from skevalopt.offline._plan import Plan
-from skevalopt.offline._request import Request
+from skevalopt.offline._request import Analysis
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage import Log
 from skevalopt.stats import Source, with_baselines, with_influence
@@ -71,7 +71,7 @@ class Exploration:
 
 
 def explore_log(
-    request: Request, plan: Plan, log: Log, edges: dict[str, Floats], status: Status
+    request: Analysis, plan: Plan, log: Log, edges: dict[str, Floats], status: Status
 ) -> Exploration | None:
     """Return the findings, the worst first; None if none were asked for."""
     if not (request.explore or request.explores_all):
@@ -115,7 +115,7 @@ def explore_log(
 
 
 def _prepare(
-    request: Request, plan: Plan, log: Log, edges: dict[str, Floats], cleanup: ExitStack
+    request: Analysis, plan: Plan, log: Log, edges: dict[str, Floats], cleanup: ExitStack
 ) -> tuple[Split, list[Variable]]:
     """Split the log, and cut each column that suits into bins."""
     keys = {name: feature_key(request.features.index(name)) for name in request.explore}
@@ -209,7 +209,7 @@ def _search(
         yield from ((x.conjunction, steering[x.guide]) for x in search.candidates())
 
 
-def _notes(request: Request, used: list[str]) -> list[str]:
+def _notes(request: Analysis, used: list[str]) -> list[str]:
     notes = []
     if used:
         notes.append(

@@ -8,12 +8,12 @@ from skevalopt._base.arrays import Array
 from skevalopt._summaries import Rows, count_weights
 from skevalopt.offline._names import model_key, natural_order
 from skevalopt.offline._read import MAX_TABLE_CLASSES
-from skevalopt.offline._request import Request
+from skevalopt.offline._request import Analysis
 from skevalopt.offline._storage import Log
 
 
 def count_classes(
-    request: Request, log: Log
+    request: Analysis, log: Log
 ) -> tuple[tuple[str, ...], tuple[tuple[str, Array], ...]]:
     """Return the sorted classes as the log spells them, and each model's confusion matrix."""
     survey = log.survey

@@ -22,7 +22,7 @@ from skevalopt.offline._measure._segments import (
 from skevalopt.offline._measure._slicings import Slicing, without_slicings
 from skevalopt.offline._plan import Plan
 from skevalopt.offline._read import Segment
-from skevalopt.offline._request import Request
+from skevalopt.offline._request import Analysis
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage import Log
 from skevalopt.stats import GROUP_COUNTS, Cause, Deciders, caveats_of, measure
@@ -32,7 +32,7 @@ NameUnits = Callable[[set[int]], Mapping[int, Any]]
 
 
 def measure_log(
-    request: Request,
+    request: Analysis,
     plan: Plan,
     log: Log,
     edges: dict[str, Floats],
@@ -101,7 +101,7 @@ def measure_log(
     return numbers, read(*GROUP_COUNTS)[:, : len(plan.names)]
 
 
-def _count_groups(request: Request, n_units: Floats) -> int | None:
+def _count_groups(request: Analysis, n_units: Floats) -> int | None:
     return None if request.groups is None or np.isnan(n_units).all() else int(np.nanmax(n_units))
 
 

@@ -12,14 +12,14 @@ from skevalopt._summaries import Rows, count_parts
 from skevalopt.offline._measure._bins import find_bins, name_bins, quantile_edges
 from skevalopt.offline._names import feature_key, natural_order, segment_key
 from skevalopt.offline._read import MAX_SEGMENTS, Segment
-from skevalopt.offline._request import Request
+from skevalopt.offline._request import Analysis
 from skevalopt.offline._storage import Log
 
 # A bin's share of the rows may be off by this much, for the sake of a round edge.
 _SLACK = 0.002
 
 
-def find_edges(request: Request, log: Log) -> dict[str, Floats]:
+def find_edges(request: Analysis, log: Log) -> dict[str, Floats]:
     """Return the edges for each name such as "age:decile"."""
     return {
         name: quantile_edges(
@@ -40,7 +40,7 @@ def without_slicings(rows: Rows) -> Rows:
 class Slicing:
     """A segment's code counts through the combinations of names and, within each, the bins."""
 
-    request: Request
+    request: Analysis
     log: Log
     position: int
     edges: dict[str, Floats]

@@ -1,10 +1,12 @@
 """From paths and tables to blocks of checked columns."""
 
-from skevalopt.offline._read._batch import Batch, Piece, Reading, ReadRows
-from skevalopt.offline._read._counts import MAX_COUNT
+from skevalopt.offline._read._batch import Batch, Piece, ReadRows
+from skevalopt.offline._read._cells import MAX_TABLE_CLASSES, class_key, name_key
 from skevalopt.offline._read._decoding import (
+    MAX_COUNT,
     MAX_SEGMENTS,
     MOST_NUMBERED_CLASSES,
+    Feature,
     Guess,
     NotAClassError,
     Segment,
@@ -12,19 +14,31 @@ from skevalopt.offline._read._decoding import (
     are_grades,
     are_usual,
     decode,
+    find_units,
+    identifiers,
     positive_key,
     refuse_whole_numbers,
+    with_counts,
+    with_origins,
 )
-from skevalopt.offline._read._features import Feature
-from skevalopt.offline._read._identity import class_key
-from skevalopt.offline._read._joined import Account, Provenance, account_for, plan_join, settle
-from skevalopt.offline._read._keys import hash_keys
-from skevalopt.offline._read._matching import Join, Tally
-from skevalopt.offline._read._notation import resolve
-from skevalopt.offline._read._parcels import Manifest, Parcel, Side, by_side, deal, gather
-from skevalopt.offline._read._probabilities import MAX_TABLE_CLASSES
-from skevalopt.offline._read._reading import Batches, ReadStats, column_names, reading_for
-from skevalopt.offline._read._scans import is_from, pack, unpack
+from skevalopt.offline._read._formats import DaskFrame, MemoryTable, is_from
+from skevalopt.offline._read._query import (
+    Account,
+    Database,
+    Join,
+    Manifest,
+    Parcel,
+    ReadStats,
+    Tally,
+    account_for_join,
+    account_for_log,
+    gather,
+    join_rows,
+    partition,
+    plan_join,
+    read_log,
+    reading_for,
+    store,
+)
+from skevalopt.offline._read._schema import Scatter, Schema, settle_schema
 from skevalopt.offline._read._sources import STANDARD_INPUT, Source, find_files, open_source
-from skevalopt.offline._read._table import DaskFrame, MemoryTable
-from skevalopt.offline._read._units import find_units, identifiers, with_origins

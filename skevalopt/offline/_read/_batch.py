@@ -1,15 +1,16 @@
 """What every reader yields: some rows of the needed columns, and where they came from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
 from skevalopt._base.arrays import Array
 from skevalopt.offline._libraries import pa
-from skevalopt.offline._names import fold_name, list_names
-from skevalopt.offline._options import Clock, Condition, Dialect
+from skevalopt.offline._names import first_line, fold_name, list_names
+from skevalopt.offline._options import Dialect
 
 # A row's place is one integer: the number of its origin, above this many bits for its own number.
 ROW_BITS = 40
@@ -23,16 +24,34 @@ class Reading:
     batch_rows: int
     encoding: str | None
     dialect: Dialect
-    clock: Clock
-    condition: Condition | None = None  # A reader may skip rows that cannot meet it.
+    header: tuple[str, ...] = ()  # The names of the columns, if delimited files have none.
+    needed: tuple[str, ...] = ()  # All the columns that are read at any time.
+    # From the lowest and the highest values of the `tested` columns in some sets of rows, this
+    # says which sets may be wanted. A reader may skip the others.
+    may_hold: "Callable[[Batch, Batch], Array] | None" = None
+    tested: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()  # Columns that may hold numbers with decimal commas.
     repetitive: tuple[str, ...] = ()  # Columns that are cheaper to read as dictionaries.
     nullable: tuple[str, ...] = ()  # Columns whose key a part in JSON may never have.
     # Columns that a file may lack, since its folder or table gives their one value.
     optional: dict[str, Any] = field(default_factory=dict)
+    # A table's own type for each column, which its files may store otherwise.
+    declared: dict[str, Any] = field(default_factory=dict)
+    # The schema is being found. A reader then starts with a batch of no rows, if that shows the
+    # types or that there are none, and leaves the quotes on numbers that JSON has as strings.
+    is_for_schema: bool = False
     may_repeat: bool = False  # Whether the rows may be asked for again.
-    # What readers keep open from file to file. Whoever reads closes it.
+    # What readers keep open from file to file.
     connections: list[Any] = field(default_factory=list)
+
+    @contextmanager
+    def opened(self) -> Iterator["Reading"]:
+        """Provide a copy with connections of its own, and close them afterwards."""
+        try:
+            yield (own := replace(self, connections=[]))
+        finally:
+            for connection in own.connections:
+                connection.close()
 
 
 @dataclass(frozen=True)
@@ -47,13 +66,19 @@ class Batch:
     n_skipped: int = 0  # Rows before these, which the reader knew not to meet the condition.
     notes: dict[str, str] = field(default_factory=dict)  # For the report, one for each topic.
     lacking: dict[str, str] = field(default_factory=dict)  # By column: the error if all lack it.
-    # After a join, by column: the column of its rows' places, and its name in its own table.
-    homes: dict[str, tuple[str, str]] = field(default_factory=dict)
+    # By column: after a join, the column of its rows' places; and its name in its own table.
+    homes: dict[str, tuple[str | None, str]] = field(default_factory=dict)
     origins: Sequence[str] = ()
     width: int = 1  # Values in a row, where lists were flattened.
 
     def __len__(self) -> int:
         return len(self.row_numbers)
+
+    @classmethod
+    def untyped_start(cls, origin: str, names: Sequence[str]) -> "Batch":
+        """Return the batch of no rows with which a text file starts for the schema."""
+        columns = dict.fromkeys(names, pa.nulls(0, pa.string()))
+        return cls(origin, (), columns, untyped=frozenset(names))
 
     def take(self, positions: Array) -> "Batch":
         """Return some of the rows."""
@@ -65,15 +90,24 @@ class Batch:
             columns={name: column.take(positions) for name, column in self.columns.items()},
         )
 
+    def slice(self, start: int, stop: int) -> "Batch":
+        """Return consecutive rows."""
+        columns = {name: column[start:stop] for name, column in self.columns.items()}
+        return replace(self, row_numbers=self.row_numbers[start:stop], columns=columns)
+
+    def filter(self, is_kept: Array) -> "Batch":
+        """Return the marked rows."""
+        return self if is_kept.all() else self.take(np.flatnonzero(is_kept))
+
     def compact(self) -> "Batch":
         """Return a copy to pickle, since a slice would take along all that it is cut from."""
         return replace(self, columns={k: pa.concat_arrays([v]) for k, v in self.columns.items()})
 
     def locate(self, column: str, position: int) -> tuple[str, str, int]:
         """Return a value's origin, and its column and row there."""
-        if column not in self.homes:
-            return self.origin, column, self.row_numbers[position // self.width]
-        places, name = self.homes[column]
+        places, name = self.homes.get(column, (None, column))
+        if places is None:
+            return self.origin, name, self.row_numbers[position // self.width]
         origin, row = divmod(self.columns[places][position // self.width].as_py(), 1 << ROW_BITS)
         return self.origins[origin], name, row
 
@@ -87,8 +121,20 @@ class Batch:
 
     def refuse_type(self, column: str, problem: str) -> NoReturn:
         """Stop at a column of the wrong type."""
-        origin, name, _ = self.locate(column, 0)
+        origin, name, _ = self.locate(column, 0) if len(self) else (self.origin, column, 0)
         raise ValueError(f"{origin}, column {name!r} has type {self.columns[column].type}{problem}")
+
+
+@contextmanager
+def naming_damage(batch: Batch) -> Iterator[None]:
+    """Put Arrow's errors on a batch in the user's terms."""
+    try:
+        yield
+    except (pa.ArrowException, UnicodeError) as error:
+        raise ValueError(
+            f"{batch.origin} has values that cannot be read ({first_line(error)}); it may be "
+            "damaged, or hold bytes that are not UTF-8 text."
+        ) from error
 
 
 class Piece(Protocol):
@@ -103,7 +149,7 @@ class Piece(Protocol):
 
 @dataclass(frozen=True)
 class ReadRows:
-    """Rows that were read already, as a piece. Their columns may be in chunks."""
+    """Rows that were read already, as a piece."""
 
     batch: Batch
 
@@ -111,11 +157,23 @@ class ReadRows:
         return list(self.batch.columns)
 
     def batches(self, reading: Reading) -> Iterator[Batch]:
-        start, whole = 0, self.batch
-        for rows in pa.table(whole.columns).to_batches(reading.batch_rows):
-            numbers = whole.row_numbers[start : (start := start + len(rows))]
-            columns = dict(zip(whole.columns, rows.columns, strict=True))
-            yield replace(whole, row_numbers=numbers, columns=columns)
+        yield self.batch
+
+
+class Found(NamedTuple):
+    """Where a name is among a table's columns."""
+
+    position: int
+    path: str = ""  # Of a field within that column, with dots between its steps.
+
+
+def in_one_chunk(column: Any) -> Any:
+    """Return a chunked Arrow column as one array."""
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    if pa.types.is_dictionary(column.type):  # Together, the chunks may have too many values.
+        column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
+    return column.combine_chunks()
 
 
 def matching_columns(name: str, present: Sequence[str]) -> list[int]:
@@ -124,19 +182,29 @@ def matching_columns(name: str, present: Sequence[str]) -> list[int]:
     return exact or [i for i, other in enumerate(present) if fold_name(other) == fold_name(name)]
 
 
+def heads_of(name: str) -> list[str]:
+    """Return the names of the columns that a dotted name may lie in, from the longest on."""
+    return [name, *(name[:i] for i in range(len(name) - 1, 0, -1) if name[i] == ".")]
+
+
+def head_among(name: str, present: Sequence[str]) -> str | None:
+    """Return the start of a name that is a column, if any is."""
+    return next((head for head in heads_of(name) if matching_columns(head, present)), None)
+
+
 def find_columns(
-    wanted: Sequence[str], present: Sequence[str], origin: str, optional: Any = ()
-) -> dict[str, int]:
-    """Return the position of each wanted column."""
-    positions = {}
+    wanted: Sequence[str], present: Sequence[str], origin: str, optional: Collection[str] = ()
+) -> dict[str, Found]:
+    """Return the place of each wanted column or field."""
+    found = {}
     for name in wanted:
-        if not (matches := matching_columns(name, present)) and name in optional:
+        if (head := head_among(name, present)) is None and name in optional:
             continue
-        if not matches:
+        if head is None:
             raise ValueError(
                 f"{origin} has no column {name!r}. Its columns are: {list_names(present)}."
             )
-        if len(matches) > 1:
-            raise ValueError(f"{origin} has {len(matches)} columns named {name!r}; rename one.")
-        positions[name] = matches[0]
-    return positions
+        if len(matches := matching_columns(head, present)) > 1:
+            raise ValueError(f"{origin} has {len(matches)} columns named {head!r}; rename one.")
+        found[name] = Found(matches[0], name[len(head) + 1 :])
+    return found

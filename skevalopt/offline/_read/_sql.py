@@ -1,20 +1,31 @@
 """Connections to DuckDB."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cache
 from typing import Any
 
 from skevalopt._base.config import thread_count
-from skevalopt.offline._libraries import duckdb
-from skevalopt.offline._read._batch import Reading
+from skevalopt.offline._libraries import duckdb, pa
+from skevalopt.offline._read._batch import Reading, in_one_chunk
+
+# SQL puts NaN above every number. Here it is a missing value, whatever the type of `x`.
+_NAN_AS_NULL = (
+    "CREATE MACRO nan_as_null(x) AS CASE WHEN typeof(x) IN ('FLOAT', 'DOUBLE') AND "
+    "isnan(try_cast(x AS DOUBLE)) THEN NULL ELSE x END"
+)
+# With DuckDB's own buffer, its threads mostly wait for the reader of a result.
+_STREAM_BUFFER = "16MB"
 
 
 def connect(
-    n_threads: int, *, reads_files: bool = False, keeps_order: bool = True, zone: str = "UTC"
+    n_threads: int, *, reads_files: bool = False, zone: str = "UTC", **settings: str | bool
 ) -> Any:
-    """Return a database in memory that loads no extension, and whose settings cannot change."""
+    """Return a database in memory that loads no extension, and whose settings cannot change.
+
+    Unless it `reads_files`, it reaches only its ``temp_directory``, if it is given one.
+    """
     database = duckdb.connect(
         config={
             "threads": n_threads,
@@ -22,11 +33,12 @@ def connect(
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
             "temp_directory": "",
-            "preserve_insertion_order": keeps_order,
+            **settings,
         }
     )
     database.execute("SET enable_progress_bar = false")
-    database.execute("SET GLOBAL TimeZone = '{}'".format(zone.replace("'", "''")))
+    database.execute(f"SET streaming_buffer_size = '{_STREAM_BUFFER}'")
+    database.execute(f"SET GLOBAL TimeZone = {literal(zone)}")
     if not reads_files:
         database.execute("SET enable_external_access = false")
     database.execute("SET lock_configuration = true")
@@ -43,7 +55,7 @@ def file_reader(reading: Reading) -> Any:
 @cache
 def _shared(zone: str) -> Any:
     """Starting a database takes longer than a small query. With one thread, it starts none."""
-    return connect(1, zone=zone)
+    return connect(1, zone=zone).execute(_NAN_AS_NULL)
 
 
 @contextmanager
@@ -51,6 +63,14 @@ def sandbox(zone: str | None = None) -> Iterator[Any]:
     """Yield a connection that can reach no file and no network."""
     with interruptible(), _shared(zone or "UTC").cursor() as connection:
         yield connection
+
+
+def project(sql: str, columns: dict[str, Any], zone: str | None = None) -> Any:
+    """Return an expression's value in each row of some Arrow columns."""
+    with sandbox(zone) as database:
+        rows = database.from_arrow(pa.table(columns))
+        rows.filter(f"({sql}) IS NULL")  # Refuses aggregates, and all else that is not of one row.
+        return in_one_chunk(arrow_reader(rows.project(sql)).read_all()[0])
 
 
 @contextmanager
@@ -69,21 +89,26 @@ def interruptible() -> Iterator[None]:
         raise
 
 
-def fetch(database: Any, query: str, parameters: Any = None) -> Any:
-    """Return a long query's rows as an Arrow table.
+def stream(
+    database: Any, query: str, parameters: Any = None, batch_rows: int = 1 << 20
+) -> Generator[Any, None, None]:
+    """Yield a long query's rows as Arrow batches, each fetched while the last is in use.
 
     It runs on another thread, since DuckDB may not see Ctrl-C while it waits for its own.
     """
 
-    def run() -> Any:
-        return arrow_reader(database.sql(query, params=parameters)).read_all()
+    def run() -> Generator[Any, None, None]:
+        with arrow_reader(database.sql(query, params=parameters), batch_rows) as reader:
+            yield from reader
 
-    with ThreadPoolExecutor(1) as helper:
-        rows = helper.submit(run)
+    with closing(run()) as batches, ThreadPoolExecutor(1) as helper:
+        coming = helper.submit(next, batches, None)
         try:
-            return rows.result()
+            while (rows := coming.result()) is not None:
+                coming = helper.submit(next, batches, None)
+                yield rows
         finally:
-            while wait([rows], 0.01).not_done:
+            while wait([coming], 0.01).not_done:
                 database.interrupt()
 
 
@@ -96,3 +121,8 @@ def arrow_reader(relation: Any, batch_rows: int = 1 << 20) -> Any:
 def quoted(name: str) -> str:
     """Return a column's name as SQL."""
     return '"{}"'.format(name.replace('"', '""'))
+
+
+def literal(text: str) -> str:
+    """Return text as a constant in SQL."""
+    return "'{}'".format(text.replace("'", "''"))

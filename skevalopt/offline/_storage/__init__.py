@@ -3,4 +3,4 @@
 from skevalopt.offline._storage._cluster import connect, working_client
 from skevalopt.offline._storage._loading import Log, load
 from skevalopt.offline._storage._memory import parse_limit
-from skevalopt.offline._storage._workers import load_on_cluster
+from skevalopt.offline._storage._workers import load_on_cluster, scatter_on

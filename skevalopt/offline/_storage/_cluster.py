@@ -107,6 +107,11 @@ class ClusterShards(Shards):
         shards.capacity = self.capacity
         return shards
 
+    def beside(self, others: "ClusterShards") -> "ClusterShards":
+        """Return each shard in a pair with the list of all the `others`."""
+        shared, submit = others._submit(), self._client.submit
+        return self.kept(submit(_as_pair, own, *shared, pure=False) for own in self._submit())
+
     def shuffle(self, n_parts: int) -> tuple["ClusterShards", Array]:
         is_small = len(self) * n_parts <= _MOST_PIECES
         return self._shuffle_by_tasks(n_parts) if is_small else self._shuffle_frames(n_parts)
@@ -163,6 +168,10 @@ def _run(items: _Sealed, tasks: _Sealed, value: Any) -> Any:
     for task, item in zip(tasks.value, items.value, strict=True):
         value = task(value, *item)
     return value
+
+
+def _as_pair(own: Any, *shared: Any) -> tuple[Any, tuple[Any, ...]]:
+    return own, shared
 
 
 def _as_rows(pairs: list[tuple[int, Any]], sender: int) -> Rows:

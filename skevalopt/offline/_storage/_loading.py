@@ -11,20 +11,31 @@ from skevalopt._summaries import Block, MemoryShard, Rows, Shards, join_blocks
 from skevalopt.offline._read import (
     Account,
     Batch,
-    Batches,
+    Database,
     Guess,
+    Join,
+    Manifest,
+    ReadStats,
+    Schema,
     Source,
     Survey,
-    account_for,
+    Tally,
+    account_for_join,
+    account_for_log,
     decode,
     find_units,
+    gather,
     identifiers,
+    join_rows,
+    plan_join,
+    read_log,
+    store,
+    with_counts,
     with_origins,
 )
-from skevalopt.offline._request import Kind, Request
+from skevalopt.offline._roles import Kind
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage._disk import DiskShards
-from skevalopt.offline._storage._joining import join_locally
 from skevalopt.offline._storage._memory import default_limit
 from skevalopt.offline._temporary import Spool, temporary_folder
 
@@ -47,7 +58,7 @@ class Log:
 
     def name_units(self, marks: set[int]) -> dict[int, Any]:
         """Return what users know these hashes of clusters, or positions of rows, by."""
-        return with_origins(self.find_units(marks), self.survey.origins)
+        return with_origins(self.find_units(marks), self.account.stats.origins)
 
 
 def check_shard_count(n_rows: int, shard_rows: int) -> None:
@@ -60,35 +71,41 @@ def check_shard_count(n_rows: int, shard_rows: int) -> None:
 
 
 def load(
-    sources: Sequence[Source],
-    status: Status,
-    cleanup: ExitStack,
-    request: Request,
-    kind: Kind | None,
+    sources: Sequence[Source], status: Status, cleanup: ExitStack, schema: Schema, kind: Kind | None
 ) -> Log:
     """Read and check every row. Temporary files last until `cleanup` closes."""
-    limit, pieces, joined = request.memory_limit or default_limit(), sources[0].pieces, None
+    spec, reading = schema.spec, cleanup.enter_context(ExitStack())
+    limit = spec.memory_limit or default_limit()
     status.begin("Reading rows")
-    if request.on:
-        pieces, joined = join_locally(sources, request, limit, status, cleanup)
-        request = joined.request
-    max_rows = request.rows_within(limit)
+    if spec.is_joined:
+        database, tally = Database(limit, reading), Tally()
+        join = _gather_all(sources, schema, database, spec.rows_within(limit), status)
+        status.begin("Joining rows")
+        spec = spec.with_roles(join.roles)
+        rows, account = (
+            join_rows(database, join, limit, tally),
+            partial(account_for_join, join, tally),
+        )
+    else:
+        rows = read_log(sources[0].pieces, schema, spec.rows_within(limit), stats := ReadStats())
+        account = partial(account_for_log, schema, stats)
+    roles, max_rows = spec.roles, spec.rows_within(limit)
     shard_rows = min(max_rows, _LARGEST_SHARD)
-    survey, guess, head = Survey(), Guess(request), []
+    survey, guess, head = Survey(), Guess(roles), []
     held: list[Block] = []
     n_held = 0
     shards = None
     named: list[Batch] | Spool = []
-    with closing(Batches(pieces, request, max_rows)) as batches:
-        del pieces
+    with reading, closing(rows):
+        batches = with_counts(rows, roles)
         for batch in () if kind else batches:
             head.append(batch)
             if guess.is_settled_by(batch):
                 break
         kind = kind or guess.kind()
         for batch in chain((head.pop(0) for _ in range(len(head))), batches):
-            held.append(decode(batch, request, kind, survey))
-            own = identifiers(batch, request)
+            held.append(decode(batch, schema, roles, kind, survey))
+            own = identifiers(batch, spec)
             named.append(own if shards is None else own.compact())
             n_held += len(batch)
             status.advance(survey.n_rows)
@@ -101,12 +118,22 @@ def load(
             while shards is not None and n_held > shard_rows:
                 check_shard_count(survey.n_rows, shard_rows)
                 n_held -= _spill(held, shards, shard_rows)
-    account = account_for(request, batches.read_stats, joined, survey.n_rows)
-    find = partial(find_units, request, batches=named)
-    if shards is None:
-        return Log(kind, survey, MemoryShard(Rows(join_blocks(held))), account, find)
-    _spill(held, shards, shard_rows)
-    return Log(kind, survey, shards, account, find)
+    if shards is not None:
+        _spill(held, shards, shard_rows)
+    survey.finish(counted := account(), kind)
+    whole = MemoryShard(Rows(join_blocks(held))) if shards is None else shards
+    return Log(kind, survey, whole, counted, partial(find_units, spec, batches=named))
+
+
+def _gather_all(
+    sources: Sequence[Source], schema: Schema, database: Database, max_rows: int, status: Status
+) -> Join:
+    manifest = Manifest()
+    for position, source in enumerate(sources):
+        for parcel in gather(source.pieces, schema, position, max_rows, manifest):
+            store(database, [parcel])
+            status.advance(database.sizes.total())
+    return plan_join(schema, manifest)
 
 
 def _spill(held: list[Block], shards: DiskShards, shard_rows: int) -> int:

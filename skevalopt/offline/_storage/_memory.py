@@ -14,6 +14,12 @@ SMALLEST_LIMIT = 100_000
 _SIZE = re.compile(r"(\d+\.?\d*(?:e\d\d?)?|\.\d+) *(?:([kmgt])(i?))?b?")
 _SHARE_OF_FREE = 0.5
 _WHEN_UNKNOWN = 4 << 30
+_CGROUP = Path("/sys/fs/cgroup")
+# For cgroup 2 and 1: the folder, the limit, the memory in use, and how the names of totals start.
+_CONTAINER_FILES = [
+    ("", "memory.max", "memory.current", ""),
+    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+]
 
 
 def parse_limit(memory_limit: Any) -> int | None:
@@ -39,7 +45,14 @@ def default_limit() -> int:
         free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     with suppress(OSError, IndexError):
         free = 1024 * int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0])
-    for container_limit in ("memory.max", "memory/memory.limit_in_bytes"):
+    for folder, limit, usage, cache in _CONTAINER_FILES:
         with suppress(OSError, ValueError):
-            free = min(free, int(Path("/sys/fs/cgroup", container_limit).read_text()))
+            most = int((_CGROUP / folder / limit).read_text())
+            free = min(free, most)
+            words = (_CGROUP / folder / "memory.stat").read_text().split()
+            # The kernel gives up cached files when memory is needed.
+            cached = sum(
+                int(words[words.index(f"{cache}{x}_file") + 1]) for x in ("active", "inactive")
+            )
+            free = min(free, most - int((_CGROUP / folder / usage).read_text()) + cached)
     return max(SMALLEST_LIMIT, int(free * _SHARE_OF_FREE))

@@ -1,167 +1,206 @@
 """Reading, joining and checking a log's rows on the workers of a Dask cluster."""
 
+import math
 import operator
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from skevalopt._base.arrays import Array
 from skevalopt._summaries import Block, Rows, join_blocks
 from skevalopt.offline._libraries import dask
 from skevalopt.offline._names import feature_key, model_key, segment_key
 from skevalopt.offline._read import (
     Account,
     Batch,
-    Batches,
     DaskFrame,
+    Database,
     Guess,
     Join,
     Manifest,
     MemoryTable,
-    NotAClassError,
     Parcel,
     Piece,
-    Provenance,
     ReadRows,
     ReadStats,
+    Scatter,
+    Schema,
     Source,
     Survey,
-    account_for,
+    Tally,
+    account_for_join,
+    account_for_log,
     decode,
     find_units,
     gather,
     identifiers,
+    join_rows,
+    partition,
     plan_join,
+    read_log,
     reading_for,
-    settle,
-    unpack,
+    store,
+    with_counts,
 )
-from skevalopt.offline._request import Input, Kind, Request
+from skevalopt.offline._request import ReadSpec
+from skevalopt.offline._roles import Kind, Roles
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage._cluster import ClusterShards, identity
-from skevalopt.offline._storage._joining import by_key, by_place, count_parts, unpacked
 from skevalopt.offline._storage._loading import Log, check_shard_count
 from skevalopt.offline._storage._memory import default_limit
 
 _SHARE_OF_WORKER = 0.25  # The rest is for the shards at rest and the shuffle's buffers.
 _FEWEST_SHARD_ROWS = 1000
+# A task holds its share of a join's rows before and after.
+_SHARE_FOR_A_JOIN, _SMALLEST_JOIN = 0.15, 1 << 20
 
+Part = Piece | list[Batch]  # A piece of the log, or rows that were joined.
 Decoded = tuple[Block, Survey, ReadStats, list[Batch]]
 
 
 def load_on_cluster(
-    sources: Sequence[Source], status: Status, client: Any, request: Request, kind: Kind | None
+    sources: Sequence[Source], status: Status, client: Any, schema: Schema, kind: Kind | None
 ) -> Log:
     """Read and check every row on the workers, which keep them."""
     status.begin("Reading rows on the cluster")
-    limit, joined = request.memory_limit or _limit_for_a_task(client), None
-    if request.on:
-        pieces, joined = _join(sources, request, limit, client)
-        request = joined.request
-    max_rows = request.rows_within(limit)
-    if joined is None:
-        pieces = ClusterShards(client, _send(sources[0], request, None, max_rows, client))
-    guess = Guess(request)
+    client.submit(identity, None, pure=False).result()  # Waits for a worker, or has one started.
+    limit, account = schema.spec.memory_limit or _limit_for_a_task(client), None
+    if schema.spec.is_joined:
+        pieces, account = _join(sources, schema, limit, client)
+    spec = schema.spec.with_roles(account.roles) if account else schema.spec
+    roles, max_rows = spec.roles, spec.rows_within(limit)
+    if account is None:
+        pieces = ClusterShards(client, _send(sources[0], schema, 0, max_rows, client))
+    guess = Guess(roles)
     for position in range(0 if kind else len(pieces)):
         if guess.rows_left:
-            (guess,) = pieces.select([position]).collect(partial(_judge, guess, max_rows))
+            (guess,) = pieces.select([position]).collect(partial(_judge, guess, schema, max_rows))
     kind = kind or guess.kind()
-    decoded = pieces.transform(partial(_decode_piece, request, kind, max_rows)).kept()
+    decoded = pieces.transform(partial(_decode_piece, schema, spec, kind, max_rows)).kept()
     pieces.release()
     found = list(decoded.collect(_count_decoded))
     sizes, read_stats = [size for size, _ in found], sum((x for _, x in found), ReadStats())
-    account = account_for(request, read_stats, joined, sum(sizes))
+    account = account or account_for_log(schema, read_stats)
     decoded = decoded.select(position for position, size in enumerate(sizes) if size)
-    survey = decoded.total(operator.itemgetter(1))
-    if kind == "binary" and len(survey.classes) > 2:  # No one piece had them all.
-        raise NotAClassError(f"scores need two classes, but the log has {survey.list_classes()}.")
+    survey = decoded.total(operator.itemgetter(1)) if len(decoded) else Survey()
+    survey.finish(account, kind)
     # Shards no larger than the log's own pieces, so that no worker ends up with all the rows.
     decoded.capacity = min(max_rows, max(_FEWEST_SHARD_ROWS, *sizes))
     check_shard_count(survey.n_rows, decoded.capacity)
     named = decoded.transform(operator.itemgetter(3)).kept()
-    find = partial(_find, request, named, list(filter(None, sizes)))
-    rows = decoded.transform(partial(_recode, request, kind, survey))
+    find = partial(_find, spec, named, list(filter(None, sizes)))
+    rows = decoded.transform(partial(_recode, roles, kind, survey))
     return Log(kind, survey, rows, account, find)
 
 
-def _send(
-    source: Source, request: Request, table: Input | None, max_rows: int, client: Any
-) -> list[Any]:
+def scatter_on(client: Any) -> Scatter:
+    """Return what runs a task on each piece of a table, on the workers."""
+    return lambda task, pieces: _on_workers(pieces, client).collect(task)
+
+
+def _on_workers(pieces: Iterable[Piece], client: Any) -> ClusterShards:
+    return ClusterShards(client, [client.submit(partial(identity, x), pure=False) for x in pieces])
+
+
+def _send(source: Source, schema: Schema, table: int, max_rows: int, client: Any) -> list[Any]:
     """Return a future for each piece. What only this machine can read is sent a batch at a time."""
     if source.is_shared:
-        return [client.submit(partial(identity, x), pure=False) for x in source.split(max_rows)]
-    with reading_for(request, table, max_rows) as reading:
+        return [future for future, _ in _on_workers(source.split(max_rows), client).parts]
+    with reading_for(schema, table, max_rows).opened() as reading:
         if isinstance(frame := source.pieces[0], DaskFrame):
             return client.compute(
                 [dask.delayed(MemoryTable)(*x) for x in frame.partitions(reading)]
             )
-        whole = replace(reading, condition=None)
+        whole = replace(reading, may_hold=None)
         batches = (batch for piece in source.pieces for batch in piece.batches(whole) if len(batch))
         return [client.scatter([ReadRows(batch.compact())], hash=False)[0] for batch in batches]
 
 
-def _find(request: Request, named: ClusterShards, sizes: list[int], marks: set[int]) -> Any:
+def _find(spec: ReadSpec, named: ClusterShards, sizes: list[int], marks: set[int]) -> Any:
     starts = np.cumsum([0, *sizes[:-1]]).tolist()
-    return named.total(partial(find_units, request, marks), starts, lambda a, b: b | a)
+    return named.total(partial(find_units, spec, marks), starts, lambda a, b: b | a)
 
 
 def _join(
-    sources: Sequence[Source], request: Request, limit: int, client: Any
+    sources: Sequence[Source], schema: Schema, limit: int, client: Any
 ) -> tuple[ClusterShards, Account]:
-    """Dask's shuffle brings equal keys together, and each worker joins its share."""
-    max_rows = request.rows_within(limit)
+    """Dask's shuffle brings equal keys together, and each task joins its share with the lookups."""
+    max_rows = schema.spec.rows_within(limit)
     sent = [
-        (position, future)
-        for position, (source, table) in enumerate(zip(sources, request.inputs, strict=True))
-        for future in _send(source, request, table, max_rows, client)
+        (table, future)
+        for table, source in enumerate(sources)
+        for future in _send(source, schema, table, max_rows, client)
     ]
-    numbers = [(number, position) for number, (position, _) in enumerate(sent)]
-    pieces = ClusterShards(client, [future for _, future in sent])
-    gathered = pieces.transform(partial(_gather, request, max_rows), numbers).kept()
+    tables, pieces = [table for table, _ in sent], ClusterShards(client, [x for _, x in sent])
+    gathered = pieces.transform(partial(_gather, schema, max_rows), list(enumerate(tables))).kept()
     pieces.release()
     del sent
     manifest = gathered.total(operator.itemgetter(1)) if len(gathered) else Manifest()
-    join = plan_join(request, manifest)
-    homes = Provenance.of(join, manifest)
-    n_busy = min(sum(client.nthreads().values()), len(gathered))
-    boundaries = manifest.boundaries(n_parts := max(count_parts(manifest, limit), n_busy))
-    parts = gathered.transform(partial(_by_key, join, n_parts)).exchange(n_parts)
-    gathered.release()
-    matched = parts.transform(partial(_match, join)).kept()
-    parts.release()
-    account = settle(join, manifest, matched.total(operator.itemgetter(1)))
-    runs = matched.transform(partial(_by_place, homes, boundaries)).exchange(len(boundaries) + 1)
-    return runs.transform(partial(_as_piece, homes)), account
+    join = plan_join(schema, manifest)
+    parcels = gathered.transform(operator.itemgetter(0))
+    parts = parcels.select(i for i, table in enumerate(tables) if table < schema.n_joined)
+    lookups = parcels.select(i for i, table in enumerate(tables) if table >= schema.n_joined)
+    if schema.spec.on:
+        n_parts = max(
+            math.ceil(parts.total(_count_bytes) / (_SHARE_FOR_A_JOIN * limit + _SMALLEST_JOIN)),
+            min(sum(client.nthreads().values()), len(parts)),
+        )
+        if schema.lists and schema.lists.key is None:  # Only the join shows each item's list.
+            n_parts = 1
+        parts = parts.transform(partial(_by_key, schema, n_parts)).exchange(n_parts)
+    empty = list({x.table: x for x in gathered.total(_without_rows)}.values())
+    matched = parts.beside(lookups).transform(partial(_match, join, limit, empty)).kept()
+    for shards in gathered, parcels, parts, lookups:
+        shards.release()
+    tally = matched.total(operator.itemgetter(1), merge=partial(_add_tallies, schema))
+    return matched.transform(operator.itemgetter(0)), account_for_join(join, tally)
 
 
 def _gather(
-    request: Request, max_rows: int, piece: Piece, numbers: tuple[int, int]
+    schema: Schema, max_rows: int, piece: Piece, numbers: tuple[int, int]
 ) -> tuple[list[Parcel], Manifest]:
-    (origin, position), manifest, parcels, n_rows = numbers, Manifest(), [], 0
-    for parcel in gather([piece], request, position, max_rows, manifest, origin):
+    (origin, table), manifest, parcels = numbers, Manifest(), []
+    for parcel in gather([piece], schema, table, max_rows, manifest, origin):
         parcels.append(parcel)
-        _check_size(piece, manifest.origins[origin], n_rows := n_rows + len(parcel.rows), max_rows)
+        _check_size(piece, manifest.origins.get(origin, ""), manifest.stats[table].n_kept, max_rows)
     return parcels, manifest
 
 
-def _by_key(join: Join, n_parts: int, gathered: tuple[list[Parcel], Any]) -> list[tuple[int, Any]]:
-    return list(by_key(join, n_parts, gathered[0]))
+def _count_bytes(parcels: list[Parcel]) -> int:
+    return sum(parcel.rows.nbytes for parcel in parcels)
 
 
-def _match(join: Join, packed: Iterable[Any]) -> Any:
-    return join.match(unpacked(packed))
+def _without_rows(gathered: tuple[list[Parcel], Manifest]) -> list[Parcel]:
+    """Return a parcel of no rows, which gives a table its columns in a share that has none."""
+    kept = [parcel for parcel in gathered[0] if not parcel.is_removed]
+    return [parcel._replace(rows=parcel.rows.schema.empty_table()) for parcel in kept[:1]]
 
 
-def _by_place(homes: Provenance, boundaries: Array, matched: Any) -> list[tuple[int, Any]]:
-    return list(by_place(homes, boundaries, matched[0]))
+def _by_key(schema: Schema, n_parts: int, parcels: list[Parcel]) -> list[tuple[int, Parcel]]:
+    return [
+        (part, parcel._replace(rows=rows))
+        for parcel in parcels
+        for part, rows in partition(parcel, schema, n_parts)
+    ]
 
 
-def _as_piece(homes: Provenance, packed: Iterable[bytes]) -> Piece:
-    return homes.piece(list(map(unpack, packed)))
+def _match(
+    join: Join, limit: int, empty: list[Parcel], parcels: tuple[list[Parcel], Any]
+) -> tuple[list[Batch], Tally]:
+    with ExitStack() as cleanup:
+        database, tally = Database(limit, cleanup), Tally()
+        store(database, chain(empty, parcels[0], *parcels[1]))
+        return [batch.compact() for batch in join_rows(database, join, limit, tally)], tally
+
+
+def _add_tallies(schema: Schema, first: Tally, second: Tally) -> Tally:
+    """Every share sees the whole of a lookup, whose repeated keys count once."""
+    faults = {x: found for x, found in second.faults.items() if x.side.table < schema.n_joined}
+    return first + replace(second, faults=faults)
 
 
 def _limit_for_a_task(client: Any) -> int:
@@ -177,24 +216,30 @@ def _worker_limit(dask_worker: Any) -> int:
     return dask_worker.memory_manager.memory_limit or default_limit()
 
 
-def _judge(guess: Guess, max_rows: int, piece: Piece) -> Guess:
+def _batches(
+    part: Part, schema: Schema, max_rows: int, stats: ReadStats
+) -> Generator[Batch, None, None]:
+    yield from part if isinstance(part, list) else read_log([part], schema, max_rows, stats)
+
+
+def _judge(guess: Guess, schema: Schema, max_rows: int, part: Part) -> Guess:
     guess = replace(guess, keys=set(guess.keys))  # Dask may run a task again.
-    with closing(Batches([piece], guess.request, max_rows)) as batches:
-        any(map(guess.is_settled_by, batches))
+    with closing(_batches(part, schema, max_rows, ReadStats())) as batches:
+        any(map(guess.is_settled_by, with_counts(batches, guess.roles)))
     return guess
 
 
-def _decode_piece(request: Request, kind: Kind, max_rows: int, piece: Piece) -> Decoded:
-    survey, blocks, named = Survey(), [], []
-    with closing(Batches([piece], request, max_rows)) as batches:
-        for batch in batches:
-            blocks.append(decode(batch, request, kind, survey))
-            named.append(identifiers(batch, request).compact())
-            _check_size(piece, batch.origin, batches.read_stats.n_kept, max_rows)
-    return join_blocks(blocks) if blocks else {}, survey, batches.read_stats, named
+def _decode_piece(schema: Schema, spec: ReadSpec, kind: Kind, max_rows: int, part: Part) -> Decoded:
+    survey, stats, blocks, named = Survey(), ReadStats(), [], []
+    with closing(_batches(part, schema, max_rows, stats)) as batches:
+        for batch in with_counts(batches, spec.roles):
+            blocks.append(decode(batch, schema, spec.roles, kind, survey))
+            named.append(identifiers(batch, spec).compact())
+            _check_size(part, batch.origin, stats.n_kept, max_rows)
+    return join_blocks(blocks) if blocks else {}, survey, stats, named
 
 
-def _check_size(piece: Piece, origin: str, n_rows: int, max_rows: int) -> None:
+def _check_size(piece: Part, origin: str, n_rows: int, max_rows: int) -> None:
     if n_rows > max_rows and not isinstance(piece, (MemoryTable, ReadRows)):
         raise ValueError(
             f"{origin} does not fit memory_limit ({max_rows:,} rows), and a worker reads a text "
@@ -206,18 +251,18 @@ def _count_decoded(decoded: Decoded) -> tuple[int, ReadStats]:
     return decoded[1].n_rows, decoded[2]
 
 
-def _recode(request: Request, kind: Kind, whole: Survey, decoded: Decoded) -> Rows:
+def _recode(roles: Roles, kind: Kind, whole: Survey, decoded: Decoded) -> Rows:
     """Replace a piece's own codes by those of the whole log."""
     block, own = dict(decoded[0]), decoded[1]
     for slicing, segments in own.segments.items():
         key = segment_key(slicing)
         block[key] = whole.code_segments(slicing, list(segments)).take(block[key])
-    for position, name in enumerate(request.features):
+    for position, name in enumerate(roles.features):
         if whole.features[name].form == "names" and (keys := list(own.features[name].codes)):
             codes = np.nan_to_num(block[feature_key(position)], nan=-1).astype(np.int32)
             block[feature_key(position)] = whole.features[name].code([*keys, None]).take(codes)
     if kind == "classes":
         table = whole.code_classes(list(own.classes))
-        for key in ["label", *map(model_key, range(len(request.models)))]:
+        for key in ["label", *map(model_key, range(len(roles.models)))]:
             block[key] = table.take(block[key])
     return Rows(block)

@@ -1,0 +1,81 @@
+"""The fields within a column of structs, of maps or of JSON objects."""
+
+from dataclasses import replace
+from typing import Any
+
+from skevalopt.offline._libraries import duckdb, pa, pc
+from skevalopt.offline._read._batch import Batch, Found, Reading, find_columns
+from skevalopt.offline._read._cells._types import is_time
+from skevalopt.offline._read._cells._values import NUMBER, is_text
+from skevalopt.offline._read._sql import literal, project
+
+NO_SUCH_FIELD = "No row of {} has the field {!r}; check its name and its case."
+
+_TYPED_LOOKING = rf'(?i)"({NUMBER}|true|false|\[.*)"'
+
+
+def as_pointer(path: str) -> str:
+    """Return a dotted path as a JSON pointer in SQL."""
+    return literal("/" + path.replace("~", "~0").replace("/", "~1").replace(".", "/"))
+
+
+def json_as_text(value: str, reading: Reading) -> str:
+    """Return SQL that turns a JSON value into the text of a cell."""
+    text = f"{value}::VARCHAR"
+    quoted_ones = f"WHEN regexp_full_match({text}, {literal(_TYPED_LOOKING)}) THEN {text}"
+    return (
+        f"CASE {quoted_ones if reading.is_for_schema else ''} WHEN starts_with({text}, '\"') THEN "
+        f"{value}->>'$' WHEN {text} NOT IN ('NaN', 'null') THEN {text} END"
+    )
+
+
+def as_declared(column: Any, kind: Any) -> Any:
+    """Return a column in its table's own type, if there is one. Old files may lack a field."""
+    if kind is None or column.type == kind:
+        return column
+    if pa.types.is_struct(kind) and pa.types.is_struct(column.type):
+        own = dict(zip((x.name for x in column.type), column.flatten(), strict=True))
+        parts = [as_declared(own.get(x.name, pa.nulls(len(column), x.type)), x.type) for x in kind]
+        return pa.StructArray.from_arrays(parts, [x.name for x in kind], mask=column.is_null())
+    return column.cast(kind, safe=False) if is_time(kind) else column
+
+
+def with_fields(batch: Batch, found: dict[str, Found], reading: Reading) -> Batch:
+    """Return a batch that has each wanted field in place of the column that holds it."""
+    columns, untyped, lacking = dict(batch.columns), set(batch.untyped), dict(batch.lacking)
+    for name, (_, path) in found.items():
+        column, is_open = columns[name], False  # Whether only the rows tell the fields.
+        while path:
+            column = getattr(column, "storage", column)
+            if pa.types.is_struct(column.type):
+                names, holder = [x.name for x in column.type], name.removesuffix(f".{path}")
+                origin = f"The column {holder!r} of {batch.origin}"
+                position, path = find_columns([path], names, origin)[path]
+                column = column.flatten()[position]
+            elif pa.types.is_map(column.type) and "string" in str(column.type.key_type):
+                (key, _, path), is_open = path.partition("."), True
+                column = pc.map_lookup(column, pa.scalar(key, column.type.key_type), "last")
+            else:
+                column, path, is_open = _from_json(batch, name, column, path, reading), "", True
+                untyped.add(name)
+        if is_open and column.null_count == len(column):
+            lacking[name] = NO_SUCH_FIELD.format(batch.origin, name)
+        columns[name] = column
+    return replace(batch, columns=columns, untyped=frozenset(untyped), lacking=lacking)
+
+
+def _from_json(batch: Batch, name: str, column: Any, path: str, reading: Reading) -> Any:
+    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    if not (is_text(column) or pa.types.is_null(column.type)):
+        raise ValueError(
+            f"{batch.origin} has no column {name!r}, and {name.removesuffix(f'.{path}')!r} has no "
+            f"fields, as its type is {column.type}."
+        )
+    texts = {"text": column.cast(pa.large_string())}
+    try:
+        value = f"json_extract(nullif(text, ''), {as_pointer(path)})"
+        return project(json_as_text("value", reading), {"value": project(value, texts)})
+    except (duckdb.Error, pa.ArrowException, OSError):
+        is_bad = project("text <> '' AND NOT json_valid(text)", texts)
+        position = max(0, pc.index(is_bad, True).as_py())
+        batch.refuse(name, position, "the cell holds no JSON, so it has no fields; check the name.")

@@ -1,0 +1,75 @@
+"""What users know a log's clusters and rows by, for the few that decide a result."""
+
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from skevalopt.offline._libraries import pa
+from skevalopt.offline._read._batch import Batch
+from skevalopt.offline._read._cells import is_bytes, read_clusters, spelled
+from skevalopt.offline._read._query import key_name, place_name
+from skevalopt.offline._request import ReadSpec
+
+
+def identifiers(batch: Batch, spec: ReadSpec) -> Batch:
+    """Return as little of a batch as names its clusters or, without those, its rows."""
+    names = [spec.roles.groups] if spec.roles.groups else list(map(key_name, range(len(spec.on))))
+    if not names and spec.is_joined:
+        places = {place_name(0): batch.columns[place_name(0)]}
+        return replace(batch, columns=places, homes={"": batch.homes[""]})
+    numbers = range(len(batch)) if names else batch.row_numbers
+    return Batch(batch.origin, numbers, {name: batch.columns[name] for name in names})
+
+
+def find_units(
+    spec: ReadSpec, marks: Collection[int], batches: Iterable[Batch], start: int = 0
+) -> dict[int, Any]:
+    """Look up hashes of clusters, or else positions of rows, in what `identifiers` kept.
+
+    A row without a key is its origin and its number there. The first batch begins at `start`.
+    """
+    wanted, found = np.array(sorted(marks), np.uint64), dict[int, Any]()
+    for batch in batches:
+        if (name := spec.roles.groups) is not None:
+            hashes = read_clusters(batch, name)
+            rows = np.flatnonzero(np.isin(hashes, wanted))
+            distinct, firsts = np.unique(hashes[rows], return_index=True)
+            names = _plain(batch.columns[name].take(rows[firsts]))
+            found = dict(zip(distinct.tolist(), names, strict=True)) | found
+        else:
+            for mark in wanted[(wanted >= start) & (wanted < start + len(batch))].tolist():
+                found[mark] = _name_row(spec, batch, mark - start)
+            start += len(batch)
+        if len(found) == len(wanted):
+            break
+    return found
+
+
+def _name_row(spec: ReadSpec, batch: Batch, position: int) -> Any:
+    if not spec.on:
+        origin, _, row = batch.locate("", position)
+        return origin, int(row)
+    values = (_plain(column[position : position + 1])[0] for column in batch.columns.values())
+    return " ".join(f"{key}={value}" for key, value in zip(spec.on, values, strict=True))
+
+
+def _plain(column: Any) -> list[Any]:
+    """Return integers or text, which JSON can hold."""
+    if is_bytes(column.type):
+        return [value.hex() for value in column.to_pylist()]
+    return (column if pa.types.is_integer(column.type) else spelled(column)).to_pylist()
+
+
+def with_origins(found: dict[int, Any], origins: Collection[str]) -> dict[int, Any]:
+    """Name a row's file only among several, and without the folders that all of them share."""
+    first, last = min(origins), max(origins)  # What these two share, all do.
+    cuts = (i + 1 for i, letter in enumerate(first) if letter in ("/", os.sep))
+    n_cut = max((cut for cut in cuts if first[:cut] == last[:cut]), default=0)
+
+    def name(origin: str, row: int) -> Any:
+        return f"{row} of {origin[n_cut:]}" if len(origins) > 1 else row
+
+    return {mark: name(*x) if isinstance(x, tuple) else x for mark, x in found.items()}

@@ -1,0 +1,177 @@
+"""JSON Lines files, parsed by DuckDB into columns of text."""
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from skevalopt.offline._libraries import duckdb, pa
+from skevalopt.offline._names import first_line
+from skevalopt.offline._read._batch import Batch, Reading, find_columns, head_among
+from skevalopt.offline._read._cells import NO_SUCH_FIELD, as_pointer, json_as_text, trimmed
+from skevalopt.offline._read._formats._files import File
+from skevalopt.offline._read._formats._streams import NAME_THE_ENCODING, decompressor, open_text
+from skevalopt.offline._read._sql import file_reader, interruptible, stream
+from skevalopt.offline._temporary import temporary_folder
+
+_END_BYTES = 1 << 16
+_MAX_TEXT_ROWS = 1 << 17
+_OPTIONS = "compression='uncompressed', hive_partitioning=false"
+
+
+@dataclass(frozen=True)
+class JsonFile:
+    """A file of JSON objects, one a line. Rows are numbered from 1."""
+
+    file: File
+
+    def column_names(self, reading: Reading) -> list[str]:
+        with self._opened(reading) as (database, _, path):
+            return _first_keys(database, path)
+
+    @contextmanager
+    def _opened(self, reading: Reading) -> Iterator[tuple[Any, str, str]]:
+        """Provide a connection, the path of the plain text, and that path as DuckDB needs it."""
+        with (
+            _as_plain_utf8(self.file, reading.encoding) as plain,
+            _connect(self.file.name, reading) as database,
+            ExitStack() as links,
+        ):
+            yield database, plain, _literal_path(plain, links)
+
+    def batches(self, reading: Reading) -> Iterator[Batch]:
+        if reading.is_for_schema:
+            yield Batch.untyped_start(self.file.name, reading.columns)
+        with self._opened(reading) as (database, plain, path):
+            keys = _first_keys(database, path)
+            if not keys and not _outer_characters(plain):
+                return
+            # DuckDB takes an array that ends after a comma for whole.
+            if _outer_characters(plain) == b"[,":
+                raise ValueError(f"{self.file.name} is cut off inside an array; export it again.")
+            stored, lacking = self._find_keys(reading, keys)
+            row = 1
+            with closing(_stream(database, path, list(stored.values()), reading)) as batches:
+                for rows in batches:
+                    columns = dict(zip(stored, map(trimmed, rows.columns), strict=False))
+                    absent = {x: lacking[x] for x in lacking if columns[x].null_count == len(rows)}
+                    numbers, untyped = range(row, row := row + len(rows)), frozenset(columns)
+                    yield Batch(self.file.name, numbers, columns, untyped=untyped, lacking=absent)
+
+    def _find_keys(
+        self, reading: Reading, keys: list[str]
+    ) -> tuple[dict[str, tuple[str, str]], dict[str, str]]:
+        """Return each column's key and its path below that, and the errors if no row has it."""
+        stored: dict[str, tuple[str, str]] = {}
+        lacking = {}
+        for name in reading.columns:
+            try:
+                found = find_columns([name], keys, self.file.name, reading.optional)
+            except ValueError as error:
+                if name not in reading.nullable or head_among(name, keys):
+                    raise
+                stored[name], lacking[name] = name.partition(".")[::2], str(error)
+                continue
+            for position, path in found.values():
+                stored[name] = keys[position], path
+                if path:
+                    lacking[name] = NO_SUCH_FIELD.format(self.file.name, name)
+        return stored, lacking
+
+
+def _first_keys(database: Any, path: str) -> list[str]:
+    query = (
+        "SELECT DISTINCT unnest(json_keys(json)) AS key FROM (SELECT json FROM "
+        f"read_json_objects($path, format='auto', {_OPTIONS}) LIMIT 20000) ORDER BY key"
+    )
+    return [key for rows in stream(database, query, {"path": path}) for key in rows[0].to_pylist()]
+
+
+def _outer_characters(path: str) -> bytes:
+    """Return the first and the last byte of a file, white space aside."""
+    with open(path, "rb") as file:
+        first = file.read(_END_BYTES).lstrip()[:1]
+        file.seek(max(0, os.path.getsize(path) - _END_BYTES))
+        return first + file.read().rstrip()[-1:]
+
+
+def _literal_path(path: str, links: ExitStack) -> str:
+    """DuckDB reads a path as a glob or a URL, and in UTF-8, so an odd one gets a plain link."""
+    if re.fullmatch(r"[\w ./=+-]+", path := os.path.abspath(path), re.ASCII) or os.name == "nt":
+        return glob.escape(path)
+    link = links.enter_context(temporary_folder()) / "log"
+    link.symlink_to(path)
+    return glob.escape(str(link))
+
+
+def _stream(
+    database: Any, path: str, places: list[tuple[str, str]], reading: Reading
+) -> Generator[Any, None, None]:
+    """Yield the values at these keys and paths as text."""
+    keys = list(dict.fromkeys(key for key, _ in places)) or ["unread"]
+    names = [f"c{position}" for position in range(len(keys))]
+    if len({key.lower() for key in keys}) == len(keys):
+        rows = f"read_json($path, format='auto', records=true, columns=$keys, {_OPTIONS})"
+        wanted: Any = dict.fromkeys(keys, "JSON")
+    else:  # DuckDB's names of columns ignore case, and its slower paths do not.
+        values = ", ".join(f"found[{position + 1}]" for position in range(len(keys)))
+        objects = f"read_json_objects($path, format='auto', {_OPTIONS})"
+        rows = f"(SELECT {values} FROM (SELECT json_extract(json, $keys) AS found FROM {objects}))"
+        wanted = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
+    cells = (
+        f"json_extract({names[keys.index(key)]}, {as_pointer(below)})"
+        if below
+        else names[keys.index(key)]
+        for key, below in places
+    )
+    texts = ", ".join(json_as_text(cell, reading) for cell in cells) or "NULL::VARCHAR"
+    query = f"SELECT {texts} FROM {rows} AS log({', '.join(names)})"
+    batch_rows = min(reading.batch_rows, _MAX_TEXT_ROWS)
+    return stream(database, query, {"path": path, "keys": wanted}, batch_rows)
+
+
+@contextmanager
+def _as_plain_utf8(file: File, encoding: str | None) -> Iterator[str]:
+    """Provide the path of the file's text, on this machine, uncompressed and in UTF-8.
+
+    DuckDB reads no other encoding of JSON, and takes a cut-off Zstandard file for whole.
+    """
+    if not (encoding or decompressor(file.path) or file.store is not None):
+        yield file.path
+        return
+    with temporary_folder() as folder:
+        with (
+            open_text(file, encoding) as text,
+            open(folder / "text", "w", encoding="utf-8", errors="surrogateescape") as copy,
+        ):
+            shutil.copyfileobj(text, copy, 1 << 20)
+        yield str(folder / "text")
+
+
+@contextmanager
+def _connect(path: str, reading: Reading) -> Iterator[Any]:
+    """Yield a DuckDB connection, and put its errors in the user's terms."""
+    try:
+        with interruptible():
+            yield file_reader(reading)
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        raise ValueError(_explain(path, str(error))) from error
+
+
+def _explain(path: str, message: str) -> str:
+    line = re.search(r"(?:in line|in record/value) (\d+)", message)
+    place = f"{path}, line {line[1]}" if line else path
+    if re.search(r"Invalid unicode|invalid UTF-8|UTF-(16|32)", message):
+        return f"{place}: the text is not UTF-8; {NAME_THE_ENCODING}."
+    if "Malformed JSON" in message:
+        near = f"{path}, near line {line[1]}" if line else path
+        return f"{near}: the JSON is malformed or cut off; write one whole object a line, in UTF-8."
+    if "Expected OBJECT" in message:
+        return f"{place}: the line is not a JSON object; write one object a line."
+    if key := re.search(r'has duplicate key (".*")', message):
+        return f"{place}: the object has the key {key[1]} twice; remove one."
+    return f"{place} cannot be read ({first_line(ValueError(message))})."

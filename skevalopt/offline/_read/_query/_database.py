@@ -1,0 +1,185 @@
+"""Arrow rows in a DuckDB that spills to a folder of its own, and can reach no other file."""
+
+import errno
+import re
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array
+from skevalopt._base.config import thread_count
+from skevalopt.offline._libraries import duckdb, pa, pc
+from skevalopt.offline._names import first_line
+from skevalopt.offline._read._batch import in_one_chunk
+from skevalopt.offline._read._cells import is_text, spelled
+from skevalopt.offline._read._sql import connect, interruptible, stream
+from skevalopt.offline._temporary import temporary_folder
+
+# Of the memory limit: what DuckDB may use, and the rows that it reads in place as Arrow's.
+_DUCKDB_SHARE, _ARROW_SHARE = 0.4, 0.2
+_BYTES_A_THREAD = 64 << 20  # With less, DuckDB cannot spill.
+_FEWEST_BYTES = 128 << 20
+_FEWEST_HELD = 1 << 20  # In bytes, since each insertion has its cost.
+_THREAD_ROWS = 1 << 17  # Each of its threads takes a whole batch.
+_MOST_CODES = 1 << 16
+
+
+class Database:
+    """Tables that are filled batch by batch, and then queried.
+
+    A join's own columns, whose names start with a null character, have one type each. A value may
+    have another type in each file. Each type then gets its own column, and `rows` merges those.
+    """
+
+    def __init__(self, memory_limit: int, cleanup: ExitStack) -> None:
+        allowed = max(_FEWEST_BYTES, int(_DUCKDB_SHARE * memory_limit))
+        self._folder = cleanup.enter_context(temporary_folder())
+        self._connection = connect(
+            min(thread_count(), allowed // _BYTES_A_THREAD),
+            memory_limit=f"{allowed}B",
+            temp_directory=str(self._folder / "spilt"),
+            preserve_insertion_order=False,
+        )
+        cleanup.callback(self._connection.close)
+        self._room, self._n_bytes = _ARROW_SHARE * memory_limit, 0
+        self._held: dict[str, list[Any]] = {}
+        self._stored: dict[str, set[str]] = {}  # The columns of the tables in DuckDB.
+        self._columns: dict[tuple[str, Any], str] = {}  # By a value's name and type.
+        self._names: dict[str, Any] = {}  # The texts of each value that goes as codes.
+        self.sizes = Counter[str]()
+
+    def add(self, table: str, rows: Any) -> None:
+        """Add rows, which stay as Arrow's for as long as they fit."""
+        self.sizes[table] += len(rows)
+        for batch in rows.to_batches() or [pa.RecordBatch.from_pylist([], rows.schema)]:
+            columns = dict(map(self._encoded, batch.column_names, batch.columns))
+            self._held.setdefault(table, []).append(own := pa.table(columns))
+            self._n_bytes += own.nbytes
+        if self._n_bytes > max(_FEWEST_HELD, self._room / (4 if self._stored else 1)):
+            self._insert()
+
+    def _encoded(self, name: str, column: Any) -> tuple[str, Any]:
+        """Return a column's name in DuckDB, and values that come back from there unchanged."""
+        if name.startswith("\0"):
+            is_key_time = pa.types.is_timestamp(column.type)
+            self._columns[name, column.type] = name[1:]
+            return name[1:], column.view(pa.int64()) if is_key_time else column
+        if pa.types.is_dictionary(column.type) and is_text(column.dictionary):
+            words = column.dictionary.cast(pa.large_string())
+            if len(known := self._names.get(name, words[:0])) + len(words) <= _MOST_CODES:
+                known = self._names[name] = pa.concat_arrays([known, words]).unique()
+                return self._column(name, None), pc.index_in(words, known).take(column.indices)
+        column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        if isinstance(kind := column.type, pa.BaseExtensionType) and pa.types.is_nested(
+            kind.storage_type
+        ):
+            column = column.storage
+        elif isinstance(kind, pa.BaseExtensionType) or str(kind).startswith(("half", "decimal256")):
+            column = spelled(column)
+        own = self._column(name, column.type)
+        return own, column.view(f"int{kind.bit_width}") if pa.types.is_temporal(kind) else column
+
+    def _column(self, name: str, kind: Any) -> str:
+        return self._columns.setdefault((name, kind), f"value{len(self._columns)}")
+
+    def _whole(self, table: str) -> Any:
+        rows = pa.concat_tables(self._held.pop(table), promote_options="default")
+        return pa.Table.from_batches(rows.to_batches(_THREAD_ROWS), rows.schema)
+
+    def _insert(self) -> None:
+        run = self._connection.execute
+        with self._explaining():
+            for table in list(self._held):
+                rows = self._connection.register("more", self._whole(table)).view("more")
+                if table not in self._stored:
+                    run(f"CREATE TABLE {table} AS FROM more LIMIT 0")
+                known = self._stored.setdefault(table, set(rows.columns))
+                for name, kind in zip(rows.columns, rows.types, strict=True):
+                    if name not in known:
+                        run(f"ALTER TABLE {table} ADD {name} {kind}")
+                        known.add(name)
+                run(f"INSERT INTO {table} BY NAME FROM more").unregister("more")
+        self._n_bytes = 0
+        pa.default_memory_pool().release_unused()
+
+    def rows(
+        self, query: str, batch_rows: int, whole: Sequence[str] = ()
+    ) -> Generator[dict[str, Any], None, None]:
+        """Yield the columns of a query's rows, under the names and in the types that they had.
+
+        A run of rows that are equal in the columns `whole` stays in one batch.
+        """
+        if self._stored:
+            self._insert()
+        for table in list(self._held):
+            self._connection.register(table, self._whole(table))
+        known = {own: pair for pair, own in self._columns.items()}
+        with (
+            self._explaining(),
+            closing(stream(self._connection, query, None, batch_rows)) as found,
+        ):
+            for batch in _in_whole_runs(found, [name[1:] for name in whole]) if whole else found:
+                forms: dict[str, list[Any]] = {}
+                for own, column in zip(batch.column_names, batch.columns, strict=True):
+                    name, kind = known.get(own, (f"\0{own}", column.type))
+                    forms.setdefault(name, []).append(self._decoded(column, name, kind))
+                yield {name: _merged(own) for name, own in forms.items()}
+
+    def _decoded(self, column: Any, name: str, kind: Any) -> Any:
+        if kind is None:
+            return pa.DictionaryArray.from_arrays(column, self._names[name], safe=False)
+        if pa.types.is_null(kind):
+            return pa.nulls(len(column))
+        return column.view(kind) if pa.types.is_temporal(kind) else column
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            with interruptible():
+                yield
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            if re.search("No space left|quota|too large|max_temp_directory_size", str(error)):
+                raise OSError(errno.ENOSPC, first_line(error)) from error
+            raise ValueError(
+                f"The join failed ({first_line(error)}); if it lacked memory, raise memory_limit "
+                "(--memory-limit)."
+            ) from error
+
+
+def number_runs(columns: Sequence[Any]) -> Array:
+    """Return a number for each row, which rises wherever one of the columns changes."""
+    changes = (
+        pc.coalesce(pc.not_equal(x[1:], x[:-1]), pc.xor(x[1:].is_null(), x[:-1].is_null()))
+        for x in columns
+    )
+    return np.append(0, reduce(pc.or_, changes).to_numpy(zero_copy_only=False).cumsum())
+
+
+def _in_whole_runs(batches: Iterable[Any], names: list[str]) -> Iterator[Any]:
+    def as_one(parts: list[Any]) -> Any:
+        rows = pa.Table.from_batches(parts)
+        return pa.record_batch(list(map(in_one_chunk, rows.columns)), rows.column_names)
+
+    held: list[Any] = []
+    for batch in batches:
+        runs = number_runs([batch[name] for name in names])
+        if last := int(runs.searchsorted(runs[-1])):
+            yield as_one([*held, batch[:last]])
+            held = []
+        held.append(batch[last:])
+    if held:
+        yield as_one(held)
+
+
+def _merged(forms: list[Any]) -> Any:
+    """Return columns that each have some rows' values as one. Spelling them out loses nothing."""
+    used = [column for column in forms if column.null_count < len(column)] or forms[:1]
+    if not used[1:]:
+        return used[0]
+    if any("list" in str(column.type) for column in used):
+        return pc.coalesce(*(column.cast(pa.large_list(pa.large_string())) for column in used))
+    return pc.coalesce(*map(spelled, used))

@@ -1,0 +1,112 @@
+"""One outer join of all the tables, which DuckDB runs, as batches of the rows that it keeps.
+
+Each row of its result has a place in every table: null where the table lacks the key, and `REMOVED`
+where `where` took the key out. `_matching.py` reads from those what becomes of the row.
+"""
+
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from skevalopt.offline._libraries import pa
+from skevalopt.offline._read._batch import Batch
+from skevalopt.offline._read._query._database import Database
+from skevalopt.offline._read._query._matching import match
+from skevalopt.offline._read._query._parcels import (
+    LIST,
+    MODEL,
+    Parcel,
+    Side,
+    key_name,
+    own_keys,
+    place_name,
+)
+from skevalopt.offline._read._query._tally import REMOVED, Fault, Join, Tally
+from skevalopt.offline._read._schema import Schema
+
+# Sorting so few costs nothing, and a small join then gives the same last digits in every run.
+_FEW_ROWS = 1 << 16
+_FEWEST_ROWS, _MOST_ROWS = 1 << 12, 1 << 20
+
+
+def store(database: Database, parcels: Iterable[Parcel]) -> None:
+    """Put parcels into the tables of a join."""
+    for table, rows, is_removed in parcels:
+        database.add(f"{'removed' if is_removed else 'kept'}{table}", rows)
+
+
+def join_rows(
+    database: Database, join: Join, limit: int, tally: Tally
+) -> Generator[Batch, None, None]:
+    """Yield the joined rows in any order until a fault shows, and note the faults in the tally."""
+    schema, manifest = join.schema, join.manifest
+    order = [key_name(i) for i in range(len(schema.spec.on))] * (schema.long is not None)
+    if schema.lists:
+        order.insert(0, LIST if schema.lists.key is None else key_name(schema.lists.key))
+    # A repeated key multiplies rows. Between two tables, the count of rows shows that in time.
+    can_wait = len(schema.tables) == schema.n_joined == 2 and not order
+    if not can_wait and _note_repeats(database, join, tally):
+        return
+    batch_rows = min(_MOST_ROWS, schema.spec.with_roles(join.roles).rows_within(limit) // 4)
+    density = sum(manifest.sizes.values()) // max([1, *manifest.sizes.values()]) or 1
+    n_rows = min(_MOST_ROWS >> 2 * (not order), max(_FEWEST_ROWS, batch_rows * density))
+    sizes, n_found = [database.sizes[f"kept{table}"] for table in range(len(schema.tables))], 0
+    with closing(
+        database.rows(_query(database, schema, order), n_rows, order[:1] if schema.lists else order)
+    ) as found:
+        for columns in found:
+            n_found += len(columns[place_name(0)])
+            if can_wait and n_found > database.sizes.total():
+                break
+            batch = match(columns, join, tally)
+            if batch and not tally.stops(schema.spec):
+                starts = range(0, len(batch), batch_rows)
+                yield from (batch.slice(start, start + batch_rows) for start in starts)
+    if can_wait and {*sizes, tally.n_joined} != {n_found}:
+        _note_repeats(database, join, tally)
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(name[1:] for name in names)
+
+
+def _query(database: Database, schema: Schema, order: list[str]) -> str:
+    query = ""
+    for table in range(len(schema.tables)):
+        rows, keys = f"kept{table}", _names(own_keys(schema, table))
+        if database.sizes[f"removed{table}"]:
+            rows = (
+                f"(FROM {rows} UNION ALL BY NAME SELECT DISTINCT {keys}, {REMOVED}::BIGINT AS "
+                f"{place_name(table)[1:]} FROM removed{table} ANTI JOIN {rows} USING ({keys}))"
+            )
+        kind = "FULL" if table < schema.n_joined else "LEFT"
+        query += f" {kind} JOIN {rows} USING ({keys})" if table else f"FROM {rows}"
+    if database.sizes.total() <= _FEW_ROWS:
+        order = [*order, *map(place_name, range(schema.n_joined))]
+    return f"{query} ORDER BY {_names(dict.fromkeys(order))}" if order else query
+
+
+def _note_repeats(database: Database, join: Join, tally: Tally) -> bool:
+    """Note the keys that repeat in each table, and say whether any do."""
+    for table in range(len(join.schema.tables)):
+        if not (keys := own_keys(join.schema, table)):
+            continue
+        names, place = _names(keys + [MODEL] * (table == join.schema.long)), place_name(table)
+        query = (
+            f"SELECT {names}, min({place[1:]}) AS {place[1:]}, count(*) AS times FROM kept{table} "
+            f"GROUP BY {names} HAVING count(*) > 1"
+        )
+        for columns in database.rows(query, _MOST_ROWS):
+            models = columns.get(MODEL, pa.repeat("", len(columns[place]))).dictionary_encode()
+            for code, model in enumerate(models.dictionary.to_pylist()):
+                side, rows = Side(table, model), np.flatnonzero(models.indices.to_numpy() == code)
+                tally.note(Fault("repeated", side, side), columns, rows, partial(_times, columns))
+    return any(fault.kind == "repeated" for fault in tally.faults)
+
+
+def _times(columns: dict[str, Any], row: int) -> str:
+    count = columns["\0times"][row].as_py()
+    return f"{count:,} times"

@@ -1,0 +1,143 @@
+"""Which of the tables each name is read from."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+from skevalopt.offline._names import fold_name, list_names
+from skevalopt.offline._read._batch import (
+    Piece,
+    Reading,
+    find_columns,
+    head_among,
+    matching_columns,
+)
+from skevalopt.offline._read._schema._expressions import Parsed
+from skevalopt.offline._request import ReadSpec
+from skevalopt.offline._roles import Roles
+
+# A table's position, and a column's name there.
+Home = tuple[int, str]
+
+_BATCH_ROWS = 1 << 16  # While the schema is found.
+
+
+class Tables:
+    """The columns of the log and of the further tables. Each is looked at only when needed."""
+
+    def __init__(
+        self, spec: ReadSpec, pieces: Sequence[Sequence[Piece]], computed: dict[str, Parsed]
+    ) -> None:
+        self._spec, self._pieces = spec, pieces
+        self._computed = {fold_name(name): parsed for name, parsed in computed.items()}
+        self.names = None, *spec.tables
+        self.n_joined = len(self.names) - len(spec.lookups)  # With the log. Lookups come last.
+
+    def computed(self, name: str) -> Parsed | None:
+        """Return the expression of a name in `columns`."""
+        return self._computed.get(fold_name(name))
+
+    def inputs(self, *names: str) -> list[str]:
+        """Return the names of the stored columns that these are, or are computed from."""
+        return [x for name in names for x in getattr(self.computed(name), "columns", [name])]
+
+    def keys(self, table: int) -> tuple[str, ...]:
+        """Return the names that tell a table's rows apart."""
+        return self._spec.lookups.get(self.names[table] or "", self._spec.on)
+
+    def reading(self, table: int, columns: Sequence[str]) -> Reading:
+        """Return how to read some of a table's columns."""
+        spec, names = self._spec, tuple(dict.fromkeys(columns))
+        header = spec.headers.get(self.names[table], ())
+        return Reading(names, _BATCH_ROWS, spec.encoding, spec.dialect, header, names)
+
+    @cached_property
+    def _columns(self) -> list[Sequence[str]]:
+        found: list[Sequence[str]] = []
+        for table, pieces in enumerate(self._pieces):
+            known = self.inputs(*self.keys(table) or self._spec.roles.outcomes)
+            with self.reading(table, known).opened() as reading:
+                found.append(next(filter(None, (x.column_names(reading) for x in pieces)), []))
+            if found[-1] and self.keys(table):
+                find_columns(
+                    known, found[-1], f"The table {self.names[table]!r}" if table else "The log"
+                )
+        return found
+
+    @cached_property
+    def present(self) -> list[str]:
+        """Every name that stands for a column."""
+        joined = list(zip(self._spec.tables, self._columns[1:], strict=True))
+        seen = set(map(fold_name, self._columns[0]))
+        others = (*(x for _, own in joined for x in own), *self._spec.columns)
+        plain = dict.fromkeys(x for x in others if fold_name(x) not in seen)
+        return [*self._columns[0], *plain, *(f"{name}.{x}" for name, own in joined for x in own)]
+
+    def find(self, name: str) -> Home:
+        """Return a stored column's home. A plain name is the log's, if that has it."""
+        if not self._spec.is_joined:
+            return 0, name
+        prefix, _, rest = name.partition(".")
+        for table, own in enumerate(self._spec.tables, start=1):
+            if rest and fold_name(own) == fold_name(prefix):
+                if matching_columns(name, self._columns[0]):
+                    raise ValueError(
+                        f"{name!r} is a column of the log, and also names one of the table "
+                        f"{own!r}; give that table another name."
+                    )
+                return table, rest
+        owners = [i for i, own in enumerate(self._columns) if matching_columns(name, own)] or [
+            i for i, own in enumerate(self._columns) if head_among(name, own)
+        ]
+        owners = [i for i in owners if i < self.n_joined or not self.is_key(i, name)] or owners
+        if owners[1:] and owners[0]:
+            both = list_names([f"{self.names[table]}.{name}" for table in owners])
+            raise ValueError(f"Several joined tables have a column {name!r}; write one of {both}.")
+        if not owners and self._spec.tables and all(self._columns):
+            shown = [x for x in self.present if x in self._columns[0] or "." in x]
+            raise ValueError(f"No table has a column {name!r}. They have: {list_names(shown)}.")
+        # An empty table may be the one that would have it, and is refused when it is read.
+        return (owners or [i for i, own in enumerate(self._columns) if not own] or [0])[0], name
+
+    def is_key(self, table: int, name: str) -> bool:
+        return bool(matching_columns(name, self.keys(table)))
+
+    def check_mentions(self, parsed: Parsed) -> None:
+        """Refuse an expression that names no column, as text in double quotes does."""
+        for name in parsed.columns:
+            if all(self._columns) and not head_among(name, self.present):
+                raise ValueError(
+                    f"{parsed.argument} names the column {name!r}, but the columns are: "
+                    f"{list_names(self.present)}. Put text in single quotes, as in country = 'DE'."
+                )
+
+    def unused(self, roles: Roles) -> tuple[str, ...]:
+        """Return a name for each column that is no key, outcome, model, weight or cluster."""
+        named = *roles.outcomes, *roles.amounts, roles.groups, roles.query, self._spec.model_column
+        taken = [name for name in named if name and name not in roles.periods]
+        homes = [*map(self.find, self.inputs(*taken))]
+        homes += [(table, key) for table in range(len(self.names)) for key in self.keys(table)]
+        used = {(i, fold_name(head_among(name, self._columns[i]) or "")) for i, name in homes}
+        times = Counter(fold_name(name) for own in self._columns for name in own)
+        stored = (
+            f"{self.names[table]}.{name}" if table and times[fold_name(name)] > 1 else name
+            for table, own in enumerate(self._columns)
+            for name in own
+            if name.strip() and own.count(name) == 1 and (table, fold_name(name)) not in used
+        )
+        computed = (
+            x for x in self._spec.columns if not matching_columns(x, [*taken, *self._spec.on])
+        )
+        return *(name for name in stored if not self.computed(name)), *computed
+
+    def note_namesakes(self, names: Sequence[str]) -> list[str]:
+        """Name the log's columns whose namesake in another table goes unread."""
+        homes = {name: self.find(name) for name in self.inputs(*names)}
+        read = {(table, fold_name(stored)) for table, stored in homes.values()}
+        return [
+            f"{name!r} is the log's own column; for the joined one, write {f'{other}.{name}'!r}."
+            for name, (home, _) in homes.items()
+            for table, other in enumerate(self._spec.tables, start=1)
+            if home == 0 and not self.is_key(table, name) and (table, fold_name(name)) not in read
+            if matching_columns(name, self._columns[table])
+        ]
