@@ -21,6 +21,7 @@ NEWEST_TESTS := tests/compatibility tests/scoring tests/model_selection/test_sea
 demo: .venv/installed .venv/demo.group
 	$(PY) examples/quickstart.py
 	$(PY) examples/offline_report.py
+	$(PY) examples/default_fit.py
 
 test: .venv/installed .venv/test.group
 	$(PYTEST)

@@ -21,7 +21,7 @@ declarations = files(
   'common/columns.pxd', 'common/elementary.pxd', 'common/hashing.pxd', 'common/indexed.pxd',
   'common/lanes.pxd', 'common/simd.pxd', 'fitting/blas.pxd', 'fitting/block_losses.pxd',
   'fitting/dense_loop.pxd', 'fitting/lazy_loop.pxd', 'fitting/lazy_rows.pxd',
-  'fitting/margins.pxd', 'fitting/quadratic.pxd', 'fitting/rows.pxd', 'fitting/rules.pxd',
+  'fitting/quadratic.pxd', 'fitting/row_losses.pxd', 'fitting/rows.pxd', 'fitting/rules.pxd',
   'fitting/scratch.pxd', 'fitting/training.pxd', 'order/entries.pxd', 'order/radix.pxd',
   'sums/errors.pxd',
 )

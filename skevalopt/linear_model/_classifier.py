@@ -12,9 +12,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from skevalopt._base.arrays import Array, Floats, check_length
+from skevalopt._base.checks import check_option
 from skevalopt.linear_model._classes import as_labels, class_numbers, find_classes, weigh_classes
-from skevalopt.linear_model._estimator import GradientDescentModel, can_stream, with_init
-from skevalopt.linear_model._problem import CLASSIFICATION_LOSSES, Options, Response, check_options
+from skevalopt.linear_model._estimator import can_stream, with_init
+from skevalopt.linear_model._path import PathModel
+from skevalopt.linear_model._problem import LOSSES, Options, Response, check_options
 from skevalopt.linear_model._solvers import SOLVERS, predicted_classes
 
 
@@ -27,8 +29,8 @@ def _has_probabilities(model: Any) -> bool:
 
 
 @with_init
-class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
-    """Linear classification by gradient descent, which needs no scaler and no tuning to converge.
+class GradientDescentClassifier(ClassifierMixin, PathModel):
+    """Linear classification by gradient descent, which needs no scaler and tunes its own penalty.
 
     Parameters
     ----------
@@ -142,7 +144,8 @@ class GradientDescentClassifier(ClassifierMixin, GradientDescentModel):
             )
 
     def _options(self, *, streaming: bool) -> Options:
-        return check_options(self, CLASSIFICATION_LOSSES, SOLVERS, streaming=streaming)
+        check_option(self.loss, "loss", [name for name, kind in LOSSES.items() if kind.of_classes])
+        return check_options(self, LOSSES[self.loss](), SOLVERS, streaming=streaming)
 
     def _read_targets(
         self, y: Any, n_rows: int, weights: Floats | None, options: Options, *, streaming: bool

@@ -27,20 +27,18 @@ from skevalopt._base.features import (
 from skevalopt._base.randomness import RandomState
 from skevalopt._base.warn import warn
 from skevalopt.linear_model._columns import column_number, penalty_factors
-from skevalopt.linear_model._problem import Dataset, Options, Problem, Response
+from skevalopt.linear_model._fit import Fit, summarise_chunk
+from skevalopt.linear_model._idle_options import warn_of_idle_options
+from skevalopt.linear_model._problem import Dataset, Options, Response
 from skevalopt.linear_model._solvers import (
     SOLVERS,
-    Solution,
-    Stop,
     StreamState,
     UndoLog,
     fit_chunk,
     fit_sparse_chunk,
-    fit_whole,
-    state_after,
-    widened,
 )
 from skevalopt.linear_model._stored import from_plain, to_plain, upgraded
+from skevalopt.linear_model._whole_fit import fit_whole
 from skevalopt.optim import UpdateRule
 
 Kind = TypeVar("Kind")
@@ -64,8 +62,11 @@ SHARED_PARAMETERS = """update_rule : str or UpdateRule, default="auto"
         The penalty on `coef_`: half its squared length, its absolute sum, a mix, or none.
     alpha : float or "auto", default="auto"
         With a number, the objective is the mean loss plus `alpha` times the penalty. "auto"
-        penalises each coefficient in its column's own unit, and falls with the number of rows. No
-        unit or origin of a column or of y then changes the predictions.
+        penalises each coefficient in its column's unit, by `strength`.
+    strength : float or "auto", default="auto"
+        With ``alpha="auto"``, the objective is the sum of the losses plus `strength` times the
+        penalty, both free of units. "auto" lets `fit` choose it by leaving rows out, and is 1 in
+        `partial_fit`.
     l1_ratio : float, default=0.15
         The share of L1 in "elasticnet".
     penalty_factor : array-like of shape (n_features,), dict or None, default=None
@@ -112,6 +113,10 @@ SHARED_ATTRIBUTES = """update_rule_ : str or UpdateRule
     alpha_, l1_ratio_ : float
         The penalty's strength, and the share of L1 in it. They differ from the parameters under
         ``alpha="auto"``, which scales the two parts of an elastic net each by itself.
+    strength_ : float or None
+        The `strength` that was given or chosen; None if `alpha` is a number.
+    standardized_coef_ : ndarray
+        `coef_` times the columns' units, which makes their sizes comparable.
     column_units_ : ndarray of shape (n_features,) or None
         After `fit` with ``alpha="auto"``, the penalty is that of ``coef_ * column_units_``.
     n_iter_ : int
@@ -170,6 +175,7 @@ class Parameters(BaseEstimator):
     average: bool | int = False
     penalty_factor: ArrayLike | Mapping[str | int, float] | None = None
     offset_column: str | int | None = None
+    strength: float | str = "auto"
 
 
 class GradientDescentModel(Parameters):
@@ -179,7 +185,8 @@ class GradientDescentModel(Parameters):
     loss_curve_: list[float]
     validation_scores_: list[float] | None
     validation_losses_: list[float] | None
-    _stream: StreamState
+    column_units_: Floats | None
+    _stream: StreamState  # of one target
 
     @cached_property
     def coef_(self) -> Floats:
@@ -188,6 +195,12 @@ class GradientDescentModel(Parameters):
         if "_coef" not in vars(self):
             raise AttributeError(f"This {type(self).__name__} has no coef_ yet; fit it first.")
         return vars(self)["_coef"]
+
+    @property
+    def standardized_coef_(self) -> Floats:
+        """The coefficients times their columns' units."""
+        coef, units = self.coef_, self.column_units_
+        return coef * (self._stream.units() if units is None else units)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -223,12 +236,16 @@ class GradientDescentModel(Parameters):
             state["coef_"] = self.coef_
         if "_stream" in state:
             state |= {"_stream": to_plain(self._stream), "loss_curve_": list(self.loss_curve_)}
+        if "_streams" in state:
+            state["_streams"] = list(map(to_plain, state["_streams"]))
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = upgraded(state)
         if "_stream" in state:
             state["_stream"] = from_plain(state["_stream"])
+        if "_streams" in state:
+            state["_streams"] = list(map(from_plain, state["_streams"]))
         super().__setstate__(state)
 
     @contextmanager
@@ -245,6 +262,11 @@ class GradientDescentModel(Parameters):
     def _options(self, *, streaming: bool) -> Options:
         """Return the checked parameters."""
         raise NotImplementedError
+
+    def _checked_options(self, *, streaming: bool) -> Options:
+        """Do the same, and warn of any that were set in vain."""
+        warn_of_idle_options(self, options := self._options(streaming=streaming))
+        return options
 
     def _read_targets(
         self, y: Any, n_rows: int, weights: Floats | None, options: Options, *, streaming: bool
@@ -282,8 +304,8 @@ class GradientDescentModel(Parameters):
             fixed = column_number(self, self.offset_column, "offset_column")
             column = X[:, [fixed]].toarray() if hasattr(X, "nnz") else X[:, fixed]
             check_finite(offsets := column.ravel().astype(np.float64), "offset_column")
-            targets, own_offsets = options.loss.absorb(response.y, offsets)
-            response = Response(targets, 1, own_offsets)
+            targets, own_offsets = options.loss.absorb(response.y.T, offsets)
+            response = Response(targets.T, 1, own_offsets)
         return Dataset(X, weights, fixed=fixed), response
 
     def _with_factors(self, options: Options) -> Options:
@@ -307,82 +329,60 @@ class GradientDescentModel(Parameters):
         X : array-like or sparse matrix of shape (n_samples, n_features)
             The features.
         y : array-like of shape (n_samples,)
-            The targets or labels.
+            The targets or labels. A regressor also takes a column for each of several targets.
         sample_weight : array-like of shape (n_samples,), optional
             Multiplies the loss of each row.
         coef_init, intercept_init : array-like, optional
             Where the descent starts.
         """
         with self._all_or_nothing():
-            options = self._options(streaming=False)
+            options = self._checked_options(streaming=False)
             if coef_init is not None:  # The fitted model is then not continued.
                 options = replace(options, warm_start=False)
             data, response = self._read(X, y, sample_weight, options)
             start = self._start(response, options.warm_start, coef_init, intercept_init)
-            fitted = fit_whole(data, response, self._with_factors(options), start)
-            return self._adopt(*fitted, data.fixed)
-
-    def _adopt(self, problem: Problem, solution: Solution, fixed: int | None) -> Self:
-        """Keep a whole fit, and warn if it may have missed the optimum."""
-        self._keep(problem, solution, fixed, [])
-        self.column_units_ = units = problem.penalty.units
-        if units is not None and solution.columns is not None:
-            self.column_units_ = widened(units, solution.columns, self.n_features_in_)
-        if message := self._shortfall(problem, solution):
-            warn(f"{type(self).__name__} {message}", ConvergenceWarning)
+            self._fit(data, response, self._with_factors(options), start)
         return self
 
-    def _shortfall(self, problem: Problem, solution: Solution) -> str | None:
-        options = problem.options
-        match solution.stop:
-            case Stop.EXTREME:
-                column = problem.data.extreme.column
-                column = column if solution.columns is None else int(solution.columns[column])
-                name = getattr(self, "feature_names_in_", range(column + 1))[column]
-                return (
-                    f"may have stopped short of the optimum: column {name!r} of X has extreme "
-                    "values, which stall descent. Clip them, or transform the columns, as with "
-                    "sklearn.preprocessing.QuantileTransformer."
-                )
-            case Stop.ROUNDING:
-                return (
-                    "may have stopped short of the optimum: rounding errors hide any further "
-                    "gain. Raise alpha or tol, or drop columns that nearly repeat others."
-                )
-            case Stop.SEPARATED:
-                what = "classes" if options.loss.of_classes else "zeros of y from its other values"
-                return (
-                    f"has no optimum, because of separation: unpenalised columns separate the "
-                    f"{what}, at least in some rows, so their coefficients grow without end. "
-                    "Penalise them, as the defaults do, or drop them."
-                )
-            case Stop.MAX_ITER if options.tol is not None:
-                remedy = "" if options.precondition else ", or set precondition=True"
-                return (
-                    f"had not converged after max_iter={options.max_iter} epochs. "
-                    f"Raise max_iter or tol{remedy}."
-                )
-            case Stop.WORSE:
-                return (
-                    "ended with a higher loss than it began with. Lower eta0, or use "
-                    "eta0='auto' with learning_rate='auto' and precondition=True."
-                )
-        return None
+    def _fit(
+        self, data: Dataset, response: Response, options: Options, start: Model | None
+    ) -> None:
+        self._adopt(fit_whole(data, response, options, start), data.fixed)
+
+    def _adopt(self, fit: Fit, fixed: int | None) -> Self:
+        """Keep a whole fit, and warn if it may have missed the optimum."""
+        self._keep(fit, fixed, [])
+        if fit.shortfall:
+            message, column = fit.shortfall
+            name = getattr(self, "feature_names_in_", range(column + 1))[column]
+            warn(f"{type(self).__name__} {message.format(name)}", ConvergenceWarning)
+        return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, log: UndoLog) -> None:
-        options, state = self._options(streaming=True), getattr(self, "_stream", None)
+        if self.__sklearn_is_fitted__():  # The first call has given any warnings.
+            options = self._options(streaming=True)
+        else:
+            options = self._checked_options(streaming=True)
         if options.early_stopping:
             raise ValueError("partial_fit holds no rows out; set early_stopping=False.")
         data, response = self._read(X, y, sample_weight, options, streaming=True)
-        chunk = data, response, self._with_factors(options)
+        self._fit_chunk(data, response, self._with_factors(options), log)
+
+    def _fit_chunk(self, data: Dataset, response: Response, options: Options, log: UndoLog) -> None:
+        chunk, state = (data, response, options), getattr(self, "_stream", None)
         if in_place := data.lazy or bool(state and state.columns):
-            problem, solution = fit_sparse_chunk(*chunk, self._own_model(response), state, log)
+            fitted = fit_sparse_chunk(*chunk, self._own_model(response), state, log)
         else:
-            problem, solution = fit_chunk(*chunk, self._start(response, True, None, None), state)
-        self._keep(problem, solution, data.fixed, getattr(self, "loss_curve_", []))
-        self.column_units_ = None
+            fitted = fit_chunk(*chunk, self._start(response, True, None, None), state)
+        self._keep(summarise_chunk(*fitted), data.fixed, getattr(self, "loss_curve_", []))
         if in_place:
             self._coef = self.__dict__.pop("coef_")
+
+    def _twin(self, **attributes: object) -> Self:
+        """Return a shallow copy, with other values for some attributes."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self) | attributes)
+        return twin
 
     def _own_model(self, response: Response) -> Model:
         """Return the model with coefficients that nobody else has seen."""
@@ -403,24 +403,24 @@ class GradientDescentModel(Parameters):
             names = "With warm_start, coef_", "With warm_start, intercept_"
         if coef is None and intercept is None:
             return None
-        shape = response.n_outputs, self.n_features_in_
+        shape = response.n_rows_of_coef, self.n_features_in_
         return Model(_as_start(coef, names[0], shape), _as_start(intercept, names[1], shape[:1]))
 
-    def _keep(
-        self, problem: Problem, solution: Solution, fixed: int | None, curve: list[float]
-    ) -> None:
-        coef, self.intercept_ = solution.model
+    def _keep(self, fit: Fit, fixed: int | None, curve: list[float]) -> None:
+        coef, self.intercept_ = fit.model
         if fixed is not None:
             coef[:, fixed] = 1
         self.__dict__.pop("_coef", None)
+        self.__dict__.pop("_streams", None)
         self.coef_ = coef if hasattr(self, "classes_") else coef[0]
-        self.update_rule_, self.n_iter_ = solution.rule, len(solution.curve)
-        self.alpha_, self.l1_ratio_ = problem.penalty.alpha, problem.penalty.l1_ratio
-        self.validation_scores_, self.validation_losses_ = solution.validation or (None, None)
-        self._stream = state_after(problem, solution)
-        self.t_ = self._stream.counts["steps"] + 1.0
-        # In place: a copy for each call would make a long stream quadratic.
-        curve.extend(objective * problem.target.unit for objective in solution.curve)
+        self.update_rule_, self.n_iter_ = fit.rule, len(fit.curve)
+        self.alpha_, self.l1_ratio_, self.strength_ = fit.alpha, fit.l1_ratio, fit.strength
+        self.column_units_ = fit.units
+        self.validation_scores_, self.validation_losses_ = fit.validation or (None, None)
+        self._stream, self.t_ = fit.state, fit.state.counts["steps"] + 1.0
+        curve.extend(
+            fit.curve
+        )  # In place: a copy for each call would make a long stream quadratic.
         self.loss_curve_ = curve
 
     def _outputs(self, X: Any) -> Floats:

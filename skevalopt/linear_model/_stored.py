@@ -32,8 +32,21 @@ def from_plain(plain: Plain) -> StreamState:
 
 
 def upgraded(stored: Plain) -> Plain:
-    """Return the attributes that release 0.1.0 or 0.2.0 stored, as they are today."""
-    stored = dict(stored)
+    """Return the attributes that an earlier release stored, as they are today."""
+    if "strength" in stored:
+        return dict(stored)
+    stored = _as_in_0_3(dict(stored)) | {"strength": "auto"}
+    has_epsilon = stored["loss"] in ("huber", "epsilon_insensitive", "squared_epsilon_insensitive")
+    if "_stream" in stored:
+        stored["strength_"] = 1.0 if stored["alpha"] == "auto" else None
+        if "epsilon" in stored:
+            stored["epsilon_"] = stored["epsilon"] if has_epsilon else None
+    if stored.get("epsilon") == 0.1 and not has_epsilon:  # It was the default.
+        stored["epsilon"] = "auto"
+    return stored
+
+
+def _as_in_0_3(stored: Plain) -> Plain:
     if "_memory" not in stored:
         return stored
     if "update_rule_" not in stored:  # 0.1.0

@@ -18,15 +18,13 @@ from skevalopt._base.arrays import Array
 from skevalopt._base.blas import one_blas_thread
 from skevalopt._base.features import KnownOutputs, Model, as_features, linear_outputs
 from skevalopt._base.sklearn_private import take_rows
-from skevalopt.linear_model._classifier import GradientDescentClassifier
 from skevalopt.linear_model._estimator import GradientDescentModel, training_weights
+from skevalopt.linear_model._fit import Fit
 from skevalopt.linear_model._problem import Dataset, Location, Options, Problem, pose
-from skevalopt.linear_model._regressor import GradientDescentRegressor
-from skevalopt.linear_model._solvers import SOLVERS, Solution, choose_solver
+from skevalopt.linear_model._solvers import Solver, choose_solver
+from skevalopt.linear_model._tuning import Choice, choose_penalty
+from skevalopt.linear_model._whole_fit import fit_choice, reviewed
 
-# With a looser `tol` or a lower `max_iter`, a fit ends where its path takes it. It must then take
-# the path of a separate fit.
-_LOOSEST_TOL, _FEWEST_ITERATIONS = 1e-3, 1000
 _MOST_SPLITS = 16  # at once; each costs a few vectors as long as y
 _SPLIT_VALUES = 1 << 22  # 32 MB of weights, or 4 times as many coefficients
 _OUTPUTS_A_READ, _OUTPUT_VALUES = 16, 1 << 22  # More would save little time, and take memory.
@@ -37,11 +35,12 @@ _LEARNT = {"n_features_in_", "feature_names_in_", "classes_", "_fitted_loss"}  #
 
 # The place of an estimator, the place of a split, and a fitted copy or the error of the fit.
 Fitted = tuple[int, int, Any]
+Key = tuple[int, int]  # those two places
 
 
 def can_fit_together(estimator: Any, param_names: Iterable[str]) -> bool:
     """Say whether `fit_together` takes this estimator. A subclass may fit in its own way."""
-    is_ours = type(estimator) in (GradientDescentClassifier, GradientDescentRegressor)
+    is_ours = type(estimator).__module__.startswith(__package__ or "")
     return is_ours and set(param_names) <= {"sample_weight"}
 
 
@@ -51,7 +50,7 @@ def splits_at_once(estimator: Any, n_rows: int) -> int:
         options = copy(estimator).set_params(random_state=0)._options(streaming=False)
     except ValueError:
         return 1
-    return _most_splits(n_rows) if _seeks_optimum(options) else 1
+    return _most_splits(n_rows) if _can_share(options) else 1
 
 
 def fit_together(
@@ -61,10 +60,13 @@ def fit_together(
 
     Each is what ``fit`` on those rows would give, within its `tol`. No input is changed.
     """
+    if _has_several_targets(y):
+        yield from _fit_apart(estimators, (X, y, sample_weight), splits)
+        return
     families: dict[Any, list[_Candidate]] = {}
     for place, estimator in enumerate(estimators):
         try:
-            options = estimator._options(streaming=False)
+            options = estimator._checked_options(streaming=False)
         except Exception as error:
             yield from ((place, split, error) for split in range(len(splits)))
             continue
@@ -72,8 +74,36 @@ def fit_together(
         key = type(estimator), options.loss, options.fit_intercept, options.precondition, reading
         families.setdefault(key, []).append(_Candidate(place, estimator, options))
     for family in families.values():
-        family.sort(key=lambda each: (each.options.l1_ratio, -(each.options.alpha or 0)))
+        family.sort(key=lambda each: (each.options.l1_ratio, -_size(each.options)))
         yield from _fit_family(family, (X, y, sample_weight), dict(enumerate(splits)))
+
+
+def _has_several_targets(y: Any) -> bool:
+    with suppress(ValueError):  # A ragged y gets its error from the estimator.
+        return len(shape := np.shape(y)) == 2 and shape[1] > 1
+    return False
+
+
+def _fit_apart(
+    estimators: Sequence[Any], data: tuple[Any, Any, Any], splits: Sequence[Array | None]
+) -> Iterator[Fitted]:
+    for split, rows in enumerate(splits):
+        own = data if rows is None else _rows_of(data, rows)
+        for place, estimator in enumerate(estimators):
+            try:
+                fitted = estimator._twin().fit(*own)
+            except Exception as error:
+                fitted = error
+            yield place, split, fitted
+
+
+def _rows_of(data: tuple[Any, Any, Any], rows: Array) -> tuple[Any, Any, Any]:
+    X, y, weights = (x if x is None or np.isscalar(x) else take_rows(x, rows) for x in data)
+    return X, y, weights
+
+
+def _size(options: Options) -> float:
+    return options.alpha or options.strength or 0
 
 
 def read_together(models: Sequence[Any], X: Any) -> Iterator[Any]:
@@ -111,16 +141,9 @@ class _Candidate(NamedTuple):
     options: Options
 
 
-def _seeks_optimum(options: Options) -> bool:
-    """Say whether the result of a fit depends on its objective alone."""
-    return (
-        options.update_rule in ("auto", *SOLVERS)
-        and options.loss.smooth
-        and options.loss.is_convex
-        and 0 < (options.tol or 0) <= _LOOSEST_TOL
-        and options.max_iter >= _FEWEST_ITERATIONS
-        and not options.verbose
-    )
+def _can_share(options: Options) -> bool:
+    """Say whether a fit may take another path than a separate one would, and end the same."""
+    return options.seeks_optimum and options.loss.smooth and options.loss.is_convex
 
 
 def _most_splits(n_values: int) -> int:
@@ -148,8 +171,7 @@ def _fit_family(
         if rows is None:
             yield from ((candidate.place, place, family) for candidate in candidates)
         else:
-            X, y, weights = (x if x is None or np.isscalar(x) else take_rows(x, rows) for x in data)
-            yield from _fit_family(candidates, (X, y, weights), {place: None})
+            yield from _fit_family(candidates, _rows_of(data, rows), {place: None})
 
 
 class _Family:
@@ -174,7 +196,7 @@ class _Family:
     def fit(self, splits: dict[int, Array | None]) -> Iterator[Fitted]:
         """Yield each split's fits in turn. A copy of X goes when its fits are done."""
         parts = {place: _Split(self, rows) for place, rows in splits.items()}
-        together = [each for each in self.candidates if _seeks_optimum(each.options)]
+        together = [each for each in self.candidates if _can_share(each.options)]
         in_place = {place: part for place, part in parts.items() if together and part.is_in_place}
         results = self._solve(together, {at: part.weighted for at, part in in_place.items()})
         for split in list(parts):
@@ -189,42 +211,40 @@ class _Family:
     @one_blas_thread()
     def _solve(
         self, candidates: list[_Candidate], bases: dict[int, Problem]
-    ) -> dict[tuple[int, int], tuple[Problem, Solution] | Exception]:
-        results: dict[tuple[int, int], Any] = {}
-        groups: dict[Any, dict[tuple[int, int], Problem]] = {}
-        solvers = {}
+    ) -> dict[Key, Fit | Exception]:
+        results: dict[Key, Fit | Exception] = {}
+        groups: dict[tuple[Solver, bool], dict[Key, Choice]] = {}
+        solvers: dict[int, Solver] = {}
         for split, base in bases.items():
-            for candidate in candidates:
+            for place, estimator, options in candidates:
                 try:
-                    problem = base.under(
-                        self._twin(candidate.estimator)._with_factors(candidate.options)
-                    )
-                    if candidate.place not in solvers:
-                        solvers[candidate.place] = choose_solver(problem, len(candidates))
+                    twin = estimator._twin(**self.learnt)
+                    choice = choose_penalty(base.under(twin._with_factors(options)))
+                    if options.tunes and not choice.review:  # It has its own start.
+                        results[place, split] = fit_choice(choice, None)
+                        continue
+                    if place not in solvers:
+                        n_penalties = max(len(candidates), choice.n_penalties)
+                        solvers[place] = choose_solver(choice.problem, n_penalties)
                 except Exception as error:
-                    results[candidate.place, split] = error
+                    results[place, split] = error
                     continue
-                key = solvers[candidate.place], bool(problem.penalty.l1)
-                groups.setdefault(key, {})[candidate.place, split] = problem
+                key = solvers[place], bool(choice.problem.penalty.l1)
+                groups.setdefault(key, {})[place, split] = choice
         for (solver, _), group in groups.items():
             try:
-                solutions = solver.solve(list(group.values()), None)
-                results.update(zip(group, zip(group.values(), solutions, strict=True), strict=True))
+                solutions = solver.solve([choice.problem for choice in group.values()], None)
+                fits = map(reviewed, group.values(), solutions, repeat(None))
+                results.update(zip(group, fits, strict=True))
             except Exception as error:
                 results |= dict.fromkeys(group, error)
         return results
 
-    def _twin(self, estimator: GradientDescentModel) -> GradientDescentModel:
-        """Return a copy of the estimator that has read the table."""
-        twin = object.__new__(type(estimator))
-        twin.__dict__.update(vars(estimator) | self.learnt)
-        return twin
-
-    def _fitted(self, estimator: GradientDescentModel, result: Any) -> Any:
+    def _fitted(self, estimator: GradientDescentModel, result: Fit | Exception) -> Any:
         if isinstance(result, Exception):
             return result
         try:
-            return self._twin(estimator)._adopt(result[0], result[1], self.data.fixed)
+            return estimator._twin(**self.learnt)._adopt(result, self.data.fixed)
         except Exception as error:  # A warning may have been made one.
             return error
 
@@ -244,6 +264,8 @@ class _Split:
     def is_in_place(self) -> bool:
         data = self.family.data
         if self.rows is None or data.lazy or data.extreme.ratio > _X_RATIO:
+            return False
+        if self.family.options.loss.is_relative:  # Each split then has a loss of its own.
             return False
         return _are_alike(self.weighted.target.location, self.family.whole.target.location)
 

@@ -61,11 +61,10 @@ class StepSize:
         """Return the steps after which a gain along the flattest direction would have shown."""
         return 0.3 / (self.stable * self.curvature * max(self.flattest, 1e-4))
 
-    @property
-    def quiet_share(self) -> float:
-        """Return the share of the rate at which noise adds about 1% to the loss."""
+    def share_for_noise(self, excess: float) -> float:
+        """Return the share of the rate at which noise adds about this share to the loss."""
         noise = self.stable * self.curvature * self.row_sizes.norm / (2 * self.batch_size)
-        return min(1.0, 0.01 / (noise * self._noise_share + TINY))
+        return min(1.0, excess / (noise * self._noise_share + TINY))
 
     def rate(self, n_steps: float) -> float:
         """Return the rule's starting rate for a run of about `n_steps` steps."""

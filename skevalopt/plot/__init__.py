@@ -10,6 +10,7 @@ from skevalopt.plot._curves import (
     plot_roc,
     plot_threshold_metrics,
 )
+from skevalopt.plot._path import plot_path
 from skevalopt.plot._search import plot_search
 from skevalopt.plot._training import plot_bias_variance, plot_loss_curves
 
@@ -22,6 +23,7 @@ __all__ = [
     "plot_gain",
     "plot_intervals",
     "plot_loss_curves",
+    "plot_path",
     "plot_precision_recall",
     "plot_roc",
     "plot_search",

@@ -8,7 +8,7 @@ from skevalopt._base.extras import require
 # Okabe and Ito's palette for colour-blind readers, without the yellow that fades on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.", ":")
-GUIDE = {"color": "0.6", "linewidth": 0.8, "zorder": 1}
+GUIDE: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 1}
 NAME_WIDTH = 32
 LINE_INCHES = 0.17
 

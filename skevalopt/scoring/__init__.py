@@ -22,7 +22,7 @@ from skevalopt.scoring._registry import (
     stand_in,
     unpatch_sklearn,
 )
-from skevalopt.scoring._responses import quantile_of
+from skevalopt.scoring._responses import power_of, quantile_of
 from skevalopt.scoring._scorers import find_scorer, influence_of, score_sharing
 
 __all__ = ["get_scorer", "get_scorer_names", "lightgbm_metric", "xgboost_metric"]

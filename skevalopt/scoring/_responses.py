@@ -29,6 +29,8 @@ def respond(
     arguments, classes = {**metric.options, **metadata}, _classes(estimator)
     if "pinball" in metric.name and (quantile := quantile_of(estimator)) is not None:
         arguments.setdefault("alpha", quantile)
+    if "tweedie" in metric.name and (power := power_of(estimator)) is not None:
+        arguments.setdefault("power", power)
     pos_label = arguments.get("pos_label", metric.default_of("pos_label"))
     if classes is not None and len(classes) == 1:
         _check_lone_class(metric, estimator, classes[0], pos_label, y_true)
@@ -47,13 +49,34 @@ def respond(
         return _with_classes(metric, y_true, y_pred, classes, arguments)
 
 
-def quantile_of(model: Any) -> float | None:
-    """Return the quantile that a fitted model predicts, where its parameters name one."""
+def _final_model(model: Any) -> Any:
+    """Return the model at the end of a pipeline, or inside a search or a transformed target."""
     if hasattr(model, "named_steps"):
-        return quantile_of(model.steps[-1][1])
+        return _final_model(model.steps[-1][1])
     for name in "best_estimator_", "regressor_":
         if hasattr(model, name):
-            return quantile_of(getattr(model, name))
+            return _final_model(getattr(model, name))
+    return model
+
+
+def power_of(model: Any) -> float | None:
+    """Return the power of the Tweedie deviance that a fitted model minimises, if it has one."""
+    model = _final_model(model)
+    loss = getattr(model, "loss", None) or getattr(model, "objective", None)
+    if not isinstance(loss, str):
+        if isinstance(power := getattr(model, "power", None), Real):
+            return float(power)
+        loss = type(getattr(model, "estimator", model)).__name__.lower()  # It may be frozen.
+    if "tweedie" in loss:
+        params = getattr(model, "estimator", model).get_params(deep=False)
+        power = params.get("power", params.get("tweedie_variance_power"))
+        return float(power) if isinstance(power, Real) else 1.5  # the boosters' default
+    return 1.0 if "poisson" in loss else 2.0 if "gamma" in loss else None
+
+
+def quantile_of(model: Any) -> float | None:
+    """Return the quantile that a fitted model predicts, where its parameters name one."""
+    model = _final_model(model)
     loss = getattr(model, "loss", None) or getattr(model, "objective", None)
     if loss is None:
         quantile = getattr(model, "quantile", None)

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from skevalopt.linear_model import GradientDescentClassifier as Classifier
 from skevalopt.linear_model import GradientDescentRegressor as Regressor
-from skevalopt.linear_model._regressor import regression_losses
+from skevalopt.linear_model._problem import LOSSES
 
 pytestmark = pytest.mark.filterwarnings("error")
 rng = np.random.default_rng(0)
@@ -66,32 +66,36 @@ def test_the_units_are_as_documented_in_every_form(n_rows, n_copies, width):
     X, weights = np.tile(X, n_copies), rng.integers(1, 4, n_rows)
     expected = plain_units(X.repeat(weights, axis=0))
     table = sparse.hstack([sparse.csr_array(X), sparse.csr_array((n_rows, width))]) if width else X
-    model = Regressor(update_rule="sgd", max_iter=1, tol=None).fit(table, y, weights)
+    model = Regressor(update_rule="sgd", max_iter=1, tol=None, strength=1).fit(table, y, weights)
     assert_allclose(model.column_units_[: X.shape[1]], expected, rtol=1e-7)
 
 
-def test_on_plain_measures_it_is_scikit_learns_default_after_scaling():
+def test_on_plain_measures_the_strength_1_is_scikit_learns_default_after_scaling():
     X = rng.uniform(size=(60, 4)) * [1, 1e-3, 1e5, 7]
     scaled = (X - X.mean(axis=0)) / X.std(axis=0)
     y = scaled.sum(axis=1) + rng.normal(size=60)
     assert_allclose(
-        Regressor().fit(X, y).predict(X), Ridge().fit(scaled, y).predict(scaled), atol=1e-6
+        Regressor(strength=1).fit(X, y).predict(X),
+        Ridge().fit(scaled, y).predict(scaled),
+        atol=1e-6,
     )
     expected = LogisticRegression(tol=1e-10).fit(scaled, y > 0).predict_proba(scaled)
-    assert_allclose(Classifier(tol=1e-10).fit(X, y > 0).predict_proba(X), expected, atol=1e-5)
+    assert_allclose(
+        Classifier(tol=1e-10, strength=1).fit(X, y > 0).predict_proba(X), expected, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("penalty", ["l2", "l1", "elasticnet"])
-@pytest.mark.parametrize("loss", [*regression_losses(), "log_loss", "hinge", "squared_hinge"])
+@pytest.mark.parametrize("loss", LOSSES)
 def test_no_unit_origin_or_form_changes_the_predictions(loss, penalty):
     X, y, rng = mixed_table()
-    is_regression, options = loss in regression_losses(), {"penalty": penalty, "tol": 1e-13}
+    is_regression, options = not LOSSES[loss].of_classes, {"penalty": penalty, "tol": 1e-13}
 
     def fitted(table, weights=None, unit=1, rows=slice(None)):
         if not is_regression:
             model = Classifier(loss, **options).fit(table[rows], (y > 0.7)[rows], weights)
             return np.delete(model.decision_function(table), 7)
-        model = Regressor(loss, epsilon=0.1 * unit, **options)
+        model = Regressor(loss, **options)
         return np.delete(model.fit(table[rows], unit * y[rows], weights).predict(table) / unit, 7)
 
     expected, counts = fitted(X), rng.integers(1, 4, len(y))

@@ -11,10 +11,13 @@ from scipy.special import expit
 
 from skevalopt._base.features import Model, linear_outputs
 from skevalopt._kernels.fitting import batch, lasso
-from skevalopt.linear_model._problem import CLASSIFICATION_LOSSES
-from skevalopt.linear_model._regressor import regression_losses
+from skevalopt.linear_model._problem import LOSSES as KINDS
 
-LOSSES = regression_losses() | CLASSIFICATION_LOSSES
+PARAMETERS = {"epsilon": 0.1, "quantile": 0.5, "power": 1.5}
+LOSSES = {
+    name: kind(PARAMETERS[kind.option]) if kind.option else kind() for name, kind in KINDS.items()
+}
+CLASSIFICATION_LOSSES = [name for name, loss in LOSSES.items() if loss.of_classes]
 
 
 def wide_indices(X):

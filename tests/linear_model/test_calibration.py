@@ -45,7 +45,7 @@ def test_one_pass_of_a_stream(n_chunks, width):
 
 def test_early_stopping_keeps_the_epoch_of_the_lowest_held_out_loss():
     X, y = loans()
-    model = GradientDescentClassifier(early_stopping=True, random_state=0).fit(X, y)
+    model = GradientDescentClassifier(early_stopping=True, strength=1, random_state=0).fit(X, y)
     best_epoch = 1 + int(np.argmin(model.validation_losses_))
     with pytest.warns(ConvergenceWarning):
         stopped = clone(model).set_params(max_iter=best_epoch).fit(X, y)

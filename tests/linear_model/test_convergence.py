@@ -256,6 +256,7 @@ def test_class_weight_matches_logistic_regression(rule, class_weight):
 def test_other_schedules_work_with_the_derived_rate(rule, schedule):
     X, y, exact = ridge_case("diabetes")
     model = GradientDescentRegressor(update_rule=rule, learning_rate=schedule, random_state=0)
+    model.set_params(strength=1)
     assert model.fit(X, y).score(X, y) > exact - (0.002 if schedule == "adaptive" else 0.03)
 
 

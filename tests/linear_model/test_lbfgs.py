@@ -247,4 +247,4 @@ def test_an_objective_of_nan_ends_the_fit_with_a_warning(monkeypatch):
     monkeypatch.setattr(Objective, "at", spoilt)
     X = np.random.default_rng(0).normal(size=(50, 2))
     with pytest.warns(ConvergenceWarning):
-        GradientDescentRegressor("huber").fit(X, X[:, 0])
+        GradientDescentRegressor("huber", strength=1).fit(X, X[:, 0])

@@ -12,17 +12,21 @@ from scipy import sparse
 from sklearn.linear_model import SGDClassifier, SGDRegressor
 
 from skevalopt.linear_model import GradientDescentClassifier, GradientDescentRegressor
-from skevalopt.linear_model._problem import CLASSIFICATION_LOSSES
-from skevalopt.linear_model._regressor import regression_losses
+from skevalopt.linear_model._problem import LOSSES
 from skevalopt.optim import Adam
 
 # Some of these fixed steps are too large to help; only the path matters here.
 pytestmark = pytest.mark.filterwarnings("ignore:.*ended with a higher loss")
 RULES = ["sgd", "momentum", "nesterov", "adagrad", "adadelta", "rmsprop", "adam"]
 LOG_LINKS = ["poisson", "gamma", "tweedie"]
-REGRESSION_LOSSES = [loss for loss in regression_losses() if loss not in LOG_LINKS]
+CLASSIFICATION_LOSSES = [name for name, loss in LOSSES.items() if loss.of_classes]
+REGRESSION_LOSSES = [name for name in LOSSES if name not in (*CLASSIFICATION_LOSSES, *LOG_LINKS)]
 SHARED = {"eta0": 0.01, "shuffle": False, "tol": None, "max_iter": 3, "alpha": 0.1}
 TEXTBOOK = SHARED | {"precondition": False, "learning_rate": "constant"}
+
+
+def with_epsilon(loss):
+    return {"epsilon": 0.1} if LOSSES[loss].option == "epsilon" else {}
 
 
 def table(n_rows=40, n_columns=5, seed=0):
@@ -66,7 +70,9 @@ def test_every_loss_follows_the_reference(rule, batch_size):
         cases.append((GradientDescentClassifier, loss, np.digitize(y, [0]), 1))
         cases.append((GradientDescentClassifier, loss, np.digitize(y, [-1, 1]), 3))
     for kind, loss, target, n_outputs in cases:
-        model = kind(loss, update_rule=rule, batch_size=batch_size, **TEXTBOOK)
+        model = kind(
+            loss, update_rule=rule, batch_size=batch_size, **TEXTBOOK, **with_epsilon(loss)
+        )
         options = {"rule": rule, "batch_size": batch_size, "loss": loss, "n_outputs": n_outputs}
         expected = path(X, target, weights=weights, **options)[-1]
         assert_allclose(parameters(model.fit(X, target, weights)), expected, atol=1e-10)
@@ -83,6 +89,7 @@ def test_plain_sgd_equals_scikit_learn(schedule):
     options = SHARED | {"learning_rate": schedule, "power_t": 0.3}
     for ours, theirs, loss, target in cases:
         model = ours(loss, update_rule="sgd", batch_size=1, precondition=False, **options)
+        model.set_params(**with_epsilon(loss))
         peer = theirs(loss, **options).fit(X, target, sample_weight=weights)
         assert_allclose(parameters(model.fit(X, target, weights)), parameters(peer), atol=1e-10)
         assert model.t_ == peer.t_
@@ -129,6 +136,7 @@ def test_amsgrad_with_weight_decay_spares_the_intercept():
 def test_loss_curve_of_batch_descent_is_the_objective(precondition):
     X, y, _ = table()
     options = TEXTBOOK | {"batch_size": None, "precondition": precondition, "loss": "huber"}
+    options |= with_epsilon("huber")
     curve = GradientDescentRegressor(**options).fit(X, 50 * y).loss_curve_
     before = GradientDescentRegressor(**options | {"max_iter": 2}).fit(X, 50 * y)
     assert len(curve) == 3

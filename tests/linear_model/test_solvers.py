@@ -69,6 +69,7 @@ FORMS = [np.array, np.float32, np.asfortranarray, sparse.csr_array, long_indices
 
 
 def estimator(loss, **options):
+    options = ({"epsilon": 0.1} if loss == "huber" or "epsilon" in loss else {}) | options
     return (Classifier if loss in CLASS_LOSSES else Regressor)(loss, **options)
 
 

@@ -10,10 +10,12 @@ from matplotlib.text import Text
 from scipy.stats import norm
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
+from sklearn.datasets import load_wine
 from sklearn.tree import DecisionTreeRegressor
 from statsmodels.stats.proportion import proportion_confint
 
 from skevalopt import plot, stats
+from skevalopt.linear_model import GradientDescentClassifier
 from skevalopt.metrics import lift_at
 from skevalopt.model_selection import bias_variance_curve
 from skevalopt.plot._bands import roc_band
@@ -171,3 +173,18 @@ def test_calibration_of_rare_positives_has_filled_bins_counts_and_intervals():
     assert ax.get_xscale() == "log" and counts.sum() == 50_000 and counts.max() < 25_000
     ends = proportion_confint(observed[5] * counts[5], counts[5], method="wilson")
     assert ax.collections[0].get_segments()[5][:, 1] == pytest.approx(ends)
+
+
+def test_a_path_names_its_largest_columns():
+    wines, growers = load_wine(return_X_y=True, as_frame=True)
+    path = GradientDescentClassifier(penalty="l1").regularization_path(
+        wines, growers, strengths=[30, 10, 3, 1]
+    )
+    ax = plot.plot_path(path, n_named=2, label=2)
+    sizes = abs(path.standardized_coefs[:, 2]).mean(axis=0)
+    names = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert names == [*wines.columns[np.argsort(-sizes)[:2]], f"{np.count_nonzero(sizes) - 2} more"]
+    assert list(ax.lines[1].get_ydata()) == list(path.standardized_coefs[:, 2, sizes.argmax()])
+    assert ax.xaxis_inverted()
+    with pytest.raises(ValueError, match="label=5 is not a class"):
+        plot.plot_path(path, label=5)

@@ -77,6 +77,8 @@ def test_every_metric_reads_an_output_as_its_scorer_reads_the_model(name):
         y = Y
     if name == "cost_sensitive_error":
         options["cost"] = [[0, 1], [5, 0]]
+    if "tweedie" in name:  # A scorer would take the model's, and an adapter sees no model.
+        options["power"] = 1.5
     model.fit(X, y)
     output = model.predict(X) if metric.prediction == "value" else model.predict_proba(X)
     output = output[:, 1] if output.shape[1:] == (2,) else output

@@ -17,28 +17,14 @@ from skevalopt._kernels.common.lanes cimport (
     add_product, add_scaled, add_weighted_rows, dot, flush_subnormals, rescale,
     restore_subnormals, unaliased,
 )
-from skevalopt._kernels.fitting.margins cimport (
-    EPSILON_INSENSITIVE, HINGE, HUBER, LOG_LOSS, MODIFIED_HUBER, QUANTILE,
-    SQUARED_EPSILON_INSENSITIVE, SQUARED_ERROR, SQUARED_HINGE, TWEEDIE, Loss, is_of_classes,
-)
+from skevalopt._kernels.fitting.row_losses cimport Loss, is_of_classes, loss_numbers
 from skevalopt._kernels.fitting.rows cimport (
     Rows, column_at, gather_rows, read_row, row_start, rows_of, value_at,
 )
 from skevalopt._kernels.fitting.scratch cimport aligned_vector
 from skevalopt._kernels.common.simd cimport prefetch
 
-LOSSES = {
-    "squared_error": SQUARED_ERROR,
-    "huber": HUBER,
-    "epsilon_insensitive": EPSILON_INSENSITIVE,
-    "squared_epsilon_insensitive": SQUARED_EPSILON_INSENSITIVE,
-    "quantile": QUANTILE,
-    "tweedie": TWEEDIE,
-    "log_loss": LOG_LOSS,
-    "hinge": HINGE,
-    "squared_hinge": SQUARED_HINGE,
-    "modified_huber": MODIFIED_HUBER,
-}
+LOSSES = loss_numbers()
 
 cdef enum:
     MOST_ROWS = 256  # in a block

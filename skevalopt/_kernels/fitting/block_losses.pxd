@@ -1,13 +1,13 @@
-# The losses of margins.pxd on a block of rows at once, in vector lanes, with their curvatures.
+# The losses of row_losses.pxd on a block of rows at once, in vector lanes.
 
 from libc.math cimport INFINITY, fabs
 from libc.string cimport memset
 
 from skevalopt._kernels.common.elementary cimport exponential
 from skevalopt._kernels.common.lanes cimport unaliased
-from skevalopt._kernels.fitting.margins cimport (
-    HUBER, LOG_LOSS, SQUARED_ERROR, SQUARED_HINGE, TWEEDIE, Loss, is_of_residual, logistic_loss,
-    margin_loss, residual_loss, sign_of, softmax_slopes, subtract_top, tweedie_loss,
+from skevalopt._kernels.fitting.row_losses cimport (
+    LOG_LOSS, TWEEDIE, Loss, barrier_curvature, is_of_residual, logistic_loss, margin_loss,
+    residual_loss, sign_of, softmax_slopes, subtract_top, tweedie_loss,
 )
 
 
@@ -20,15 +20,6 @@ cdef inline double least_curvature(double value, double slope) noexcept nogil:
     return slope * slope / (4 * value + 1e-300)
 
 
-cdef inline double barrier_curvature(double barrier, double slack, double most) noexcept nogil:
-    """Return a floor for the curvature of a row that is `slack` away from where its loss bends.
-
-    A Newton step does not see such a row, and can run far past it. With this floor, which is that
-    of a logarithmic barrier, a step moves each row by about its slack at most.
-    """
-    return min(barrier / (slack * slack + 1e-300), most)
-
-
 cdef inline double logistic_curvature(double value, double slope) noexcept nogil:
     return max(fabs(slope) * (1 - fabs(slope)), least_curvature(value, slope))
 
@@ -38,13 +29,11 @@ cdef inline void logistic_block(
     unaliased curvatures,
 ) noexcept nogil:
     cdef Py_ssize_t i
-    cdef double sign, slope
+    cdef double sign, slope, curvature
     for i in range(count):
         sign = sign_of(targets[i], 0, 1)
-        values[i] = logistic_loss(sign * outputs[i], &slope, True)
-        curvatures[i] = logistic_curvature(values[i], slope)
-        if barrier:
-            curvatures[i] = max(curvatures[i], barrier_curvature(barrier, outputs[i], 0.25))
+        values[i] = logistic_loss(barrier, sign * outputs[i], &slope, &curvature, True)
+        curvatures[i] = max(curvature, least_curvature(values[i], slope))
         outputs[i] = sign * slope
 
 
@@ -64,19 +53,10 @@ cdef inline void residual_block(
     unaliased curvatures,
 ) noexcept nogil:
     cdef Py_ssize_t i
-    cdef double residual, slope, second
+    cdef double slope, curvature
     for i in range(count):
-        residual = outputs[i] - targets[i]
-        values[i] = residual_loss(&loss, residual, &slope)
-        outputs[i] = slope
-        if loss.kind == SQUARED_ERROR:
-            second = 1
-        elif loss.kind == HUBER:
-            second = fabs(residual) <= loss.parameter
-        else:
-            second = barrier_curvature(loss.barrier, loss.parameter - fabs(residual), 2)
-            second = 2.0 if slope else second
-        curvatures[i] = max(second, least_curvature(values[i], slope))
+        values[i] = residual_loss(&loss, outputs[i] - targets[i], &slope, &curvature)
+        outputs[i], curvatures[i] = slope, max(curvature, least_curvature(values[i], slope))
 
 
 cdef inline void softmax_block(
@@ -105,25 +85,20 @@ cdef inline void softmax_block(
             )
 
 
-cdef inline void hinge_block(
+cdef inline void margin_block(
     Loss loss, Py_ssize_t count, Py_ssize_t n, Py_ssize_t stride, unaliased outputs,
     unaliased targets, unaliased values, unaliased curvatures,
 ) noexcept nogil:
     cdef Py_ssize_t i, k
-    cdef double sign, margin, value, slope, second
+    cdef double sign, value, slope, curvature
     for i in range(count):
         values[i] = 0
         for k in range(n):
             sign = sign_of(targets[i], k, n)
-            margin = sign * outputs[i * stride + k]
-            value = margin_loss(loss.kind, margin, &slope)
+            value = margin_loss(&loss, sign * outputs[i * stride + k], &slope, &curvature)
             values[i] += value
             outputs[i * stride + k] = sign * slope
-            if margin < 1:
-                second = 2.0 * ((margin > -1) | (loss.kind == SQUARED_HINGE))
-            else:
-                second = barrier_curvature(loss.barrier, margin - 1, 2)
-            curvatures[i * stride + k] = max(second, least_curvature(value, slope))
+            curvatures[i * stride + k] = max(curvature, least_curvature(value, slope))
 
 
 cdef inline void block_losses(
@@ -142,7 +117,7 @@ cdef inline void block_losses(
     elif loss.kind == TWEEDIE:
         tweedie_block(loss.parameter, loss.offset, count, outputs, targets, values, curvatures)
     elif loss.kind != LOG_LOSS:
-        hinge_block(loss[0], count, n, stride, outputs, targets, values, curvatures)
+        margin_block(loss[0], count, n, stride, outputs, targets, values, curvatures)
     elif n == 1:
         logistic_block(loss.barrier, count, outputs, targets, values, curvatures)
     else:

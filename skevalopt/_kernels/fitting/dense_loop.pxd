@@ -3,7 +3,7 @@
 from libc.string cimport memset
 
 from skevalopt._kernels.common.lanes cimport add_scaled, dot, rescale
-from skevalopt._kernels.fitting.margins cimport row_loss
+from skevalopt._kernels.fitting.row_losses cimport row_loss
 from skevalopt._kernels.fitting.rows cimport read_row
 from skevalopt._kernels.fitting.rules cimport (
     Block, Gains, Ridge, begin_step, decay_weights, rule_tag, step_penalised,

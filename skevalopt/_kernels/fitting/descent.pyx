@@ -18,7 +18,7 @@ from skevalopt._kernels.fitting.lazy_loop cimport (
     store_records,
 )
 from skevalopt._kernels.fitting.lazy_rows cimport PLANES, lazy_steps
-from skevalopt._kernels.fitting.margins cimport Loss
+from skevalopt._kernels.fitting.row_losses cimport Loss
 from skevalopt._kernels.fitting.rows cimport address_of, rows_of
 from skevalopt._kernels.fitting.rules cimport (
     BlockStep, Rule, adapts, rule_tag, slots_of, step_block

@@ -8,7 +8,7 @@ from skevalopt._kernels.common.lanes cimport dot, unaliased
 from skevalopt._kernels.fitting.lazy_loop cimport (
     HEADER, Lazy, advance_clock, decayed, response_of, scale_of, visit_of, with_visit,
 )
-from skevalopt._kernels.fitting.margins cimport row_loss
+from skevalopt._kernels.fitting.row_losses cimport row_loss
 from skevalopt._kernels.fitting.rows cimport Rows, column_at, index_at, row_start, value_at
 from skevalopt._kernels.fitting.rules cimport (
     Gains, Rule, adapts, begin_step, rule_step, rule_tag, slots_of,

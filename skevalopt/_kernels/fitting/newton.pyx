@@ -12,7 +12,7 @@ from skevalopt._kernels.fitting.blas cimport Potrf, Syrk, Trsv, routine
 from skevalopt._kernels.fitting.block_losses cimport block_losses
 from skevalopt._kernels.common.columns cimport require
 from skevalopt._kernels.common.lanes cimport long_dot, unaliased
-from skevalopt._kernels.fitting.margins cimport LOG_LOSS, Loss
+from skevalopt._kernels.fitting.row_losses cimport LOG_LOSS, Loss
 from skevalopt._kernels.fitting.quadratic cimport Quadratic, add_multiple, descend
 
 cdef Potrf dpotrf = <Potrf>routine("dpotrf")

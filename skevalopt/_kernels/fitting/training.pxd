@@ -3,7 +3,7 @@
 from libc.math cimport pow, sqrt
 from libc.stdint cimport int64_t
 
-from skevalopt._kernels.fitting.margins cimport Loss, row_loss
+from skevalopt._kernels.fitting.row_losses cimport Loss, row_loss
 from skevalopt._kernels.fitting.rows cimport Rows, row_start
 from skevalopt._kernels.fitting.rules cimport BlockStep, Rule
 from skevalopt._kernels.common.simd cimport prefetch

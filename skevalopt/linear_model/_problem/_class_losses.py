@@ -14,9 +14,10 @@ from skevalopt.linear_model._problem._loss import (
 
 
 class MarginLoss(Loss):
-    """One class against the rest, with a margin of 1. `parameter` is its steepest slope."""
+    """One class against the rest, with a margin of 1."""
 
     of_classes = follows_base_rate = True
+    settled_curvature = 0.1
 
     def locate(self, sample: Sample, centred: bool, earlier: Location) -> Location:
         y, weights, offsets, n_outputs, share, n_seen = sample
@@ -41,19 +42,15 @@ class MarginLoss(Loss):
         outputs = self.link(shares)
         return (outputs if len(shares) > 2 else np.diff(outputs) / 2) - location.centre
 
-    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
-        low, high = (
-            np.where(targets > 0, -self.parameter, 0),
-            np.where(targets > 0, 0, self.parameter),
-        )
-        return DualForm(targets - offsets, low, high, softness=self.smooth / self.curvature)
-
     def link(self, shares: Floats) -> Floats:
         """Return the best output of each class. Two classes share half of their difference."""
         return 2 * shares - 1
 
 
-class LogLoss(MarginLoss):
+class LogLoss(MarginLoss, name="log_loss"):
+    curvature, settled_curvature, slope = 0.25, 0.02, 0.5
+    competes = can_separate = True
+
     def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
         return DualForm(targets, offsets, 0.0, is_logistic=True)
 
@@ -62,10 +59,30 @@ class LogLoss(MarginLoss):
         return logs - logs.mean() if len(shares) > 2 else 2 * logs
 
 
-CLASSIFICATION_LOSSES: dict[str, Loss] = {
-    "log_loss": LogLoss("log_loss", 0.25, 0.02, 0.5, can_separate=True, competes=True),
-    # Most of its duals soon reach a bound, and sit out.
-    "hinge": MarginLoss("hinge", 1.0, 0.1, 1.0, 1.0, smooth=False, dual_epochs=2.5),
-    "squared_hinge": MarginLoss("squared_hinge", 2.0, 0.1, 2.0, np.inf, piecewise=True),
-    "modified_huber": MarginLoss("modified_huber", 2.0, 0.1, 2.0, 4.0, piecewise=True),
-}
+class Hinge(MarginLoss, name="hinge"):
+    curvature, slope, smooth = 1.0, 1.0, False
+    dual_epochs = 2.5  # Most of its duals soon reach a bound, and sit out.
+
+    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
+        return _margin_dual(targets, offsets, steepest=1.0, softness=0.0)
+
+
+class SquaredHinge(MarginLoss, name="squared_hinge"):
+    curvature, slope, piecewise = 2.0, 2.0, True
+
+    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
+        return _margin_dual(targets, offsets, steepest=np.inf, softness=0.5)
+
+
+class ModifiedHuber(MarginLoss, name="modified_huber"):
+    curvature, slope, piecewise = 2.0, 2.0, True
+
+    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
+        return _margin_dual(targets, offsets, steepest=4.0, softness=0.5)
+
+
+def _margin_dual(
+    signs: Floats, offsets: Floats | float, steepest: float, softness: float
+) -> DualForm:
+    low, high = np.where(signs > 0, -steepest, 0), np.where(signs > 0, 0, steepest)
+    return DualForm(signs - offsets, low, high, softness=softness)

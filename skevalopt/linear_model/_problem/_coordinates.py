@@ -61,6 +61,11 @@ class Coordinates:
         coef[:, self.columns] = own
         return Model(coef, intercept)
 
+    def params_of(self, model: Model, target: Target) -> Floats:
+        """Undo `whole_model`, giving a row for each parameter and a column for each output."""
+        own = Model(model.coef[:, self.columns], model.intercept)
+        return self.from_user(own, target).T.copy()
+
     def from_user(self, model: Model, target: Target) -> Floats:
         """Return the kernel's parameters. Constant columns pass their share to the intercept."""
         (coef, intercept), n = model, len(self.columns)

@@ -4,6 +4,7 @@ from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import (
@@ -16,6 +17,12 @@ from skevalopt._base.features import (
 )
 from skevalopt._base.threads import map_chunks
 from skevalopt._kernels.fitting import descent, moments
+from skevalopt.linear_model._problem._components import (
+    ROWS_A_COLUMN,
+    may_have_noise,
+    noise_components,
+    wide_components,
+)
 
 EXTREME_RATIO = 100  # A value this many times further out than usual slows descent.
 _CHUNK_VALUES = 1 << 21
@@ -52,11 +59,23 @@ class Moments(NamedTuple):
         """Return the statistics with the columns that vary only by rounding made constant."""
         moved = np.flatnonzero(self.origin != 0)  # Among sparse columns, these are few.
         reach, least = self.reach[moved], _NOISE * np.finfo(dtype).eps * abs(self.origin[moved])
-        if not len(noisy := moved[(reach > 0) & (reach <= least)]):
+        noisy = moved[(reach > 0) & (reach <= least)]
+        if not len(noisy):
             return self
         variance, reach = self.variance.copy(), self.reach.copy()
         variance[noisy] = reach[noisy] = 0
         return self._replace(variance=variance, reach=reach)
+
+    def with_constant(self, columns: Array) -> "Moments":
+        """Return the statistics with these columns taken to be zero."""
+        statistics = np.array(self[3:])
+        statistics[:4, columns] = 0
+        return Moments(self.n_rows, self.n_weighted, self.weight, *statistics)
+
+    def sizes(self) -> Floats:
+        """Return each column's root mean square, or 0 if it is constant or zero in many rows."""
+        is_measure = (self.reach > 0) & ((self.origin != 0) | (4 * self.ties < self.weight))
+        return np.sqrt(self.variance + self.mean**2) * is_measure
 
     def spreads(self) -> Floats:
         """Return each column's spread, and how far from its origin that is measured."""
@@ -110,6 +129,11 @@ class Dataset:
                 f"{1 / _WEIGHT_RANGE:g} to {_WEIGHT_RANGE:g}; divide it by a common factor."
             )
 
+    @property
+    def n_counted(self) -> float:
+        """The rows that the automatic penalty counts: their weight, but no fewer than there are."""
+        return max(self.weight, self.n_weighted)
+
     def weighted_rows(self) -> Array:
         """Return the numbers of the rows that have weight."""
         return np.arange(self.X.shape[0]) if self.weights is None else np.flatnonzero(self.weights)
@@ -149,7 +173,24 @@ class Dataset:
         if self.fixed is not None:
             columns[:4, self.fixed] = 0
         counts = self.n_rows, self.n_weighted, self.weight
-        return Moments(*counts, *columns).without_noise(self.X.dtype)
+        whole = Moments(*counts, *columns).without_noise(self.X.dtype)
+        if self.lazy or not may_have_noise(whole.reach, self.X.dtype):
+            return whole
+        # A component that is only rounding error here can be large in other rows.
+        noise = noise_components(self.X, self._rows_seen, whole.sizes())
+        return whole.with_constant(noise) if len(noise) else whole
+
+    def off_baseline(self, rows: Array, columns: Array) -> tuple[Array, Array]:
+        """Return the places, among these rows and columns, of values that are not the baseline."""
+        baselines = self.moments.origin[columns]
+        if issparse(self.X) and not baselines.any():
+            return self.X[rows][:, columns].nonzero()
+        places, own = np.nonzero(dense_rows(self.X, rows, columns) != baselines)
+        return places, own
+
+    def _rows_seen(self) -> Array:
+        """Return the rows on which an earlier step, which takes no weights, was fitted."""
+        return self.weighted_rows() if self.whole else np.arange(self.X.shape[0])
 
     @cached_property
     def units(self) -> Floats:
@@ -174,7 +215,11 @@ class Dataset:
             going &= trimmed > 0
             units, before = np.where(going, trimmed, units), units
             centres, going = np.where(going, own_centres, centres), going & (2 * units < before)
-        return whole.units(units)
+        units = whole.units(units)
+        if not self.lazy and self.n_rows < ROWS_A_COLUMN * len(units):
+            for run in wide_components(self.X, self._rows_seen, whole.sizes(), self.n_rows):
+                units[run] = np.sqrt(whole.variance[run].mean())
+        return units
 
     def _sums(self, origin: Floats, bounds: Floats | None) -> Array:
         X = self.X

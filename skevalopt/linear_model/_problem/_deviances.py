@@ -1,21 +1,43 @@
 """The Poisson, Gamma and Tweedie losses, under a log link."""
 
+from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
 from math import log
+from statistics import fmean
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import xlogy
 
 from skevalopt._base.arrays import Floats
 from skevalopt.linear_model._problem._loss import Location, Loss, Sample, Units, weighted_mean
+from skevalopt.metrics import d2_tweedie_score
 
 _LARGEST_OFFSET = 300
+_LARGEST_EXPOSURE = 100  # as a logarithm. Beyond it, weights would overflow.
 
 
-class Deviance(Loss):
+class Tweedie(Loss, name="tweedie"):
     """Half the Tweedie deviance, whose power is `parameter`."""
 
-    averages_by_weight = follows_base_rate = True
-    has_dual = False
+    option: ClassVar[str | None] = "power"
+    scorer = "d2_tweedie_score"
+    curvature, settled_curvature, slope = 4.0, 1.0, 1.0
+    has_log_link = averages_by_weight = follows_base_rate = True
+
+    @property
+    def is_convex(self) -> bool:
+        return self.parameter <= 2
+
+    @property
+    def can_separate(self) -> bool:
+        return self.parameter < 2
+
+    @property
+    def counts_events(self) -> bool:
+        return self.parameter == 1
 
     def check_domain(self, y: Floats, weights: Floats | None, *, whole: bool) -> None:
         allows_zero = self.parameter < 2
@@ -40,8 +62,20 @@ class Deviance(Loss):
             )
         return y, offsets
 
+    def exposures(self, offsets: Floats) -> tuple[Floats, Floats] | None:
+        weighing = (2 - self.parameter) * offsets
+        if max(abs(offsets).max(), abs(weighing).max()) > _LARGEST_EXPOSURE:
+            return None
+        return np.exp(offsets), np.exp(weighing)
+
     def predictions(self, outputs: Floats) -> Floats:
         return np.exp(outputs)
+
+    def score(self, y: ArrayLike, predictions: Floats, weights: ArrayLike | None) -> float:
+        score = partial(d2_tweedie_score, sample_weight=weights, power=self.parameter)
+        if predictions.ndim == 1:
+            return score(y, predictions)
+        return fmean(starmap(score, zip(np.asarray(y).T, predictions.T, strict=True)))
 
     def locate(self, sample: Sample, centred: bool, earlier: Location) -> Location:
         (y, weights, offsets, _, share, _), centre = sample, 0.0
@@ -78,9 +112,13 @@ class Deviance(Loss):
         return targets ** (2 - power) / ((1 - power) * (2 - power))
 
 
-def deviances(power: float = 1.5) -> dict[str, Loss]:
-    """Return these losses by name."""
-    return {
-        name: Deviance("tweedie", 4.0, 1.0, 1.0, own, is_convex=own <= 2, can_separate=own < 2)
-        for name, own in {"poisson": 1.0, "gamma": 2.0, "tweedie": power}.items()
-    }
+@dataclass(frozen=True)
+class Poisson(Tweedie, name="poisson", kernel="tweedie"):
+    parameter: float = 1.0
+    option = None
+
+
+@dataclass(frozen=True)
+class Gamma(Tweedie, name="gamma", kernel="tweedie"):
+    parameter: float = 2.0
+    option = None

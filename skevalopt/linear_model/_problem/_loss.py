@@ -1,11 +1,13 @@
-"""What a fit needs to know of a loss. Its values and slopes are in ``_kernels/margins.pxd``."""
+"""What a fit needs to know of a loss. Its formula is in ``_kernels/fitting/row_losses.pxd``."""
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from skevalopt._base.arrays import Floats
+from skevalopt.metrics import r2_score
 
 
 class Location(NamedTuple):
@@ -51,29 +53,69 @@ class DualForm(NamedTuple):
     is_logistic: bool = False
 
 
+LOSSES: dict[str, type["Loss"]] = {}
+
+
 @dataclass(frozen=True)
 class Loss:
-    """A loss at unit scale, where y and the outputs are about 1 in size."""
+    """A loss at unit scale, where y and the outputs are about 1 in size.
 
-    kernel: str  # its name in the kernels
-    curvature: float  # the largest second derivative; for a kink or a log link, a stand-in
-    settled_curvature: float  # a guess at its mean near the optimum, to weigh the penalty against
-    slope: float  # the usual size of the first derivative
-    parameter: float = 0.0
-    smooth: bool = True  # The first derivative has no jumps.
-    piecewise: bool = False  # The second derivative has jumps.
-    is_quadratic: bool = False  # The curvature is the same for every model.
-    is_convex: bool = True
-    can_separate: bool = False  # A row's loss may fall for ever as its output grows.
-    dual_epochs: float = 20  # that a kink costs on sparse rows, for each unit of a row's length
-    competes: bool = False  # With several outputs, adding one number to all changes nothing.
+    A subclass that is given a `name` becomes a value of the estimators' ``loss``.
+    """
 
+    parameter: float = 0.0  # the value of its `option`
+    is_relative: bool = False  # The parameter is a share of y's unit.
+
+    name: ClassVar[str]
+    kernel: ClassVar[str]  # its name in the kernels, if that is another
+    option: ClassVar[str | None] = None  # the estimator's parameter that it reads
+    scorer: ClassVar[str] = "r2"  # the name of the metric that `score` computes
+    curvature: ClassVar[float]  # the largest second derivative; for a kink or a log link, a guess
+    settled_curvature: ClassVar[float]  # a guess at its mean near the optimum
+    slope: ClassVar[float]  # the usual size of the first derivative
+    smooth: ClassVar[bool] = True  # The first derivative has no jumps.
+    piecewise: ClassVar[bool] = False  # The second derivative has jumps.
+    is_quadratic: ClassVar[bool] = False  # It is half the squared residual.
+    dual_epochs: ClassVar[float] = 20  # of a kink on sparse rows, for each unit of a row's length
+    competes: ClassVar[bool] = False  # Adding one number to all of several outputs changes nothing.
     of_classes: ClassVar[bool] = False
-    has_dual: ClassVar[bool] = True
+    has_log_link: ClassVar[bool] = False
     averages_by_weight: ClassVar[bool] = False  # Its mean divides by the weight, not by the rows.
     # The intercept of a stream follows the best constant, which its first chunks can miss by more
     # than steps would ever make up.
     follows_base_rate: ClassVar[bool] = False
+
+    def __init_subclass__(cls, name: str | None = None, kernel: str | None = None) -> None:
+        if name:
+            cls.name, cls.kernel, LOSSES[name] = name, kernel or name, cls
+
+    @property
+    def is_convex(self) -> bool:
+        return True
+
+    @property
+    def can_separate(self) -> bool:
+        """Whether a row's loss may fall for ever as its output grows."""
+        return False
+
+    @property
+    def counts_events(self) -> bool:
+        """Whether y times the weight is taken to be a Poisson count."""
+        return False
+
+    @property
+    def has_dual(self) -> bool:
+        """Whether this very class gives its `dual_form`. That of a base is another loss's."""
+        return "dual_form" in vars(type(self))
+
+    @property
+    def suits_newton(self) -> bool:
+        """Whether it is convex with a continuous second derivative, as a Newton step assumes."""
+        return self.smooth and self.is_convex and not self.piecewise
+
+    def parameter_at(self, location: Location) -> float:
+        """Return the parameter in the user's units."""
+        return self.parameter * location.spread if self.is_relative else self.parameter
 
     def check_domain(self, y: Floats, weights: Floats | None, *, whole: bool) -> None:
         """Refuse targets for which the loss has no value or, if they are all, no minimum."""
@@ -82,9 +124,17 @@ class Loss:
         """Return the targets, and the offsets that cannot be folded into them."""
         return y, offsets
 
+    def exposures(self, offsets: Floats) -> tuple[Floats, Floats] | None:
+        """Return what to divide y by and multiply the weights by, if that replaces the offsets."""
+        return None
+
     def predictions(self, outputs: Floats) -> Floats:
         """Apply the inverse of the link."""
         return outputs
+
+    def score(self, y: ArrayLike, predictions: Floats, weights: ArrayLike | None) -> float:
+        """Return the estimator's `score` of predicted values, which is 0 for the best constant."""
+        return float(r2_score(y, predictions, sample_weight=weights))
 
     def locate(self, sample: Sample, centred: bool, earlier: Location) -> Location:
         """Move an earlier location towards that of the sample."""

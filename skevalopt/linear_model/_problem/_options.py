@@ -1,8 +1,9 @@
 """An estimator's parameters, checked."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
+from numbers import Real
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from skevalopt.optim import RULE_NAMES, Formula, UpdateRule, formula_of
 SCHEDULES = ("auto", "constant", "invscaling", "adaptive", "optimal")
 ALL_ROWS = 2**62
 LBFGS, DEFAULT_RULE = "lbfgs", "adam"
+# With a looser `tol` or a lower `max_iter`, a fit ends where its path takes it.
+_LOOSEST_TOL, _FEWEST_ITERATIONS = 1e-3, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,7 @@ class Options:
     precondition: bool
     penalised: bool
     alpha: float | None  # None is automatic
+    strength: float | None  # of the automatic `alpha`; None lets the data choose
     l1_ratio: float  # also for "l2" and "l1"
     fit_intercept: bool
     max_iter: int
@@ -51,18 +55,59 @@ class Options:
     seed: int
     penalty_factors: Floats | None = None  # one a column, once X is known
 
+    @property
+    def tunes(self) -> bool:
+        """Whether the data choose the penalty's strength."""
+        return self.penalised and self.alpha is None and self.strength is None
 
-def check_options(
-    model: Any, losses: Mapping[str, Loss], solvers: Collection[str], *, streaming: bool
-) -> Options:
+    @property
+    def seeks_optimum(self) -> bool:
+        """Whether the result of a fit depends on its objective alone."""
+        return (
+            isinstance(self.update_rule, str)
+            and self.update_rule not in RULE_NAMES
+            and 0 < (self.tol or 0) <= _LOOSEST_TOL
+            and self.max_iter >= _FEWEST_ITERATIONS
+            and not self.verbose
+        )
+
+    def for_solvers(self, tol: float) -> "Options":
+        """Return the options of a silent fit of the same objective, by the solver that suits."""
+        return replace(
+            self,
+            update_rule="auto",
+            formula=formula_of(DEFAULT_RULE),
+            batch_size=None,
+            eta0=None,
+            learning_rate="auto",
+            precondition=True,
+            max_iter=_FEWEST_ITERATIONS,
+            tol=tol,
+            shuffle=True,
+            early_stopping=False,
+            average_from=0,
+            verbose=False,
+            seed=0,
+        )
+
+
+def check_options(model: Any, loss: Loss, solvers: Collection[str], *, streaming: bool) -> Options:
     """Return the options of an estimator, or refuse the first that is not valid."""
-    check_option(model.loss, "loss", losses)
+    if isinstance(model.learning_rate, Real):
+        raise InvalidOptionError(
+            f"learning_rate={model.learning_rate!r} is a step size, which is called eta0 here. "
+            f"Pass eta0={model.learning_rate!r}, and as learning_rate one of {SCHEDULES}."
+        )
     check_option(model.learning_rate, "learning_rate", SCHEDULES)
     check_option(model.penalty, "penalty", ("l2", "l1", "elasticnet", None))
-    alpha = None
-    if not _is_auto(model.alpha, "alpha"):
-        alpha = check_number(model.alpha, "alpha", low=0, ends="[)")
-    if model.learning_rate == "optimal" and alpha == 0:
+    alpha = number_or_auto(model.alpha, "alpha", "[)")
+    strength = number_or_auto(model.strength, "strength", "[)")
+    if alpha is not None and strength is not None:
+        raise InvalidOptionError(
+            f"alpha={model.alpha!r} and strength={model.strength!r} both set the penalty's size; "
+            "leave one of them at 'auto'."
+        )
+    if model.learning_rate == "optimal" and 0 in (alpha, strength):
         raise InvalidOptionError(
             "learning_rate='optimal' divides by alpha, which is 0; use learning_rate='auto'."
         )
@@ -74,16 +119,17 @@ def check_options(
     if not isinstance(rule, UpdateRule):
         check_option(rule, "update_rule", ("auto", *solvers, *RULE_NAMES))
     options = Options(
-        loss=losses[model.loss],
+        loss=loss,
         update_rule=rule,
         formula=formula_of(DEFAULT_RULE if rule in ("auto", *solvers) else rule),
         batch_size=_batch_size(model.batch_size),
-        eta0=None if _is_auto(model.eta0, "eta0") else check_number(model.eta0, "eta0", low=0),
+        eta0=number_or_auto(model.eta0, "eta0", "()"),
         learning_rate=model.learning_rate,
         power_t=check_number(model.power_t, "power_t", low=0, ends="[)"),
         precondition=check_flag(model.precondition, "precondition"),
         penalised=model.penalty is not None,
         alpha=alpha,
+        strength=strength,
         l1_ratio=l1_ratio,
         fit_intercept=check_flag(model.fit_intercept, "fit_intercept"),
         max_iter=check_integer(model.max_iter, "max_iter", low=1),
@@ -123,6 +169,11 @@ def _stochastic_setting(options: Options) -> str | None:
         "precondition": not options.precondition,
     }
     return next((name for name, applies in obstacles.items() if applies), None)
+
+
+def number_or_auto(value: object, name: str, ends: Literal["[)", "()"]) -> float | None:
+    """Return a number that is at least or above 0, as `ends` says, or None for "auto"."""
+    return None if _is_auto(value, name) else check_number(value, name, low=0, ends=ends)
 
 
 def _is_auto(value: Any, name: str) -> bool:

@@ -1,5 +1,6 @@
-"""The penalty. No other module knows what `alpha`, `l1_ratio` and `penalty_factor` mean."""
+"""The penalty. No other module knows how the parameters that set it combine."""
 
+from copy import copy
 from math import inf
 from typing import NamedTuple
 
@@ -60,13 +61,21 @@ class Penalty:
     """
 
     def __init__(
-        self, options: Options, target: Target, moments: Moments, units: Floats | None
+        self,
+        options: Options,
+        target: Target,
+        moments: Moments,
+        units: Floats | None,
+        loss_unit: float | None = None,  # in place of the target's natural one
     ) -> None:
         ratio, self.factors, self.units = options.l1_ratio, options.penalty_factors, units
+        self.strength: float | None = None
         if options.alpha is None:  # The sum of the losses at their natural scale, plus the penalty.
-            strength = target.natural_unit / max(moments.weight, moments.n_weighted)
-            l2 = strength * (1 - ratio) / target.natural_stretch**2
-            l1 = strength * ratio / target.natural_stretch
+            self.strength = 1.0 if options.strength is None else options.strength
+            n_rows = max(moments.weight, moments.n_weighted)
+            size = self.strength * (loss_unit or target.natural_unit) / n_rows
+            l2 = size * (1 - ratio) / target.natural_stretch**2
+            l1 = size * ratio / target.natural_stretch
             self.alpha, self.l1_ratio = l2 + l1, l1 / (l2 + l1) if l1 else 0.0
         else:
             l2, l1 = options.alpha * (1 - ratio), options.alpha * ratio
@@ -76,11 +85,30 @@ class Penalty:
         self.l2 = options.penalised * l2 * target.stretch**2 / target.unit
         self.l1 = options.penalised * l1 * target.stretch / target.unit
         if not (self.l2 < inf and self.l1 < inf):
+            name = "alpha" if self.strength is None else "strength"
             raise ValueError(
-                f"alpha={self.alpha:.3g} is too large for float64 beside the spread of y "
-                f"({target.location.spread:.3g}) and sample_weight; lower alpha, or change their "
+                f"{name}={getattr(self, name):.3g} is too large for float64 beside the spread of y "
+                f"({target.location.spread:.3g}) and sample_weight; lower {name}, or change their "
                 "unit."
             )
+
+    def times(self, factor: float) -> "Penalty":
+        """Return the same penalty, so many times as strong."""
+        other = copy(self)
+        other.alpha, other.l2, other.l1 = factor * self.alpha, factor * self.l2, factor * self.l1
+        other.strength = self.strength and factor * self.strength
+        return other
+
+    def uniform(self) -> "Penalty":
+        """Return the same strengths for columns that have no units or factors."""
+        other = self.with_units(None)
+        other.factors = None
+        return other
+
+    def with_units(self, units: Floats | None) -> "Penalty":
+        other = copy(self)
+        other.units = units
+        return other
 
     @property
     def is_uniform(self) -> bool:
@@ -91,6 +119,11 @@ class Penalty:
     def is_ridge(self) -> bool:
         """Whether every column has an L2 penalty, and none an L1 penalty."""
         return bool(self.l2 and not self.l1 and (self.factors is None or self.factors.all()))
+
+    def ridge_sizes(self, columns: Array, scale: Floats) -> Floats:
+        """Return the numbers whose squares, times `l2`, are the L2 strengths of these columns."""
+        sizes = scale if self.units is None else scale * self.units[columns]
+        return sizes if self.factors is None else sizes * np.sqrt(self.factors[columns])
 
     def in_coordinates(self, columns: Array | slice, scale: Floats) -> Strengths:
         """Return the penalty on parameters that are coefficients over `scale`, then any others."""

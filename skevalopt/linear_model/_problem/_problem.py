@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skevalopt._base.arrays import Floats
+from skevalopt._base.features import Model
 from skevalopt.linear_model._problem._coordinates import (
     Coordinates,
     is_fitted,
@@ -29,9 +30,28 @@ class Problem(NamedTuple):
 
     def under(self, options: Options) -> "Problem":
         """Return the same problem with the penalty and the settings of these options."""
-        units = self.data.units if options.alpha is None else None
-        penalty = Penalty(options, self.target, self.moments, units)
+        penalty = _whole_penalty(self.data, self.target, options)
         return self._replace(penalty=penalty, options=options)
+
+    def stronger(self, factor: float) -> "Problem":
+        """Return the same problem with its penalty multiplied."""
+        return self._replace(penalty=self.penalty.times(factor))
+
+    def on(self, data: Dataset, response: Response) -> "Problem":
+        """Return the problem of other rows, at the same scale and penalty."""
+        location = _locate(data, response, self.options, data.moments, Location())
+        mean_weight = data.weight / data.n_rows
+        target = Target(response, data, self.options, location, mean_weight, self.target)
+        return Problem(data, target, self.penalty, self.options, data.moments)
+
+    def for_solvers(self, tol: float) -> "Problem":
+        """Return an equivalent problem for silent fits by solvers. An exposure becomes a weight."""
+        options, target = self.options.for_solvers(tol), self.target
+        if rates := _as_rates(self.data, target):
+            return pose(*rates, options)
+        if target.frame or not self.options.precondition:  # It has another scale than its own.
+            return pose(self.data, target.response, options)
+        return self._replace(options=options)
 
     @property
     def coordinates(self) -> Coordinates:
@@ -58,6 +78,26 @@ class Problem(NamedTuple):
         ridge = self.penalty.in_coordinates(slice(None), np.ones(len(fitted))).ridge[:, 0]
         return np.divide(1, ridge, out=np.zeros(len(ridge)), where=fitted & (ridge > 1e-300))
 
+    def emptying_factors(self, empty: Model | None = None) -> Floats:
+        """Return for each column the multiple of an L1 penalty below which it would leave zero.
+
+        That is beside the `empty` model, which by default is the best constant.
+        """
+        coordinates = self.coordinates
+        objective = self.objective(coordinates)
+        if empty:
+            params = coordinates.params_of(empty, self.target)
+        else:
+            params = np.zeros(objective.shape)
+            params[-1] = self.target.best_outputs * coordinates.shift[-1]
+        gradient, thresholds = objective.at(params).gradient, objective.strengths.thresholds
+        return abs(gradient[thresholds > 0]).max(axis=1) / thresholds[thresholds > 0]
+
+    def value_at(self, model: Model) -> float:
+        """Return the objective of a model, at unit scale."""
+        params = self.coordinates.params_of(model, self.target)
+        return self.objective(self.coordinates).at(params).value
+
     def strengths(self, coordinates: Coordinates) -> Strengths:
         return self.penalty.in_coordinates(coordinates.columns, coordinates.scale)
 
@@ -71,18 +111,55 @@ def pose(
     data: Dataset,
     response: Response,
     options: Options,
-    earlier: tuple[Moments, Location] | None = None,
     frame: Target | None = None,
 ) -> Problem:
-    """Return the problem of these rows. In a stream, it counts the `earlier` ones too."""
+    """Return the problem of a whole fit on these rows."""
+    location = _locate(data, response, options, data.moments, Location())
+    target = Target(response, data, options, location, data.weight / data.n_rows, frame)
+    return Problem(data, target, _whole_penalty(data, target, options), options, data.moments)
+
+
+def pose_chunk(
+    data: Dataset, response: Response, options: Options, earlier: tuple[Moments, Location] | None
+) -> Problem:
+    """Return the problem of a stream's chunk, which counts the `earlier` rows too."""
     moments, location, units = data.moments, Location(), None
     if earlier:
         moments, location = earlier[0].then(moments).without_noise(data.X.dtype), earlier[1]
     if options.alpha is None:
         units = moments.units() if earlier else data.units
+    location = _locate(data, response, options, moments, location)
+    target = Target(response, data, options, location, moments.weight / moments.n_rows)
+    return Problem(data, target, Penalty(options, target, moments, units), options, moments)
+
+
+def _locate(
+    data: Dataset, response: Response, options: Options, moments: Moments, earlier: Location
+) -> Location:
     y, n_outputs, offsets = response
     share = data.weight / moments.weight
     sample = Sample(y, data.weights, offsets, n_outputs, share, moments.n_weighted)
-    location = options.loss.locate(sample, options.fit_intercept, location)
-    target = Target(response, data, options, location, moments.weight / moments.n_rows, frame)
-    return Problem(data, target, Penalty(options, target, moments, units), options, moments)
+    return options.loss.locate(sample, options.fit_intercept, earlier)
+
+
+def _whole_penalty(data: Dataset, target: Target, options: Options) -> Penalty:
+    if options.alpha is not None:
+        return Penalty(options, target, data.moments, None)
+    if (rates := _as_rates(data, target)) is None:
+        return Penalty(options, target, data.moments, data.units)
+    # An exposure gets the same penalty whether it comes as an offset or as a weight.
+    of_rates = pose(*rates, options)
+    loss_unit = of_rates.target.natural_unit * of_rates.data.weight / data.weight
+    return Penalty(options, target, of_rates.moments, of_rates.data.units, loss_unit)
+
+
+def _as_rates(data: Dataset, target: Target) -> tuple[Dataset, Response] | None:
+    y, _, offsets = target.response
+    if offsets is None or (exposures := target.loss.exposures(offsets)) is None:
+        return None
+    if (key := ("rates", id(y))) not in data.cache:
+        weights = exposures[1] if data.weights is None else exposures[1] * data.weights
+        counts = data.n_rows, data.n_weighted
+        rates = Dataset(data.X, weights, fixed=data.fixed, counts=counts, whole=data.whole)
+        data.cache[key] = rates, Response(y / exposures[0], 1), y
+    return data.cache[key][:2]

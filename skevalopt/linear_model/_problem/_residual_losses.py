@@ -3,6 +3,7 @@
 from math import inf
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from skevalopt._base.arrays import Floats
 from skevalopt.linear_model._problem._loss import (
@@ -13,6 +14,7 @@ from skevalopt.linear_model._problem._loss import (
     Units,
     weighted_mean,
 )
+from skevalopt.metrics import d2_pinball_score
 
 
 class SquaredLoss(Loss):
@@ -32,10 +34,8 @@ class SquaredLoss(Loss):
 
     def units(self, location: Location, centred: bool) -> Units:
         centre, spread, _ = location
-        return Units(centre, spread, centre, spread, spread**2, parameter=self.parameter / spread)
-
-    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
-        return DualForm(targets, -inf, inf, parameter, 1 / self.curvature)
+        parameter = self.parameter_at(location) / spread
+        return Units(centre, spread, centre, spread, spread**2, parameter=parameter)
 
     def raw_shape(self, null_loss: float) -> tuple[float, float]:
         return self.curvature, (2 * self.curvature * null_loss) ** 0.5
@@ -66,14 +66,41 @@ class LinearLoss(SquaredLoss):
     def units(self, location: Location, centred: bool) -> Units:
         return super().units(location, centred)._replace(size=location.spread)
 
-    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
-        return DualForm(targets, -1.0, 1.0, parameter)
-
     def raw_shape(self, null_loss: float) -> tuple[float, float]:
         return self.slope**2 / null_loss, self.slope
 
 
-class QuantileLoss(LinearLoss):
+class SquaredError(SquaredLoss, name="squared_error"):
+    curvature = settled_curvature = slope = 1.0
+    is_quadratic = True
+
+    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
+        return DualForm(targets, -inf, inf, softness=1.0)
+
+
+class SquaredEpsilonInsensitive(SquaredLoss, name="squared_epsilon_insensitive"):
+    curvature = settled_curvature = slope = 2.0
+    option, piecewise = "epsilon", True
+
+    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
+        return DualForm(targets, -inf, inf, parameter, softness=0.5)
+
+
+class EpsilonInsensitive(LinearLoss, name="epsilon_insensitive"):
+    curvature = settled_curvature = slope = 1.0
+    option, smooth = "epsilon", False
+
+    def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
+        return DualForm(targets, -1.0, 1.0, parameter)
+
+
+class Quantile(LinearLoss, name="quantile"):
+    curvature = settled_curvature = slope = 0.5
+    option, scorer, smooth = "quantile", "d2_pinball_score", False
+
+    def score(self, y: ArrayLike, predictions: Floats, weights: ArrayLike | None) -> float:
+        return float(d2_pinball_score(y, predictions, sample_weight=weights, alpha=self.parameter))
+
     @property
     def level(self) -> float:
         return self.parameter
@@ -85,7 +112,10 @@ class QuantileLoss(LinearLoss):
         return DualForm(targets, -parameter, 1 - parameter)
 
 
-class HuberLoss(LinearLoss):
+class Huber(LinearLoss, name="huber"):
+    curvature = settled_curvature = slope = 1.0
+    option, piecewise = "epsilon", True
+
     def units(self, location: Location, centred: bool) -> Units:
         units = super().units(location, centred)
         # The slope stops growing at epsilon. One that has underflowed is refused by its size.
@@ -107,15 +137,3 @@ def _quantile(values: Floats, weights: Floats | None, level: float) -> float:
     order = np.argsort(values)
     cumulative = np.cumsum(weights[order])
     return float(values[order[np.searchsorted(cumulative, level * cumulative[-1])]])
-
-
-def residual_losses(epsilon: float = 0.1, quantile: float = 0.5) -> dict[str, Loss]:
-    """Return these losses by name."""
-    losses = [
-        SquaredLoss("squared_error", 1.0, 1.0, 1.0, is_quadratic=True),
-        HuberLoss("huber", 1.0, 1.0, 1.0, epsilon, piecewise=True),
-        LinearLoss("epsilon_insensitive", 1.0, 1.0, 1.0, epsilon, smooth=False),
-        SquaredLoss("squared_epsilon_insensitive", 2.0, 2.0, 2.0, epsilon, piecewise=True),
-        QuantileLoss("quantile", 0.5, 0.5, 0.5, quantile, smooth=False),
-    ]
-    return {loss.kernel: loss for loss in losses}

@@ -1,7 +1,7 @@
 """The targets and the loss of a fit, at the unit scale on which the kernels work."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,17 @@ _STEEPEST = 100  # times the larger of y and its mean: a row's largest slope und
 
 
 class Response(NamedTuple):
-    y: Floats  # values, or class numbers
+    y: Floats  # class numbers, or values; before a problem is posed, perhaps a column a target
     n_outputs: int
     offsets: Floats | None = None
+
+    @property
+    def n_rows_of_coef(self) -> int:
+        return self.n_outputs if self.y.ndim == 1 else self.y.shape[1]
+
+    def column(self, place: int) -> "Response":
+        """Return one of several targets."""
+        return self._replace(y=np.ascontiguousarray(self.y[:, place]))
 
     def take(self, rows: Array) -> "Response":
         offsets = None if self.offsets is None else self.offsets[rows]
@@ -43,6 +51,7 @@ class Target:
         self.y, self.n_outputs, self.offsets = self.response = response
         self.weights, self.n_rows, self.loss = data.weights, data.n_rows, options.loss
         self.location, self.frame, loss = location, frame, options.loss
+        self.cache: dict[Any, Any] = {}  # of what solvers derive from the data and these targets
         self.is_softmax = loss.competes and self.n_outputs > 1
         if not location.spread > 1 / LARGEST_VALUE:
             location = location._replace(spread=1.0)
@@ -61,7 +70,7 @@ class Target:
         self.units: Units = frame.units if frame else units
         self.unit, self.mean_weight = self.units.size * weight_unit, mean_weight
         if not options.precondition:
-            self.units, self.unit = Units(parameter=loss.parameter), 1.0
+            self.units, self.unit = Units(parameter=loss.parameter_at(location)), 1.0
             self.mean_weight = mean_weight / weight_unit
         self.centre, self.stretch = self.units.centre, self.units.stretch
         self.gain = self.units.gain / self.mean_weight
@@ -79,8 +88,10 @@ class Target:
     @cached_property
     def values(self) -> Floats:
         """y at unit scale."""
-        if self.frame or self.loss.of_classes:
-            return self.frame.values if self.frame else self.y
+        if self.loss.of_classes:
+            return self.y
+        if self.frame and self.frame.y is self.y:
+            return self.frame.values
         return (self.y - self.units.origin) / self.units.spread
 
     @property
@@ -121,7 +132,9 @@ class Target:
 
     @cached_property
     def _constant_terms(self) -> Floats | None:
-        return self.frame._constant_terms if self.frame else self.loss.constant_terms(self.values)
+        if self.frame and self.frame.y is self.y:
+            return self.frame._constant_terms
+        return self.loss.constant_terms(self.values)
 
     @cached_property
     def null_objective(self) -> float:

@@ -1,7 +1,17 @@
 """The solvers. To add one, write its module and list it in ``_choice.SOLVERS``."""
 
 from skevalopt.linear_model._solvers._choice import SOLVERS, choose_solver
-from skevalopt.linear_model._solvers._solver import Solution, Stop
+from skevalopt.linear_model._solvers._cholesky import known_gram
+from skevalopt.linear_model._solvers._gram import gram_matrix
+from skevalopt.linear_model._solvers._newton import run_newton
+from skevalopt.linear_model._solvers._solver import Solution, Solver, Stop, objective_size
+from skevalopt.linear_model._solvers._spectrum import (
+    SMALLEST_VALUE,
+    Spectrum,
+    even_coordinates,
+    fits_spectrum,
+    spectrum_solution,
+)
 from skevalopt.linear_model._solvers._stochastic import (
     ColumnStore,
     RuleMemory,
@@ -12,4 +22,3 @@ from skevalopt.linear_model._solvers._stochastic import (
     predicted_classes,
     state_after,
 )
-from skevalopt.linear_model._solvers._whole_fit import fit_whole, widened

@@ -43,7 +43,7 @@ def choose_solver(problem: Problem, n_penalties: int = 1) -> Solver:
         return _STOCHASTIC
     if SOLVERS[rule].cost(problem, n_penalties) is None:
         raise InvalidOptionError(
-            f"update_rule={rule!r} cannot follow loss={problem.options.loss.kernel!r} on this "
+            f"update_rule={rule!r} cannot follow loss={problem.options.loss.name!r} on this "
             f"table: it needs {SOLVERS[rule].needs}. Use update_rule='auto'."
         )
     return SOLVERS[rule]

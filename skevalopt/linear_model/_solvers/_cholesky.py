@@ -127,7 +127,12 @@ class GramDescent(Cholesky):
 
     def _follow(self, path: list[Problem], start: Model | None) -> list[Solution]:
         equations, solutions = _normal_equations(path[0], np.float64), []
-        params = first_params(path[0], equations.coordinates, None)[:, 0]
+        params = first_params(
+            path[0],
+            equations.coordinates,
+            start,
+            lambda own: equations.at(own[:, 0], path[0].strengths(equations.coordinates))[0],
+        )[:, 0]
         for problem in path:
             strengths = problem.strengths(equations.coordinates)
             slopes = equations.at(params, strengths)[1]
@@ -161,7 +166,20 @@ def _factor(
     return root if is_sound else None
 
 
+def known_gram(problem: Problem) -> tuple[Coordinates, Array] | None:
+    """Return the Hessian of a squared error that one of these solvers has minimised."""
+    known = problem.target.cache.get(np.float64) or problem.target.cache.get(np.float32)
+    return known and known[:2]
+
+
 def _normal_equations(problem: Problem, dtype: type) -> NormalEquations:
+    equations = problem.target.cache.get(dtype) or _sum_normal_equations(problem, dtype)
+    if problem.options.tunes:  # Other strengths will follow.
+        problem.target.cache[dtype] = equations
+    return equations
+
+
+def _sum_normal_equations(problem: Problem, dtype: type) -> NormalEquations:
     data, own, values = problem.data, problem.coordinates, problem.target.values
 
     def sums(

@@ -3,7 +3,7 @@
 That matrix is as wide as X is long. Folds and penalties that differ only in strength share it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,12 @@ from scipy.linalg import lapack
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import Model
-from skevalopt._base.threads import map_tasks
-from skevalopt._kernels.fitting import gram
-from skevalopt.linear_model._problem import Coordinates, Problem
-from skevalopt.linear_model._solvers._gram import MOST_SIDE, read_cost
+from skevalopt.linear_model._problem import Problem
+from skevalopt.linear_model._solvers._gram import MOST_SIDE, read_cost, row_products, visit_blocks
 from skevalopt.linear_model._solvers._lbfgs import minimise
 from skevalopt.linear_model._solvers._solver import Solution, solution_at
+from skevalopt.linear_model._solvers._spectrum import even_coordinates
 
-_BLOCK_COLUMNS, _BLOCKS_A_CALL = 512, 8
 _MOST_FACTORS = 6  # For more penalties, one reduction to three diagonals is quicker.
 _LARGEST_TRACE = 1e11  # over the penalty. Beyond it, rounding decides the flattest directions.
 
@@ -52,24 +50,15 @@ class DualCholesky:
         first, X = problems[0], problems[0].data.X
         is_one_split = all(problem.data is first.data for problem in problems)
         own = first if is_one_split else first._replace(data=first.data.whole or first.data)
-        # In these coordinates the first penalty is the identity, and the others its multiples.
-        standard = own.coordinates
-        even = np.append(first.strengths(standard).ridge[:-1, 0].clip(1e-100) ** -0.5, 1)
-        base = Coordinates(
-            standard.columns, standard.scale * even, standard.shift * even, standard.level
-        )
+        base = even_coordinates(own)
         n_rows = X.shape[0]
-        products = np.zeros((2, n_rows, n_rows))
-        _visit_blocks(X, base, lambda half, _, block: gram.add_row_products(block, products[half]))
-        gram.mirror(inner := np.add(products[0], products[1], out=products[0]))
+        inner = row_products(X, base, rows := np.arange(n_rows))
         duals, constants, values = np.zeros((len(problems), n_rows)), *np.zeros((2, len(problems)))
         splits: dict[Any, list[int]] = {}
         for place, problem in enumerate(problems):
             splits.setdefault(problem.data, []).append(place)
         for places in splits.values():
-            strengths = (
-                np.array([problems[place].penalty.l2 for place in places]) / first.penalty.l2
-            )
+            strengths = np.array([problems[place].penalty.l2 for place in places])
             found = _solve_split(problems[places[0]], inner, strengths)
             duals[places], constants[places], values[places] = found
         params = np.empty((len(problems), len(base.scale)))
@@ -78,29 +67,13 @@ class DualCholesky:
         def project(_: int, span: slice, block: Floats) -> None:
             params[:, span] = duals @ block
 
-        _visit_blocks(X, base, project)
+        visit_blocks(X, base, rows, project)
         return [
             solution_at(problem, base, own_params[:, None], [value], self.name)
             if value >= 0
             else minimise(problem, start, [])
             for problem, own_params, value in zip(problems, params, values, strict=True)
         ]
-
-
-def _visit_blocks(X: Any, base: Coordinates, visit: Callable[[int, slice, Floats], None]) -> None:
-    """Pass each block of columns, with the number of the thread's half, to a function."""
-    rows, n = np.arange(X.shape[0]), len(base.columns)
-    spans = [slice(first, min(first + _BLOCK_COLUMNS, n)) for first in range(0, n, _BLOCK_COLUMNS)]
-    size = 2 * max(_BLOCKS_A_CALL, 2**23 // len(rows) ** 2)  # between two looks for Ctrl-C
-
-    def visit_half(job: tuple[int, list[slice]]) -> None:
-        for span in job[1]:
-            view = gram.Columns(X, base.columns[span], base.scale[span], base.shift[span])
-            visit(job[0], span, view.take(rows))
-
-    for first in range(0, len(spans), size):
-        halves = [(half, spans[first + half : first + size : 2]) for half in range(2)]
-        map_tasks(visit_half, halves)
 
 
 def _solve_split(

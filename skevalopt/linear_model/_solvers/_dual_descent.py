@@ -15,11 +15,12 @@ from skevalopt._base.features import Model
 from skevalopt._base.threads import map_tasks
 from skevalopt._kernels.fitting import dual
 from skevalopt.linear_model._problem import Problem
+from skevalopt.linear_model._solvers._interior_point import can_finish, finish
 from skevalopt.linear_model._solvers._lbfgs import minimise
 from skevalopt.linear_model._solvers._solver import Solution, Stop, objective_size, record
 
 _MOST_EPOCHS = 20  # in an iteration
-_MOST_SMOOTH_ITERATIONS = 8  # L-BFGS finishes what takes longer.
+_PATIENCE = 8  # iterations. L-BFGS finishes a smooth loss that takes longer.
 _LONGEST_ROW = 1e4  # over the penalty. Longer rows take more epochs than a stochastic rule.
 _FAR_FROM_ZERO = 1e5  # standard deviations. Centring inside the steps would lose too many digits.
 
@@ -70,16 +71,16 @@ class DualDescent:
         curve: list[float] = []
         tol, is_done = (options.tol or 0.0) / 6, False
         size = objective_size(target.null_objective) / len(kernels)
-        most = (
-            min(options.max_iter, _MOST_SMOOTH_ITERATIONS)
-            if options.loss.smooth
-            else options.max_iter
-        )
-        while not is_done and len(curve) < most:
+        gaps: list[float] = []
+        can_hand_over = options.loss.smooth or can_finish(problem)
+        while not is_done and len(curve) < options.max_iter:
+            if can_hand_over and _is_slow(gaps, options.loss.smooth):
+                break
             allowed = tol * size / 1.5 ** min(len(curve), 5)
             measures = map_tasks(partial(_iterate, allowed=allowed), kernels)
             value, gap, slope = np.abs(measures).sum(axis=0)
             record(problem, curve, float(value))
+            gaps.append(gap + slope)
             # The gap holds for this intercept, which at unit scale is well within 1 of the best.
             is_done = gap + slope <= 3 * tol * objective_size(
                 value
@@ -91,7 +92,17 @@ class DualDescent:
         )
         if options.loss.smooth and not is_done:
             return minimise(problem, model, curve)
+        if not is_done and len(curve) < options.max_iter:
+            return finish(problem, curve)
         return Solution(model, Stop.CONVERGED if is_done else Stop.MAX_ITER, curve, self.name)
+
+
+def _is_slow(gaps: list[float], is_smooth: bool) -> bool:
+    """Say whether another solver would finish sooner, given the gap of each iteration so far."""
+    if len(gaps) < _PATIENCE:
+        return False
+    # A kink's gap should at least halve whenever the iterations double.
+    return is_smooth or not 2 * min(gaps) < min(gaps[: len(gaps) // 2])
 
 
 def _iterate(kernel: dual.Dual, allowed: float) -> tuple[float, float, float]:

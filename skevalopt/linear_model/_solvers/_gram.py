@@ -3,6 +3,7 @@
 Costs are rough nanoseconds on two cores. Only their ratios matter.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -17,6 +18,7 @@ MOST_SIDE = 4100  # of a matrix: 134 MB, of which a solver holds up to three
 _WORK_A_CALL = 1 << 32  # multiplications between two looks for Ctrl-C
 _WORK_A_THREAD = 1 << 23
 _PART_VALUES = 1 << 18  # in the partial sums together, unless there are only two
+_BLOCK_COLUMNS, _BLOCKS_A_CALL = 512, 8
 _ENTRY_COST = 30  # of a pair of stored values, in multiplications by BLAS
 
 
@@ -88,3 +90,33 @@ def gram_sums(
         for row, own_shift, own_half in zip(total, shift, half, strict=True):
             row += own_shift * half + own_half * shift
     return total.astype(dtype, copy=False), products.sum(axis=0)
+
+
+def row_products(X: Matrix, coordinates: Coordinates, rows: Array) -> Floats:
+    """Return the inner products of these rows with each other, without the intercept's column."""
+    halves = np.zeros((2, len(rows), len(rows)))
+
+    def add(half: int, _: slice, block: Floats) -> None:
+        gram.add_row_products(block, halves[half])
+
+    visit_blocks(X, coordinates, rows, add)
+    gram.mirror(products := np.add(halves[0], halves[1], out=halves[0]))
+    return products
+
+
+def visit_blocks(
+    X: Matrix, coordinates: Coordinates, rows: Array, visit: Callable[[int, slice, Floats], None]
+) -> None:
+    """Pass each block of columns, with the number of the thread's half, to a function."""
+    columns, scale, shift = coordinates.columns, coordinates.scale, coordinates.shift
+    n = len(columns)
+    spans = [slice(first, min(first + _BLOCK_COLUMNS, n)) for first in range(0, n, _BLOCK_COLUMNS)]
+    size = 2 * max(_BLOCKS_A_CALL, 2**23 // len(rows) ** 2)  # between two looks for Ctrl-C
+
+    def visit_half(job: tuple[int, list[slice]]) -> None:
+        for span in job[1]:
+            visit(job[0], span, gram.Columns(X, columns[span], scale[span], shift[span]).take(rows))
+
+    for first in range(0, len(spans), size):
+        halves = [(half, spans[first + half : first + size : 2]) for half in range(2)]
+        map_tasks(visit_half, [half for half in halves if half[1]])

@@ -22,6 +22,7 @@ from skevalopt.linear_model._solvers._solver import (
     record,
     solution_at,
 )
+from skevalopt.linear_model._solvers._spectrum import Spectrum, fits_spectrum
 
 _MOST_STEPS = 200
 _MARGIN = 50  # The last steps each gain two digits, so a small gap costs little.
@@ -39,12 +40,12 @@ class InteriorPoint:
 
     def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
         with np.errstate(all="ignore"):
-            return [self._solve(problem) for problem in problems]
+            return [self.solve_one(problem, []) for problem in problems]
 
-    def _solve(self, problem: Problem) -> Solution:
+    def solve_one(self, problem: Problem, curve: list[float]) -> Solution:
+        """Solve afresh, after the iterations that `curve` already has."""
         paths = [_Path(problem, output) for output in range(problem.target.n_outputs)]
-        curve: list[float] = []
-        most, going = min(problem.options.max_iter, _MOST_STEPS), paths
+        most, going = min(problem.options.max_iter, len(curve) + _MOST_STEPS), paths
         while len(curve) < most and (going or not curve):
             going = [path for path in going if path.advance()]
             record(problem, curve, sum(path.value for path in paths))
@@ -54,6 +55,27 @@ class InteriorPoint:
         solution.curve = curve
         solution.stop = Stop.MAX_ITER if going and most == problem.options.max_iter else stop
         return solution
+
+
+def can_finish(problem: Problem) -> bool:
+    """Say whether a problem with a kink and an L2 penalty has few enough columns, or rows."""
+    return problem.side <= MOST_SIDE or fits_spectrum(problem, problem.data.n_weighted, MOST_SIDE)
+
+
+def finish(problem: Problem, curve: list[float]) -> Solution:
+    """Solve what another solver has given up. A wide table is first cut down to its components."""
+    rows = problem.data.weighted_rows()
+    with np.errstate(all="ignore"):
+        if problem.side <= min(2 * len(rows), MOST_SIDE):
+            return InteriorPoint().solve_one(problem, curve)
+        weights = problem.target.row_weights()[rows]
+        spectrum = Spectrum(problem, rows, weights / weights.sum())
+        solution = InteriorPoint().solve_one(spectrum.as_problem(), curve)
+    (coef, intercept), target = solution.model, problem.target
+    solution.model = spectrum.model(
+        coef / target.stretch, (intercept - target.centre) / target.stretch
+    )
+    return solution
 
 
 class _Path:

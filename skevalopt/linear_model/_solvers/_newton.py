@@ -82,6 +82,7 @@ def run_newton(
     params: Floats,
     tol: float,
     max_iter: int,
+    weights: Floats | None = None,  # of these rows in the objective, if not the problem's own
 ) -> tuple[list[float], bool]:
     """Change `params` in place. Return the objective of each step, and whether it has converged."""
     target, ridge = problem.target, strengths.ridge[:, 0].copy()
@@ -90,7 +91,7 @@ def run_newton(
     kernel = newton.Newton(
         columns,
         target.values[rows],
-        target.row_weights()[rows],
+        target.row_weights()[rows] if weights is None else weights,
         None if target.offsets is None else target.offsets[rows],
         target.kernel_loss,
         np.tile(ridge, n_outputs),

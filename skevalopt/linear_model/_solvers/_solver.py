@@ -1,6 +1,6 @@
 """What every solver promises."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import groupby
@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from skevalopt._base.arrays import Array, Floats
+from skevalopt._base.arrays import Floats
 from skevalopt._base.features import Model
 from skevalopt.linear_model._problem import Coordinates, Problem
 
@@ -36,7 +36,6 @@ class Solution:
     rule: Any  # what `update_rule_` reports
     state: Any = None  # of a stochastic rule
     validation: tuple[list[float], list[float]] | None = None  # held-out scores and losses
-    columns: Array | None = None  # of X, if the problem had only some; the model has them all
 
 
 class Solver(Protocol):
@@ -64,14 +63,21 @@ def by_split(problems: Sequence[Problem]) -> list[list[Problem]]:
     return [list(path) for _, path in groupby(problems, lambda problem: problem.data)]
 
 
-def first_params(problem: Problem, coordinates: Coordinates, start: Model | None) -> Floats:
+def first_params(
+    problem: Problem,
+    coordinates: Coordinates,
+    start: Model | None,
+    value_at: Callable[[Floats], float] | None = None,  # the objective, without a read of X
+) -> Floats:
     """Return the parameters of a start that is not far off, or else of the best constant."""
     target = problem.target
     if start is not None:
-        own = Model(start.coef[:, coordinates.columns], start.intercept)
         with np.errstate(all="ignore"):
-            params = coordinates.from_user(own, target).T.copy()
-        if problem.objective(coordinates).at(params).value <= 2 * target.null_objective:
+            params = coordinates.params_of(start, target)
+            value = (
+                value_at(params) if value_at else problem.objective(coordinates).at(params).value
+            )
+        if value <= 2 * target.null_objective:
             return params
     params = np.zeros((len(coordinates.scale), target.n_outputs))
     params[-1] = target.best_outputs * coordinates.shift[-1]

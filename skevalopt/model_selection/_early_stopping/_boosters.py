@@ -19,7 +19,7 @@ from skevalopt._base.arrays import Array
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.sklearn_private import keep_first_rounds
 from skevalopt.model_selection._early_stopping._validation import Validation
-from skevalopt.scoring import get_scorer, name_of, quantile_of
+from skevalopt.scoring import get_scorer, name_of, power_of, quantile_of
 
 _HISTOGRAM_LOSSES = {
     "log_loss": "neg_log_loss",
@@ -44,8 +44,8 @@ class Boosting:
     patience: int
 
     def score(self, output: Array, margins: bool) -> float:
-        quantile = quantile_of(self.booster)
-        return self.validation.score(self.scorer, output, margins, quantile=quantile)
+        traits = {"quantile": quantile_of(self.booster), "power": power_of(self.booster)}
+        return self.validation.score(self.scorer, output, margins, **traits)
 
     def loss_weights(self) -> Array | None:
         return self.validation.loss_weights(self.booster.get_params(), self.y)

@@ -10,7 +10,7 @@ from sklearn.utils import Tags, TargetTags, get_tags
 
 from skevalopt._base.arrays import Array
 from skevalopt.model_selection._rows import Rows, copy_of, take
-from skevalopt.scoring import quantile_of
+from skevalopt.scoring import power_of, quantile_of
 
 METHODS = "predict_proba", "decision_function", "predict"
 
@@ -22,6 +22,7 @@ class Responses(NamedTuple):
     classes: Any
     estimator_type: str | None
     quantile: float | None = None
+    power: float | None = None  # of a Tweedie deviance
 
 
 def tables_of(output: Any) -> list[Any]:
@@ -96,6 +97,10 @@ class Predictor:
         is_method = name in METHODS or name == "predict_log_proba"
         return _responder(name, self._output) if is_method else attribute
 
+    @property
+    def power(self) -> float | None:
+        return power_of(self._model)
+
     def _output(self, method: str) -> Any:
         if method not in self._outputs:
             self._outputs[method] = self._call(method)
@@ -110,14 +115,14 @@ class Predictor:
                 if all(len(table) == n_rows for table in tables):
                     outputs[method] = tables if tables_of(output) is output else tables[0]
         classes, kind = getattr(self._model, "classes_", None), get_tags(self).estimator_type
-        return Responses(outputs, classes, kind, quantile_of(self._model))
+        return Responses(outputs, classes, kind, quantile_of(self._model), self.power)
 
 
 class StoredModel:
     """Answers as a `Predictor` does, from its responses."""
 
     def __init__(self, responses: Responses) -> None:
-        self._responses, self.quantile = responses, responses.quantile
+        self._responses, self.quantile, self.power = responses, responses.quantile, responses.power
         if responses.classes is not None:
             self.classes_ = responses.classes
 

@@ -22,6 +22,7 @@ from sklearn.utils.metadata_routing import (
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt._base.sklearn_private import accepts_weights, parts_of
 from skevalopt._base.warn import warn
+from skevalopt.linear_model import scorer_behind_score
 from skevalopt.model_selection._fit_score._steps import (
     WEIGHT,
     is_routing,
@@ -206,6 +207,8 @@ def default_scoring(model: Any) -> str | None:
     """Return the name of the metric behind ``model.score``, where that is certain."""
     if isinstance(model, FrozenEstimator):
         return default_scoring(model.estimator)
+    if own := scorer_behind_score(model):
+        return own
     if kind_of(model) == "skevalopt.EarlyStopping":
         return "accuracy" if is_classifier(model) else "r2"
     if kind_of(model) in ("sklearn.Pipeline", "imblearn.Pipeline"):

@@ -120,8 +120,7 @@ class Search:
     def _begin(self) -> Generator[Request, Point, None]:
         target, coordinates = self.target, self.objective.coordinates
         if self.start is not None:
-            start = Model(self.start.coef[:, coordinates.columns], self.start.intercept)
-            params = coordinates.from_user(start, target).T.copy()
+            params = coordinates.params_of(self.start, target)
             self.point = yield self.objective, self._balanced(params)
             # From further off than this, a constant model is the better start.
             if self.point.value <= 2 * target.null_objective:

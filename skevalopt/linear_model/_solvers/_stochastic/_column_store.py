@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from skevalopt._base.arrays import Array
+from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import Model, csr_of, without_repeats
 from skevalopt._kernels.fitting import records
 from skevalopt.linear_model._problem import Dataset, Moments
@@ -65,6 +65,13 @@ class ColumnStore:
             store.write(columns, state, model, UndoLog(), within=columns)
         return store
 
+    def units(self, totals: Moments) -> Floats:
+        """Return the unit of each column of a stream that has these totals."""
+        columns, units = np.sort(self.seen[_FIRST_COLUMN : self.count]), np.zeros(len(self.places))
+        fields = records.gather(self.records, self.places[columns].astype(np.int64))
+        units[columns] = _up_to_date(fields, totals).units()
+        return units
+
     def narrow(self, data: Dataset) -> tuple[Array, Dataset]:
         """Return the sorted columns that a chunk will read, and the chunk in those alone."""
         X = data.X
@@ -87,13 +94,8 @@ class ColumnStore:
         """Return the state of these columns, and bring their model up to date."""
         places = np.append(records.gather(self.places[:, None], columns), np.int64(_INTERCEPT))
         fields = records.gather(self.records, places)
-        own, zeros, whole = fields[:, :-1], np.zeros(len(columns)), state.moments
-        missed = whole.weight - own[_WEIGHT]
-        kept = Moments(0, 0, own[_WEIGHT], *own[:_WEIGHT])
-        moments = kept.then(
-            Moments(0, 0, missed, zeros, zeros, zeros, kept.origin * (missed == 0), missed)
-        )
-        moments = Moments(whole.n_rows, whole.n_weighted, whole.weight, *moments[3:])
+        own = fields[:, :-1]
+        moments = _up_to_date(own, state.moments)
         parts: dict[str, Any] = {}
         first, n_averaged = _STATE, state.counts["averaged"]
         for name, shape in self.shapes.items():
@@ -169,6 +171,14 @@ class ColumnStore:
         self.seen[first : self.count] = columns[new]
         log.overwrite(self.places, columns[new], places[new])
         return np.append(places, np.int64(_INTERCEPT))
+
+
+def _up_to_date(fields: Floats, totals: Moments) -> Moments:
+    """Return the statistics of some records, with zeros for the rows that each has missed."""
+    missed, zeros = totals.weight - fields[_WEIGHT], np.zeros(fields.shape[1])
+    kept = Moments(0, 0, fields[_WEIGHT], *fields[:_WEIGHT])
+    later = Moments(0, 0, missed, zeros, zeros, zeros, kept.origin * (missed == 0), missed)
+    return Moments(totals.n_rows, totals.n_weighted, totals.weight, *kept.then(later)[3:])
 
 
 def _ranked(columns: Array, width: int) -> tuple[Array, Array]:

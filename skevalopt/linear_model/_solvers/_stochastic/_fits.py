@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from skevalopt._base.features import Model
-from skevalopt.linear_model._problem import Dataset, Options, Problem, Response, pose
+from skevalopt.linear_model._problem import (
+    Dataset,
+    Location,
+    Moments,
+    Options,
+    Problem,
+    Response,
+    pose_chunk,
+)
 from skevalopt.linear_model._solvers._solver import Solution, Stop
 from skevalopt.linear_model._solvers._stochastic._column_store import ColumnStore, UndoLog
 from skevalopt.linear_model._solvers._stochastic._schedules import descend
@@ -49,6 +57,10 @@ def state_after(problem: Problem, solution: Solution) -> StreamState:
     return state
 
 
+def _earlier(state: StreamState | None) -> tuple[Moments, Location] | None:
+    return (state.moments, state.location) if state else None
+
+
 def fit_chunk(
     data: Dataset,
     response: Response,
@@ -57,7 +69,7 @@ def fit_chunk(
     state: StreamState | None,
 ) -> tuple[Problem, Solution]:
     """Run one epoch on a chunk of a stream."""
-    problem = pose(data, response, options, (state.moments, state.location) if state else None)
+    problem = pose_chunk(data, response, options, _earlier(state))
     return problem, descend(Trainer(problem, start=start, earlier=state, streaming=True), None)
 
 
@@ -77,7 +89,7 @@ def fit_sparse_chunk(
         state, start = store.read(columns, state, start)
     if options.penalty_factors is not None:
         options = replace(options, penalty_factors=options.penalty_factors[columns])
-    problem = pose(data, response, options, (state.moments, state.location) if state else None)
+    problem = pose_chunk(data, response, options, _earlier(state))
     is_new = not (state or start.coef.any() or start.intercept.any())
     trainer = Trainer(problem, start=None if is_new else start, earlier=state, streaming=True)
     solution = descend(trainer, None)

@@ -15,6 +15,7 @@ from skevalopt.linear_model._solvers._stochastic._validation import Validator
 _FIRST_CYCLE_STEPS = 64
 # Lazy steps visit most columns seldom, so shorter cycles would only undo each other.
 _FIRST_LAZY_CYCLE_EPOCHS = 6
+_FIT_NOISE, _STREAM_NOISE = 0.01, 0.1  # of the loss, at its largest curvature
 _MAX_RETRIES = 12
 _LARGEST_BOOST = 20
 _EPOCHS_BEFORE_LBFGS = 100
@@ -102,7 +103,9 @@ def _open_schedule(trainer: Trainer, share: float) -> Schedule:
     if options.learning_rate == "auto":
         return _falling_schedule(trainer, eta)
     if options.learning_rate == "constant" and options.eta0 is None:
-        return Schedule(eta * step_size.quiet_share)
+        # A stream is given a constant rate so that it forgets, which only larger steps do soon.
+        noise = _STREAM_NOISE if trainer.streaming else _FIT_NOISE
+        return Schedule(eta * step_size.share_for_noise(noise))
     return Schedule(eta)
 
 

@@ -38,3 +38,7 @@ class StreamState:
     reference: float = 0.0  # the objective against which divergence is judged
     columns: Any = None  # the ColumnStore of a wide, sparse stream
     arrears: MissedSteps | None = None  # only between that store and a trainer
+
+    def units(self) -> Floats:
+        """Return each column's unit, outliers included."""
+        return self.columns.units(self.moments) if self.columns else self.moments.units()

@@ -1,13 +1,32 @@
 # The training losses of one row, as functions of the model's outputs.
+#
+# A loss has a number, a name, and a branch in the function of its family, which gives its value and
+# its first two derivatives. No other kernel lists the losses. One that lacks its branch gives NaN.
 
-from libc.math cimport copysign, exp, fabs, log
+from libc.math cimport NAN, copysign, exp, fabs, log
 
 from skevalopt._kernels.common.elementary cimport exp_of, log_of
 
 
-cdef enum:
-    SQUARED_ERROR, HUBER, EPSILON_INSENSITIVE, SQUARED_EPSILON_INSENSITIVE, QUANTILE, TWEEDIE
+cdef enum:  # Losses of the residual come before TWEEDIE, and those of classes after it.
+    SQUARED_ERROR, HUBER, EPSILON_INSENSITIVE, SQUARED_EPSILON_INSENSITIVE, QUANTILE
+    TWEEDIE
     LOG_LOSS, HINGE, SQUARED_HINGE, MODIFIED_HUBER
+
+
+cdef inline dict loss_numbers():
+    return {
+        "squared_error": SQUARED_ERROR,
+        "huber": HUBER,
+        "epsilon_insensitive": EPSILON_INSENSITIVE,
+        "squared_epsilon_insensitive": SQUARED_EPSILON_INSENSITIVE,
+        "quantile": QUANTILE,
+        "tweedie": TWEEDIE,
+        "log_loss": LOG_LOSS,
+        "hinge": HINGE,
+        "squared_hinge": SQUARED_HINGE,
+        "modified_huber": MODIFIED_HUBER,
+    }
 
 
 cdef struct Loss:
@@ -16,36 +35,50 @@ cdef struct Loss:
     double gain  # multiplies the loss
     double offset  # added to the output under a log link
     double steepest  # see `tamed_tweedie_loss`
-    double barrier  # see `barrier_curvature` in block_losses.pxd
+    double barrier  # see `barrier_curvature`
 
 
 cdef inline bint is_of_residual(int kind) noexcept nogil:
-    return kind in (
-        SQUARED_ERROR, HUBER, EPSILON_INSENSITIVE, SQUARED_EPSILON_INSENSITIVE, QUANTILE
-    )
+    return kind < TWEEDIE
 
 
 cdef inline bint is_of_classes(int kind) noexcept nogil:
-    return kind in (LOG_LOSS, HINGE, SQUARED_HINGE, MODIFIED_HUBER)
+    return kind > TWEEDIE
 
 
-cdef inline double residual_loss(const Loss* loss, double residual, double* slope) noexcept nogil:
-    cdef double excess
+cdef inline double barrier_curvature(double barrier, double slack, double most) noexcept nogil:
+    """Return a floor for the curvature of a row that is `slack` away from where its loss bends.
+
+    A Newton step does not see such a row, and can run far past it. With this floor, which is that
+    of a logarithmic barrier, a step moves each row by about its slack at most.
+    """
+    return min(barrier / (slack * slack + 1e-300), most)
+
+
+cdef inline double residual_loss(
+    const Loss* loss, double residual, double* slope, double* curvature
+) noexcept nogil:
+    cdef double excess = fabs(residual) - loss.parameter
     if loss.kind == SQUARED_ERROR:
-        slope[0] = residual
+        slope[0], curvature[0] = residual, 1
         return 0.5 * residual * residual
     if loss.kind == HUBER:
-        slope[0] = min(max(residual, -loss.parameter), loss.parameter)
+        slope[0], curvature[0] = min(max(residual, -loss.parameter), loss.parameter), excess <= 0
         return slope[0] * (residual - 0.5 * slope[0])
     if loss.kind == QUANTILE:
         slope[0] = (residual > 0) * (1 - loss.parameter) - (residual < 0) * loss.parameter
+        curvature[0] = 0
         return slope[0] * residual
-    excess = max(fabs(residual) - loss.parameter, 0.0)
     if loss.kind == EPSILON_INSENSITIVE:
-        slope[0] = copysign(excess > 0, residual)
-        return excess
-    slope[0] = copysign(2 * excess, residual)
-    return excess * excess
+        slope[0], curvature[0] = copysign(excess > 0, residual), 0
+        return max(excess, 0.0)
+    if loss.kind == SQUARED_EPSILON_INSENSITIVE:
+        curvature[0] = 2.0 if excess > 0 else barrier_curvature(loss.barrier, excess, 2)
+        excess = max(excess, 0.0)
+        slope[0] = copysign(2 * excess, residual)
+        return excess * excess
+    slope[0] = curvature[0] = NAN
+    return NAN
 
 
 cdef inline double tweedie_loss(
@@ -81,25 +114,36 @@ cdef inline double tamed_tweedie_loss(
     return value
 
 
-cdef inline double logistic_loss(double margin, double* slope, bint in_lanes) noexcept nogil:
+cdef inline double logistic_loss(
+    double barrier, double margin, double* slope, double* curvature, bint in_lanes
+) noexcept nogil:
     cdef double odds = exp_of(-fabs(margin), in_lanes), share = 1 / (1 + odds)
     slope[0] = -(odds if margin > 0 else 1.0) * share
+    curvature[0] = odds * share * share
+    if barrier:
+        curvature[0] = max(curvature[0], barrier_curvature(barrier, margin, 0.25))
     # log1p(odds), from the faster log and the part of `odds` that the sum rounds away.
     return log_of(1 + odds, in_lanes) + (odds - ((1 + odds) - 1)) * share + max(-margin, 0.0)
 
 
-cdef inline double margin_loss(int kind, double margin, double* slope) noexcept nogil:
-    if kind == LOG_LOSS:
-        return logistic_loss(margin, slope, False)
+cdef inline double margin_loss(
+    const Loss* loss, double margin, double* slope, double* curvature
+) noexcept nogil:
     cdef double shortfall = max(1 - margin, 0.0)
-    if kind == HINGE:
-        slope[0] = -1.0 * (margin <= 1)
+    if loss.kind == LOG_LOSS:
+        return logistic_loss(loss.barrier, margin, slope, curvature, False)
+    if loss.kind == HINGE:
+        slope[0], curvature[0] = -1.0 * (margin <= 1), 0
         return shortfall
-    if kind == MODIFIED_HUBER and margin < -1:
-        slope[0] = -4
+    if loss.kind == MODIFIED_HUBER and margin < -1:
+        slope[0], curvature[0] = -4, 0
         return -4 * margin
-    slope[0] = -2 * shortfall
-    return shortfall * shortfall
+    if loss.kind == SQUARED_HINGE or loss.kind == MODIFIED_HUBER:
+        slope[0] = -2 * shortfall
+        curvature[0] = 2.0 if margin < 1 else barrier_curvature(loss.barrier, margin - 1, 2)
+        return shortfall * shortfall
+    slope[0] = curvature[0] = NAN
+    return NAN
 
 
 cdef inline double sign_of(double target, Py_ssize_t output, Py_ssize_t n) noexcept nogil:
@@ -140,9 +184,9 @@ cdef inline double row_loss(
     A class is given by its number.
     """
     cdef Py_ssize_t k
-    cdef double sign, own, total = 0
+    cdef double sign, own, curvature, total = 0
     if is_of_residual(loss.kind):
-        return residual_loss(loss, outputs[0] - target, outputs)
+        return residual_loss(loss, outputs[0] - target, outputs, &curvature)
     if loss.kind == TWEEDIE:
         return tamed_tweedie_loss(loss, outputs, target)
     if loss.kind == LOG_LOSS and n > 1:
@@ -152,6 +196,6 @@ cdef inline double row_loss(
         return softmax_slopes(outputs, n, target) - own
     for k in range(n):
         sign = sign_of(target, k, n)
-        total += margin_loss(loss.kind, sign * outputs[k], outputs + k)
+        total += margin_loss(loss, sign * outputs[k], outputs + k, &curvature)
         outputs[k] *= sign
     return total

@@ -1,0 +1,200 @@
+"""Which way of choosing a strength suits a problem."""
+
+from collections.abc import Callable
+from math import ceil, log
+from typing import NamedTuple
+
+import numpy as np
+
+from skevalopt._base.features import Model
+from skevalopt.linear_model._problem import ROWS_A_COLUMN, Problem
+from skevalopt.linear_model._solvers import (
+    Solution,
+    choose_solver,
+    fits_spectrum,
+    spectrum_solution,
+)
+from skevalopt.linear_model._tuning._cases import Cases, Trial, cases_of, have_own_columns, thinned
+from skevalopt.linear_model._tuning._clusters import with_clusters
+from skevalopt.linear_model._tuning._folds import FoldTrials
+from skevalopt.linear_model._tuning._leave_one_out import NewtonTrials, RidgeTrials
+from skevalopt.linear_model._tuning._skipping import (
+    Quadratic,
+    is_held_back,
+    is_tall,
+    is_text,
+    text_overfits,
+)
+from skevalopt.linear_model._tuning._walk import (
+    LASSO_STEP,
+    RIDGE_STEP,
+    best_rung,
+    chosen_rung,
+    is_tied,
+    usual_unless_beaten,
+    walk,
+)
+
+# Where Newton's method suits the loss, solvers end far within their `tol`. Fits that are only
+# compared can then have a loose one.
+_TOL, _LOOSE_TOL = 1e-4, 1e-2
+_SPECTRUM_TOL = 1e-8  # An eigendecomposition is at least this accurate.
+_FEWEST_CASES = 10
+_MOST_NEWTON_WORK = 1e8  # in the Hessian and its factor. Beyond it, folds are quicker.
+_DECADES = 8  # that a walk may cover on either side
+_LIKE_UNITS = 1.5  # Where the largest is no more times the smallest, one unit would change nothing.
+
+
+class Choice(NamedTuple):
+    """A problem under the penalty that it is to be solved for."""
+
+    problem: Problem
+    start: Model | None = None  # near its optimum
+    is_optimum: bool = False  # The start is the optimum itself.
+    # If the choice is provisional, this takes the solution and returns any better choice.
+    review: Callable[[Solution], "Choice | None"] | None = None
+
+    @property
+    def n_penalties(self) -> int:
+        """About how many will be solved for. The review of an L1 penalty follows a path."""
+        return 10 if self.review and self.problem.penalty.l1 else 1
+
+    def known_solution(self) -> Solution | None:
+        """Return the solution, if the choice has found it and the options ask for no more."""
+        problem, options = self.problem, self.problem.options
+        is_enough = options.seeks_optimum and (options.tol or 0) >= _SPECTRUM_TOL
+        if not (self.start and self.is_optimum and is_enough and options.update_rule == "auto"):
+            return None
+        return spectrum_solution(problem, self.start, problem.value_at(self.start))
+
+
+def choose_penalty(problem: Problem) -> Choice:
+    """Return the problem under the strength that its data choose, if the options leave it open."""
+    if not problem.options.tunes or problem.side == 1:
+        return Choice(problem)
+    own = problem if problem.target.offsets is None else problem.for_solvers(_TOL)
+    if not ((tall := is_tall(own)) or is_text(own)):
+        return tuned(problem)
+    if problem.options.seeks_optimum:
+        return Choice(problem, review=lambda solution: _review(problem, problem, solution, tall))
+    own = problem.for_solvers(_TOL)  # A rule may end anywhere, yet all must get one objective.
+    solution = choose_solver(own).solve([own], None)[0]
+    return _review(problem, own, solution, tall) or Choice(problem)
+
+
+def _review(problem: Problem, solved: Problem, solution: Solution, tall: bool) -> Choice | None:
+    if not tall:
+        return tuned(problem) if text_overfits(solved, solution) else None
+    factor = 1.0
+    while factor > 10.0**-_DECADES and is_held_back(solved, solution):
+        factor /= 10
+        solved = solved._replace(options=solved.options.for_solvers(_TOL)).stronger(0.1)
+        solution = choose_solver(solved).solve([solved], solution.model)[0]
+    if factor == 1 and problem.penalty.l1:  # The loss hardly minds, but which columns stay does.
+        factor = Quadratic(solved, solution).best_factor(LASSO_STEP)
+    return None if factor == 1 else Choice(problem.stronger(factor), solution.model)
+
+
+def tuned(problem: Problem) -> Choice:
+    """Return the problem under the penalty that does best on observations that are left out."""
+    factors, known = problem.penalty.factors, problem.target.cache
+    key = Choice, problem.options.l1_ratio, None if factors is None else factors.tobytes()
+    if key not in known:
+        is_smooth = problem.options.loss.suits_newton and not problem.penalty.l1
+        choice = _tuned(problem.for_solvers(_LOOSE_TOL if is_smooth else _TOL))
+        known[key] = choice.problem.penalty, choice.start, choice.is_optimum
+    chosen, start, is_optimum = known[key]
+    penalty = problem.penalty.with_units(chosen.units).times(chosen.strength)
+    return Choice(problem._replace(penalty=penalty), start, is_optimum)
+
+
+def _tuned(problem: Problem) -> Choice:
+    if (cases := _cases_to_leave_out(problem)) is None:
+        return Choice(problem)
+    # Rung 0 is what the strength 1 would be if each observation had the weight 1.
+    own = cases.problem._replace(penalty=problem.penalty, options=problem.options)
+    own = own.stronger(problem.data.n_counted / cases.count)
+    ridge = _best_ridge_trials(cases, own)
+    own = ridge.spectrum.problem if ridge else own
+    return _tuned_lasso(cases, own) if own.penalty.l1 else _tuned_ridge(cases, own, ridge)
+
+
+def _cases_to_leave_out(problem: Problem) -> Cases | None:
+    """Return None if the table is too small, or no row tells anything of another."""
+    cases = cases_of(problem)
+    if not have_own_columns(problem, cases.rows, cases.shares, cases.cells):
+        cases = with_clusters(cases)
+    elif parts := thinned(cases):
+        cases = parts
+    elif cases.count < 2 * (cases.cells.max() + 1):
+        return None
+    sizes = cases.stratum_sizes[cases.stratum_sizes > 0]
+    has_contrast = np.count_nonzero(sizes > 1.5) >= min(len(sizes), 2)
+    return cases if cases.count >= _FEWEST_CASES and has_contrast else None
+
+
+def _best_ridge_trials(cases: Cases, problem: Problem) -> RidgeTrials | None:
+    """Try ridge regression in the columns' own units and, on a wide table, in one common unit.
+
+    Columns of one kind, such as genes or pixels, vary least where they are mostly noise.
+    """
+    penalty = problem.penalty
+    if penalty.units is None or not fits_spectrum(problem, len(cases.rows)):
+        return None
+    units = penalty.units[problem.coordinates.columns]
+    is_wide = problem.data.n_counted < ROWS_A_COLUMN * len(units) and cases.clusters is None
+    if not (is_wide and units.max() > _LIKE_UNITS * units.min()):
+        return None if penalty.l1 else RidgeTrials(cases, problem)
+    common = (penalty.units > 0) * (np.linalg.norm(units / units.max()) * units.max())
+    as_given = problem._replace(penalty=penalty.with_units(common / len(units) ** 0.5))
+    own, given = RidgeTrials.of_each(cases, [problem, as_given])
+    excess, error = cases.excess(own.best, given.best)
+    return given if excess > error else own
+
+
+def _tuned_lasso(cases: Cases, problem: Problem) -> Choice:
+    folds = FoldTrials(cases, problem, cases.rows)
+    top = ceil(log(problem.emptying_factors().max(initial=1e-300), LASSO_STEP))
+    rungs = range(top - round(log(10**_DECADES, LASSO_STEP)), top + 2)
+    ladder = walk(cases, lambda rung: folds.attempt(LASSO_STEP**rung), top, rungs, patience=3)
+    factor = LASSO_STEP ** (rung := chosen_rung(cases, ladder))
+    between = factor * LASSO_STEP**0.5  # Half a rung can halve the columns that are kept.
+    if rung < max(ladder) and is_tied(
+        cases, folds.attempt(between), ladder[best_rung(cases, ladder)]
+    ):
+        factor = between
+    return Choice(problem.stronger(factor))
+
+
+def _tuned_ridge(cases: Cases, problem: Problem, ridge: RidgeTrials | None) -> Choice:
+    loss, n_rows = problem.options.loss, len(cases.rows)
+    # Ridge regression shows where to begin, unless the loss is one that resists outliers.
+    first = (
+        chosen_rung(cases, ridge.ladder) if ridge and (loss.suits_newton or loss.of_classes) else 2
+    )
+    may_leave_one_out = ridge is not None and cases.clusters is None
+    if ridge and may_leave_one_out and loss.is_quadratic:
+        return Choice(problem.stronger(RIDGE_STEP**first), ridge.model(first), is_optimum=True)
+    # The loss of classes bends about a tenth as much as squared error, and needs so much less.
+    first -= 2 if loss.of_classes else 0
+    reach = round(log(10**_DECADES, RIDGE_STEP))
+    rungs = range(min(first, 0) - reach, max(first, 0) + reach)
+    size = len(ridge.spectrum.values) * problem.target.n_outputs if ridge else 0
+    is_small = (n_rows + size) * size**2 <= _MOST_NEWTON_WORK
+    if ridge and may_leave_one_out and loss.suits_newton and is_small:
+        fits = NewtonTrials(cases, ridge.spectrum)
+        rung = chosen_rung(cases, walk(cases, fits.attempt, first, rungs, patience=1))
+        return Choice(problem.stronger(RIDGE_STEP**rung), fits.model(rung))
+    if ridge and ridge.spectrum.is_wide:
+        folds = FoldTrials(cases, ridge.spectrum.as_problem(), np.arange(n_rows))
+    else:
+        folds = FoldTrials(cases, problem, cases.rows)
+
+    def attempt(rung: int) -> Trial:
+        return folds.attempt(RIDGE_STEP**rung)
+
+    if loss.of_classes and not loss.smooth:
+        rung = usual_unless_beaten(cases, walk(cases, attempt, 0, rungs, patience=1))
+    else:
+        rung = chosen_rung(cases, walk(cases, attempt, first, rungs, patience=1))
+    return Choice(problem.stronger(RIDGE_STEP**rung))

@@ -1,0 +1,95 @@
+"""Cross-validation of a strength, where leaving one out has no formula or would mislead."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._base.features import THREAD_WORK, Model, linear_outputs, row_work
+from skevalopt._base.threads import map_tasks
+from skevalopt.linear_model._problem import Dataset, Problem
+from skevalopt.linear_model._solvers import choose_solver
+from skevalopt.linear_model._tuning._cases import N_FOLDS, Cases, Trial
+
+_MOST_COPIED = 1 << 23  # stored values, whose three folds take 134 MB
+_EMPTY = 0.03  # the range of nine outputs in ten, at unit scale
+
+
+class Fold(NamedTuple):
+    problem: Problem  # of the rest
+    cases: Array  # the places of those that it holds out
+    parts: Floats  # of each one's weight
+
+
+def _dealt(cases: Cases) -> Floats:
+    """Return the part of each case's weight that each fold holds out; a row a fold."""
+    ranks = cases.ranks
+    if cases.clusters is not None:
+        middles = np.bincount(cases.clusters, ranks) / np.bincount(cases.clusters)
+        ranks = np.argsort(np.argsort(middles))[cases.clusters]
+    parts = (ranks % N_FOLDS == np.arange(N_FOLDS)[:, None]).astype(float)
+    counts = np.minimum(np.rint(cases.shares / cases.removed), 1e15).astype(np.int64)
+    if len(several := np.flatnonzero(counts > 1)):
+        several = several[np.argsort(ranks[several])]
+        # Equal parts would make every fold a copy of the table, so each observation draws a fold.
+        draws = np.random.default_rng(0).multinomial(counts[several], [1 / N_FOLDS] * N_FOLDS)
+        parts[:, several] = draws.T / counts[several]
+    return parts
+
+
+def _on_rows(problem: Problem, rows: Array, weights: Floats) -> Problem:
+    """Return the problem of some rows. In a copy, their order fixes the path of every solver."""
+    X, fixed, response = problem.data.X, problem.data.fixed, problem.target.response
+    if X.size <= _MOST_COPIED:
+        are_equal = weights.min() == weights.max()
+        data = Dataset(X[rows], None if are_equal else weights / weights.mean(), fixed=fixed)
+        return problem.on(data, response.take(rows))
+    all_weights = np.zeros(X.shape[0])
+    all_weights[rows] = weights / weights.mean()
+    return problem.on(Dataset(X, all_weights, fixed=fixed), response)
+
+
+class FoldTrials:
+    """Fits the folds under one strength after another, each from its own nearest earlier fit.
+
+    The cases are the `rows` of a problem, which is theirs or an equivalent one.
+    """
+
+    def __init__(self, cases: Cases, problem: Problem, rows: Array) -> None:
+        self.cases, self.problem, self.rows = cases, problem, rows
+        self.folds, self.fits = list[Fold](), dict[float, list[Model]]()
+        order = np.argsort(cases.ranks)
+        for own in _dealt(cases) * cases.is_tested:
+            kept = order[own[order] < 1]
+            if own.any() and len(kept):
+                weights, held = (cases.shares * (1 - own))[kept], np.flatnonzero(own)
+                rest = _on_rows(problem, rows[kept], weights)
+                # An L2 penalty is a prior, which fewer rows outweigh less.
+                rest = rest if rest.penalty.l1 else rest.stronger(1 / weights.sum())
+                self.folds.append(Fold(rest, held, own[held]))
+
+    def attempt(self, factor: float) -> Trial:
+        nearest = min(self.fits, key=lambda other: abs(np.log(other / factor)), default=None)
+        starts = [None] * len(self.folds) if nearest is None else self.fits[nearest]
+
+        def fit(job: tuple[Fold, Model | None]) -> Model:
+            problem = job[0].problem.stronger(factor)
+            return choose_solver(problem).solve([problem], job[1])[0].model
+
+        jobs, data = list(zip(self.folds, starts, strict=True)), self.problem.data
+        is_small = data.X.shape[0] * row_work(data.X, self.problem.target.n_outputs) < THREAD_WORK
+        self.fits[factor] = models = list(map(fit, jobs)) if is_small else map_tasks(fit, jobs)
+        target, losses = self.problem.target, np.zeros(len(self.rows))
+        is_empty = True
+        for (_, held, parts), model in zip(self.folds, models, strict=True):
+            outputs = linear_outputs(self.problem.data.X, model, self.rows[held])
+            with np.errstate(all="ignore"):
+                outputs = (outputs - target.centre) / target.stretch
+                losses[held] += parts * target.losses(outputs, self.rows[held])
+            is_empty = is_empty and _are_constant(outputs)
+        return self.cases.trial(losses, is_empty)
+
+
+def _are_constant(outputs: Floats) -> bool:
+    ordered, tail = np.sort(outputs, axis=0), len(outputs) // 20
+    return bool((ordered[-1 - tail] - ordered[tail]).max() < _EMPTY)
