@@ -7,14 +7,13 @@ and count as fewer rivals than they are.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.special import betainc
 
 from skevalopt._base.arrays import Floats
 from skevalopt._base.randomness import stream
-from skevalopt.stats import OVERLAP, HypothesisTest, held_out_variance, wald_test
+from skevalopt.stats import HypothesisTest, held_out_variance, wald_test
 
 _DIRECTIONS, _MOST_RIVALS = 4000, 100  # simulated; further rivals count as these do
 
@@ -50,20 +49,10 @@ def held_out_test(
     """
     n_splits, n_blocks = scores.shape[1], by_block.shape[1]
 
-    def variances(a: Any, b: Any) -> tuple[Any, Any]:
-        """Return the variance of one split's difference: as seen, and as its rows explain it."""
-        of_blocks = (by_block[a] - by_block[b]).var(axis=-1, ddof=1)
-        return (scores[a] - scores[b]).var(axis=-1, ddof=1), of_blocks * n_parts / n_blocks
-
-    # A few splits may hide one pair's excess, but not that of the typical pair.
-    seen, explained = variances(slice(1, None), slice(-1))
-    is_sound = (explained > 0) & np.isfinite(seen)
-    typical = np.median(seen[is_sound] / explained[is_sound]) if is_sound.any() else 0.0
-
     def test(a: int, b: int) -> HypothesisTest:
-        seen, explained = variances(a, b)
-        least = (typical / OVERLAP - 1) * explained
-        found = held_out_variance(explained / n_parts, n_blocks - 1, seen, n_splits, n_parts, least)
+        of_rows = (by_block[a] - by_block[b]).var(ddof=1) / n_blocks
+        between = (scores[a] - scores[b]).var(ddof=1)
+        found = held_out_variance(of_rows, n_blocks - 1, between, n_splits, n_parts)
         gap, rounding = (scores[a] - scores[b]).mean(), 1e-12 * abs(scores[a]).max()
         fields = wald_test(
             gap if abs(gap) > rounding else 0.0,

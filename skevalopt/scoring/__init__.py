@@ -6,6 +6,7 @@ from skevalopt.scoring._scorers import get_scorer, get_scorer_names
 # isort: split
 # For the package's other parts. Only the names in __all__ are public.
 from skevalopt.scoring._boosters import RoundOutput
+from skevalopt.scoring._by_row import scores_by_row
 from skevalopt.scoring._inspect import (
     is_row_mean,
     name_of,

@@ -12,7 +12,9 @@ from typing import NamedTuple
 from scipy.special import chdtri
 
 OVERLAP = 1.6
-_BY_CHANCE = 0.02  # Splits that differ only by their rows are taken to differ by more this often.
+# Splits that differ only by their rows are taken to differ by more this often. Five scores show an
+# excess so faintly that at 2%, random fits would be called different twice as often as they should.
+_BY_CHANCE = 0.2
 
 
 class HeldOutVariance(NamedTuple):
@@ -26,7 +28,6 @@ def held_out_variance(
     between_splits: float,
     n_splits: int,
     n_parts: float,
-    least_excess: float = 0.0,
 ) -> HeldOutVariance:
     """Return the variance of a mean score over splits, or of a difference of two such.
 
@@ -37,7 +38,7 @@ def held_out_variance(
     of_fits = 0.0
     if n_splits > 1 and math.isfinite(between_splits):
         by_chance = chdtri(n_splits - 1, _BY_CHANCE) / (n_splits - 1)
-        of_fits = max(between_splits - by_chance * n_parts * of_rows, least_excess, 0) / n_splits
+        of_fits = max(between_splits - by_chance * n_parts * of_rows, 0) / n_splits
     if not of_fits:
         return HeldOutVariance(OVERLAP * of_rows, df_of_rows)
     total = of_rows + of_fits
