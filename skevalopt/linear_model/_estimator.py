@@ -406,13 +406,16 @@ class GradientDescentModel(Parameters):
         shape = response.n_rows_of_coef, self.n_features_in_
         return Model(_as_start(coef, names[0], shape), _as_start(intercept, names[1], shape[:1]))
 
-    def _keep(self, fit: Fit, fixed: int | None, curve: list[float]) -> None:
-        coef, self.intercept_ = fit.model
+    def _keep_model(self, model: Model, fixed: int | None) -> None:
+        coef, self.intercept_ = model
         if fixed is not None:
             coef[:, fixed] = 1
         self.__dict__.pop("_coef", None)
-        self.__dict__.pop("_streams", None)
         self.coef_ = coef if hasattr(self, "classes_") else coef[0]
+
+    def _keep(self, fit: Fit, fixed: int | None, curve: list[float]) -> None:
+        self._keep_model(fit.model, fixed)
+        self.__dict__.pop("_streams", None)
         self.update_rule_, self.n_iter_ = fit.rule, len(fit.curve)
         self.alpha_, self.l1_ratio_, self.strength_ = fit.alpha, fit.l1_ratio, fit.strength
         self.column_units_ = fit.units

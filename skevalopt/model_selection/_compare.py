@@ -98,7 +98,7 @@ def compare_estimators(
         raise ValueError(f"The estimators' score methods differ ({metrics}); pass scoring.")
     if test != "corrected_t" and cv is not None:
         raise ValueError(f"test={test!r} makes its own five repeats of two folds; omit cv.")
-    contest = Contest(models, X, y, groups, draw_seed(random_state))
+    contest = Contest(models, X, y, groups, draw_seed(random_state), n_jobs, verbose)
     splits = (
         contest.splits(10 if cv is None else cv) if test == "corrected_t" else contest.splits(2, 5)
     )
@@ -115,9 +115,8 @@ def compare_estimators(
     )
     names, reads_model = list(models), any(each.reads_model for each in scorings)
     tables: dict[str, Floats] = {}
-    for fit in contest.fits(
-        splits, for_fit, partial(_score, scorings), reads_model, n_jobs, verbose
-    ):
+    candidates = contest.candidates(for_fit, reads_model)
+    for fit in contest.fits(candidates, splits, partial(_score, scorings), reads_model):
         for metric, score in fit.value.items():
             if not np.isfinite(score):
                 raise ValueError(

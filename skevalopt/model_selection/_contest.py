@@ -1,6 +1,7 @@
 """Several estimators, fitted on the same splits."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -19,6 +20,7 @@ from skevalopt.model_selection._fit_score import (
     Result,
     describe,
     joined,
+    left_out_predictors,
     run_fits,
     seeded,
 )
@@ -38,10 +40,18 @@ def named_estimators(estimators: Any, *, least: int) -> dict[str, Any]:
     return models
 
 
+@dataclass
 class Contest:
-    def __init__(self, models: Mapping[str, Any], X: Any, y: Any, groups: Any, seed: int) -> None:
-        self.models, self.groups, self.seed = models, groups, seed
-        self.X, self.y = as_data(X, y)
+    models: Mapping[str, Any]
+    X: Any
+    y: Any
+    groups: Any
+    seed: int
+    n_jobs: int | None
+    verbose: int
+
+    def __post_init__(self) -> None:
+        self.X, self.y = as_data(self.X, self.y)
 
     def splits(self, cv: Any, n_repeats: int = 1) -> SplitList:
         """Return the splits of `cv`. A number gives shuffled folds, stratified or by group."""
@@ -58,37 +68,42 @@ class Contest:
         splitter = seeded(check_cv(cv), self.seed % 2**32)
         return SplitList(splitter, self.X, self.y, {"groups": self.groups})
 
-    def fits(
-        self,
-        splits: SplitList,
-        params: Sequence[Mapping[str, Any]],
-        read: Callable[[Fit], Any],
-        reads_model: bool,
-        n_jobs: int | None,
-        verbose: int,
-    ) -> Iterator[Result]:
-        """Yield what is `read` from each model's fit on each split. `params` are by model."""
+    def candidates(self, params: Sequence[Mapping[str, Any]], reads_model: bool) -> list[Candidate]:
+        """Return the models, each with its own arguments for ``fit``."""
         drafts = [
             Candidate(at, model, {}, params[at], name=repr(name))
             for at, (name, model) in enumerate(self.models.items())
         ]
-        n_rows, resampling = splits.n_rows, Resampling(self.seed, self.y, self.groups)
-        candidates = describe(
-            drafts, n_rows, self.groups, is_resampled=True, reads_model=reads_model
+        return describe(
+            drafts, len(self.y), self.groups, is_resampled=True, reads_model=reads_model
         )
-        fitter = Fitter(read, n_rows, (1,), reads_model, True, resampling)
-        chosen, total = dict(enumerate(splits.entries)), len(drafts) * len(splits)
-        fits = run_fits(fitter, candidates, chosen, (self.X, self.y, None), n_jobs)
-        return with_progress(fits, total=total, label="Fitting", show=bool(verbose))
+
+    def fits(
+        self,
+        candidates: Sequence[Candidate],
+        splits: SplitList,
+        read: Callable[[Fit], Any],
+        reads_model: bool,
+    ) -> Iterator[Result]:
+        """Yield what is `read` from each candidate's fit on each split."""
+        resampling = Resampling(self.seed, self.y, self.groups)
+        fitter = Fitter(read, len(self.y), (1,), reads_model, True, resampling)
+        chosen, total = dict(enumerate(splits.entries)), len(candidates) * len(splits)
+        fits = run_fits(fitter, candidates, chosen, (self.X, self.y, None), self.n_jobs)
+        return with_progress(fits, total=total, label="Fitting", show=bool(self.verbose))
 
     def held_out_responses(
-        self, splits: SplitList, params: Mapping[str, Any], n_jobs: int | None, verbose: int
+        self, splits: SplitList, params: Mapping[str, Any]
     ) -> dict[str, Responses]:
         """Return each model's responses on the test rows of all splits in turn."""
-        fits = self.fits(splits, [params] * len(self.models), _responses, False, n_jobs, verbose)
-        found = {(fit.candidate, fit.split): fit.value for fit in fits}
+        candidates = self.candidates([params] * len(self.models), False)
+        at_once = left_out_predictors(candidates, self.X, self.y) if splits.leaves_one_out else ()
+        parts = {each.candidate: {0: each.predictor.responses(len(self.y))} for each in at_once}
+        others = [each for each in candidates if each.number not in parts]
+        for fit in self.fits(others, splits, _responses, False):
+            parts.setdefault(fit.candidate, {})[fit.split] = fit.value
         return {
-            name: joined([found[at, split] for split in range(len(splits))])
+            name: joined([parts[at][split] for split in sorted(parts[at])])
             for at, name in enumerate(self.models)
         }
 

@@ -5,13 +5,25 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import LeaveOneOut
+from sklearn.model_selection import LeaveOneOut, StratifiedKFold, check_cv
 
 from skevalopt.model_selection._design import SINGLE_ROWS, Design, design_of
 from skevalopt.model_selection._rows import Rows, Split, count_rows, each_split
 from skevalopt.model_selection._splitters import lazy_bootstrap_splits
 
 _MANY_PARTS = 20  # Beside a smaller test set, the other rows are listed only when they are needed.
+
+
+def as_splitter(cv: Any, y: Any, classifies: bool) -> Any:
+    """Return what scikit-learn's ``check_cv`` does, which takes long to see that y has classes."""
+    if classifies and (cv is None or type(cv) is int) and _are_bytes(y):
+        return StratifiedKFold(5 if cv is None else cv)
+    return check_cv(cv, y, classifier=classifies)
+
+
+def _are_bytes(y: Any) -> bool:
+    is_whole = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biu"
+    return bool(is_whole and len(y) and 0 <= y.min() <= y.max() < 256)
 
 
 class SplitList:
@@ -28,6 +40,8 @@ class SplitList:
         elif lazy := lazy_bootstrap_splits(cv, X, y, params.get("groups")):
             self.entries += lazy
         else:
+            if type(cv) is StratifiedKFold and _are_bytes(y):
+                y = y.astype(np.uint8)  # The same folds, from quicker sorts.
             self.entries += map(self._compact, each_split(cv.split(X, y, **params), n_rows))
 
     def _compact(self, split: Split) -> Split | Callable[[], Split]:

@@ -104,12 +104,13 @@ def cross_evaluate(
         given["weight"] = sample_weight
     columns = {role: _column(table, value, role) for role, value in given.items()}
     X = without_column(X, y) if isinstance(y, str) else X
-    contest = Contest(models, X, columns["label"], columns["groups"], draw_seed(random_state))
+    seed = draw_seed(random_state)
+    contest = Contest(models, X, columns["label"], columns["groups"], seed, n_jobs, verbose)
     splits = contest.splits(cv)
     log = PredictionLog(table, given, models, splits.tests, options)
     _rehearse(log)
     params = with_weights(params, columns.get("weight"))
-    log.add(contest.held_out_responses(splits, params, n_jobs, verbose))
+    log.add(contest.held_out_responses(splits, params))
 
     data = HeldOutLog(log.columns, _inflation(log))
     report = evaluate(data, **log.options, verbose=verbose)

@@ -5,11 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from skevalopt._base.arrays import Floats
-from skevalopt._summaries import Counts, RowLoss
+from skevalopt._summaries import RowLoss
+from skevalopt.metrics import accuracy_score, hamming_loss, zero_one_loss
 from skevalopt.scoring._responses import respond
 from skevalopt.scoring._scorers import Scorer
+
+_OF_HITS = accuracy_score, hamming_loss, zero_one_loss  # These count rows, and have no loss.
 
 
 def scores_by_row(scorer: Any, estimator: Any, X: Any, y: Any) -> Floats | None:
@@ -19,18 +23,14 @@ def scores_by_row(scorer: Any, estimator: Any, X: Any, y: Any) -> Floats | None:
     with suppress(ValueError, AttributeError), np.errstate(all="ignore"):
         y, y_pred, options = respond(scorer._metric, estimator, X, y, {}, {})
         metric = replace(scorer._metric, options=options)
+        if metric.function in _OF_HITS and is_classifier(estimator) and np.ndim(y_pred) == 1:
+            return (np.ravel(y) == y_pred) - (0.0 if metric.greater_is_better else 1.0)
         statistic = metric.bind(y, y_pred)
-        if statistic is None:
+        if statistic is None or not isinstance(statistic.summary, RowLoss) or statistic.formula:
             return None
         if not statistic.is_checked:
             metric(y, y_pred)
-        if isinstance(statistic.summary, RowLoss) and not statistic.formula:
-            values = np.asarray(statistic.summary.loss(statistic.truth, statistic.predicted), float)
-        elif isinstance(statistic.summary, Counts):  # A mean of counts is that of hits or misses.
-            values = (np.ravel(y) == np.ravel(y_pred)) == metric.greater_is_better
-            values = values.astype(float)
-        else:
-            return None
+        values = np.asarray(statistic.summary.loss(statistic.truth, statistic.predicted), float)
         if np.isfinite(values).all():
             return values if metric.greater_is_better else -values
     return None

@@ -1,5 +1,6 @@
 """Puts our scorers into scikit-learn's private table of scoring strings."""
 
+from functools import cache
 from typing import Any
 
 from sklearn.metrics import get_scorer, get_scorer_names
@@ -43,14 +44,24 @@ def _in_place_of(name: str, original: Any) -> Scorer:
     return Scorer(METRICS[name]).standing_in(requests, takes_weights(original))
 
 
+@cache
+def _their_names() -> frozenset[str]:
+    return frozenset(get_scorer_names())
+
+
+@cache
+def _twin_of(name: str) -> Scorer:
+    original = get_scorer(name)
+    return original if isinstance(original, Scorer) else _in_place_of(name, original)
+
+
 def stand_in(scoring: Any) -> Any:
     """Return our scorer for a name or a metric, and anything else as it is.
 
     Under one of scikit-learn's names, it asks for the same metadata as theirs.
     """
-    if isinstance(scoring, str) and scoring in METRICS and scoring in get_scorer_names():
-        original = get_scorer(scoring)
-        return original if isinstance(original, Scorer) else _in_place_of(scoring, original)
+    if isinstance(scoring, str) and scoring in METRICS and scoring in _their_names():
+        return _twin_of(scoring).fresh()
     return find_scorer(scoring) or scoring
 
 

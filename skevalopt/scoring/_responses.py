@@ -56,6 +56,8 @@ def _final_model(model: Any) -> Any:
     for name in "best_estimator_", "regressor_":
         if hasattr(model, name):
             return _final_model(getattr(model, name))
+    if hasattr(model, "best_iteration_") and hasattr(model, "estimator_"):  # `EarlyStopping`
+        return _final_model(model.estimator_)
     return model
 
 

@@ -110,6 +110,12 @@ class Scorer(_PlainScorer):
         self._requests, self._takes_weights = dict(requests), takes_weights
         return self
 
+    def fresh(self) -> Self:
+        """Return a copy whose requests can be changed."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = vars(self) | {"_requests": dict(self._requests)}
+        return twin
+
     def _definition(self) -> tuple[Any, dict[str, Any]]:
         """Return the name and the options that are not the catalog's own, or a user's metric."""
         usual, options = METRICS.get(self._metric.scorer_name), self._metric.options

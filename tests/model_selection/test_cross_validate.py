@@ -85,7 +85,7 @@ def test_results_are_scikit_learns(model, cv):
 
 @pytest.mark.parametrize("method", ["predict_proba", "predict_log_proba", "decision_function"])
 def test_predictions_are_scikit_learns(method):
-    model, frame = make_pipeline(StandardScaler(), GradientDescentClassifier()), pd.DataFrame(X)
+    model, frame = make_pipeline(StandardScaler(), LogisticRegression()), pd.DataFrame(X)
     both = cross_val_predict, theirs.cross_val_predict
     assert_allclose(*(x(model, frame, LABELS, method=method) for x in both), atol=1e-9)
 

@@ -208,3 +208,14 @@ def test_a_seed_repeats_the_fit():
 def test_what_cannot_work_says_why(options, arguments, message):
     with pytest.raises(ValueError, match=message):
         EarlyStopping(booster("lightgbm.LGBM")).set_params(**options).fit(X, Y % 2, **arguments)
+
+
+def test_a_quantile_is_stopped_and_scored_by_its_own_loss():
+    quantile = booster(
+        "sklearn.ensemble.HistGradientBoosting", "Regressor", loss="quantile", quantile=0.9
+    )
+    y, valid = X[:, 0] + Y, SPLIT[1]
+    model = EarlyStopping(quantile, cv=[SPLIT], patience=2).fit(X, y)
+    loss = metrics.mean_pinball_loss(y[valid], model.predict(X[valid]), alpha=0.9)
+    assert model.validation_scores_.max() == pytest.approx(-loss)
+    assert get_scorer("neg_mean_pinball_loss")(model, X[valid], y[valid]) == pytest.approx(-loss)

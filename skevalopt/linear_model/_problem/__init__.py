@@ -10,7 +10,12 @@ from skevalopt.linear_model._problem._coordinates import (
 )
 from skevalopt.linear_model._problem._dataset import EXTREME_RATIO, Dataset, Moments, sample_rows
 from skevalopt.linear_model._problem._loss import LOSSES, Location, Loss
-from skevalopt.linear_model._problem._objective import Objective, Point, evaluate_together
+from skevalopt.linear_model._problem._objective import (
+    Objective,
+    Point,
+    evaluate_together,
+    read_models,
+)
 from skevalopt.linear_model._problem._options import LBFGS, Options, check_options, number_or_auto
 from skevalopt.linear_model._problem._penalty import Penalty, Strengths
 from skevalopt.linear_model._problem._problem import Problem, pose, pose_chunk

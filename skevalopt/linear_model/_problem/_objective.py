@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property, partial, reduce
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from skevalopt.linear_model._problem._penalty import Strengths
 from skevalopt.linear_model._problem._target import Target
 
 _WAVE_VALUES = 1 << 19  # in the spans' gradients that wait to be added up
+_MODELS_A_READ = 64  # More would share a read no better.
 _ROUNDING = 2e-15  # of a mean loss, relatively
 # Rows are centred as they are read where a column is this far from zero, unless wide and sparse.
 _FAR_FROM_ZERO, _WIDEST_EXPANDED = 1e3, 1 << 12
@@ -157,6 +159,44 @@ class Objective:
         return _ROUNDING * (abs(point.value) + abs(self.constant))
 
 
+def read_models(
+    objective: Objective, params: Floats, weights: Floats, weighting: Array
+) -> tuple[Floats, Floats, Floats]:
+    """Return the losses, curvatures and gradients of several models, from shared reads of X.
+
+    The first axis is that of the models, of which number m weighs the rows by
+    ``weights[weighting[m]]``. The objective's penalty and constant are left out.
+    """
+    (count, side, n_outputs), X = params.shape, objective.X
+    # The spans do not depend on the other models, so neither does a model's rounding.
+    spans = spans_of(X.shape[0], row_work(X, 8 * n_outputs), 32 * side * n_outputs)
+
+    def read(job: tuple[int, tuple[int, int]]) -> tuple[Floats, Floats, Floats]:
+        own, span = params[job[0] : job[0] + _MODELS_A_READ], job[1]
+        slots = len(own) + -len(own) % (8 // np.gcd(8, n_outputs))  # to fill the kernel's vectors
+        packed, gradient = np.zeros((2, side, slots * n_outputs))
+        packed[:, : own[:, 0].size] = own.swapaxes(0, 1).reshape(side, -1)
+        chosen = np.resize(weighting[job[0] : job[0] + len(own)], slots)
+        losses, curvatures = objective.new_reader(slots * n_outputs).differentiate_models(
+            packed, objective.kernel_loss, objective.target.values, weights, chosen, *span, gradient
+        )
+        found = (
+            losses,
+            curvatures.reshape(slots, -1),
+            gradient.reshape(side, slots, -1).swapaxes(0, 1),
+        )
+        return found[0][: len(own)], found[1][: len(own)], found[2][: len(own)]
+
+    parts = map_tasks(read, list(product(range(0, count, _MODELS_A_READ), spans)))
+    losses, curvatures, gradients = (
+        np.concatenate(
+            [reduce(np.add, own[at : at + len(spans)]) for at in range(0, len(own), len(spans))]
+        )
+        for own in zip(*parts, strict=True)
+    )
+    return losses, curvatures, gradients
+
+
 def evaluate_together(
     objectives: Sequence[Objective], params: Sequence[Floats], weights: Floats, weighting: Array
 ) -> list[Point]:
@@ -165,33 +205,17 @@ def evaluate_together(
     They differ only in their penalties, their scales and shifts, and their rows' weights, which
     are ``weights[weighting]``. X is read in the first one's coordinates.
     """
-    first, count = objectives[0], len(objectives)
-    X, base, (side, n_outputs) = first.X, first.coordinates, first.shape
-    slots = count + -count % (8 // np.gcd(8, n_outputs))  # to fill the kernel's vectors
+    first = objectives[0]
+    base = first.coordinates
     ratios = (
         np.array([each.coordinates.scale[:-1] for each in objectives]).T / base.scale[:-1, None]
     )
     moves = (base.level - np.array([each.coordinates.level for each in objectives])).T
     moves = (moves * base.scale[:-1, None] * ratios)[:, :, None]
-    own, packed = np.stack(params, axis=1), np.zeros((side, slots, n_outputs))
-    packed[:-1, :count] = own[:-1] * ratios[:, :, None]
-    packed[-1, :count] = own[-1] + (moves * own[:-1]).sum(axis=0)
-    packed, target = packed.reshape(side, -1), first.target
-    inputs = packed, first.kernel_loss, target.values, weights, np.resize(weighting, slots)
-
-    def read(span: tuple[int, int]) -> tuple[Floats, Floats, Floats]:
-        reader, gradient = first.new_reader(packed.shape[1]), np.empty_like(packed)
-        return *reader.differentiate_models(*inputs, *span, gradient), gradient
-
-    # The spans do not depend on the other models, so neither does a model's rounding.
-    spans = spans_of(X.shape[0], row_work(X, 8 * n_outputs), 32 * side * n_outputs)
-    losses, curvatures, gradient = (
-        reduce(np.add, parts) for parts in zip(*map_tasks(read, spans), strict=True)
-    )
-    gradient, curvatures = (
-        gradient.reshape(side, slots, -1)[:, :count],
-        curvatures.reshape(slots, -1),
-    )
+    own = np.stack(params, axis=1)
+    moved = np.vstack([own[:-1] * ratios[:, :, None], [own[-1] + (moves * own[:-1]).sum(axis=0)]])
+    losses, curvatures, gradient = read_models(first, moved.swapaxes(0, 1), weights, weighting)
+    gradient = gradient.swapaxes(0, 1)
     gradient[:-1] = gradient[:-1] * ratios[:, :, None] + moves * gradient[-1]
     return [
         each.penalised(params[m], Sums(losses[m], gradient[:, m].copy(), curvatures[m]))

@@ -3,8 +3,14 @@
 from skevalopt.linear_model._solvers._choice import SOLVERS, choose_solver
 from skevalopt.linear_model._solvers._cholesky import known_gram
 from skevalopt.linear_model._solvers._gram import gram_matrix
-from skevalopt.linear_model._solvers._newton import run_newton
-from skevalopt.linear_model._solvers._solver import Solution, Solver, Stop, objective_size
+from skevalopt.linear_model._solvers._newton import copied_columns, run_newton
+from skevalopt.linear_model._solvers._solver import (
+    Solution,
+    Solver,
+    Stop,
+    first_params,
+    objective_size,
+)
 from skevalopt.linear_model._solvers._spectrum import (
     SMALLEST_VALUE,
     Spectrum,

@@ -9,12 +9,11 @@ from functools import cached_property
 from math import ceil, floor, log
 
 import numpy as np
-from scipy.linalg import lapack
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import THREAD_WORK, Model
 from skevalopt._base.threads import map_tasks
-from skevalopt._kernels.fitting import batch
+from skevalopt.linear_model._leverage import amplifiers, leverage_at, times
 from skevalopt.linear_model._problem import Problem, Strengths, Target
 from skevalopt.linear_model._solvers import SMALLEST_VALUE, Spectrum, run_newton
 from skevalopt.linear_model._tuning._cases import Cases, Trial
@@ -41,55 +40,12 @@ def left_out_outputs(
     `params` minimise the rows' losses times `weights`, plus the L2 penalty `ridge`. Like `columns`,
     they have a row for each parameter. The result is None if the Hessian is singular.
     """
-    outputs, y = columns.T @ params, target.values[rows]
-    shifted = outputs if target.offsets is None else outputs + target.offsets[rows, None]
-    _, gradients, curvatures = batch.differentiate_outputs(target.kernel_loss, shifted, y)
-    if target.is_softmax:
-        chances = (gradients + (y[:, None] == np.arange(target.n_outputs))).clip(0)
-        if (spread := _softmax_spreads(columns, ridge, chances, weights)) is None:
-            return None
-        hessians = chances[:, :, None] * (np.eye(target.n_outputs) - chances[:, None, :])
-        leverages = spread @ hessians
-        kept = np.eye(target.n_outputs) - removed[:, None, None] * leverages
-        moves = np.linalg.solve(kept, spread @ gradients[:, :, None])[:, :, 0]
-        n_effective = np.einsum("i,ikk", weights, leverages) / (target.n_outputs - 1)
-        return outputs + removed[:, None] * moves, float(n_effective)
-    scaled = columns * np.sqrt(weights * curvatures[:, 0])
-    if (whitener := _inverse_root(scaled @ scaled.T, ridge)) is None:
+    outputs = columns.T @ params
+    if (leverage := leverage_at(target, rows, columns, ridge, outputs, weights)) is None:
         return None
-    whitened = np.matmul(whitener.T, columns, out=scaled)
-    spread = np.einsum("ji,ji->i", whitened, whitened)  # x' H⁻¹ x
-    leverages = spread * curvatures[:, 0]
-    moves = removed * spread * gradients[:, 0] / (1 - removed * leverages).clip(1e-12)
-    return outputs + moves[:, None], float(weights @ leverages)
-
-
-def _inverse_root(hessian: Floats, ridge: Floats) -> Floats | None:
-    """Return the upper triangle T such that T T' is the inverse of the penalised Hessian."""
-    hessian.reshape(-1)[:: len(hessian) + 1] += ridge
-    root, failed = lapack.dpotrf(hessian.T, overwrite_a=True)
-    return None if failed else lapack.dtrtri(root, overwrite_c=True)[0]
-
-
-def _softmax_spreads(
-    columns: Floats, ridge: Floats, chances: Floats, weights: Floats
-) -> Floats | None:
-    """Return x' H⁻¹ x for each row, which is a matrix over the outputs."""
-    (side, n_rows), n_outputs = columns.shape, chances.shape[1]
-    stacked = (columns * (chances.T * np.sqrt(weights))[:, None]).reshape(-1, n_rows)
-    hessian = -(stacked @ stacked.T)
-    blocks, free = hessian.reshape(n_outputs, side, n_outputs, side), np.flatnonzero(ridge == 0)
-    for k, own in enumerate(chances.T):
-        blocks[k, :, k] += (columns * (weights * own)) @ columns.T
-    blocks[:, free, :, free] += 1  # Raising such a parameter in all outputs changes nothing.
-    if (root := _inverse_root(hessian, np.tile(ridge, n_outputs))) is None:
-        return None
-    inverse = (root @ root.T).reshape(n_outputs, side, n_outputs, side)
-    spreads = np.empty((n_rows, n_outputs, n_outputs))
-    for k in range(n_outputs):
-        products = (inverse[k:, :, k].reshape(-1, side) @ columns).reshape(-1, side, n_rows)
-        spreads[:, k, k:] = spreads[:, k:, k] = np.einsum("lji,ji->il", products, columns)
-    return spreads
+    moves = times(amplifiers(leverage, removed), times(leverage.spreads, leverage.gradients))
+    n_effective = np.einsum("i,ikl,ilk", weights, leverage.spreads, leverage.hessians)
+    return outputs + removed[:, None] * moves, float(n_effective / max(target.n_outputs - 1, 1))
 
 
 def _is_trusted(cases: Cases, rung: Array | int, n_effective: Floats | float) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from skevalopt._base.arrays import Floats
 from skevalopt.model_selection._fit_score import Predictor, call_scorer
 from skevalopt.model_selection._rows import Rows, group_numbers, take, take_params
-from skevalopt.scoring import needs_groups
+from skevalopt.scoring import needs_groups, scores_by_row
 
 
 class RowScorer(NamedTuple):
@@ -27,6 +27,11 @@ class RowScorer(NamedTuple):
         """The rows' weights, or a single 1."""
         weights = self.metadata.get("sample_weight")
         return np.asarray(1.0 if weights is None else weights, np.float64)
+
+    def by_row(self, predictor: Predictor) -> Floats | None:
+        """Return each row's own score, if the score is their weighted mean."""
+        is_plain = self.metadata.keys() <= {"sample_weight"}
+        return scores_by_row(self.scorer, predictor, None, self.y) if is_plain else None
 
     def score(
         self, predictor: Predictor, rows: Rows | None, targets: Any = None, weights: Any = None

@@ -36,7 +36,7 @@ from skevalopt.model_selection._fit_score import (
     with_weights,
 )
 from skevalopt.model_selection._ranking import interval_ends
-from skevalopt.model_selection._rows import Rows, Split, as_data, as_splits, copy_of
+from skevalopt.model_selection._rows import Rows, Split, as_data, as_splits, copy_of, take
 from skevalopt.model_selection._splitters import (
     BootstrapSplit,
     GroupBootstrapSplit,
@@ -283,6 +283,9 @@ def _replicate(scorers: Mapping[str, RowScorer], row_weights: Floats, fit: Fit) 
 def _score_replicate(
     scorer: RowScorer, predictor: Predictor, row_weights: Floats, train: Rows, test: Rows
 ) -> tuple[float, float, float, float]:
+    if (by_row := scorer.by_row(predictor)) is not None:
+        weights = scorer.weights if scorer.weights.ndim else None
+        return _from_row_scores(by_row, weights, row_weights, train, test)
     score_on = partial(scorer.score, predictor)
     optimism = score_on(train) - score_on(None)
     if not is_row_mean(scorer.scorer):
@@ -294,6 +297,20 @@ def _score_replicate(
     weights = tested * row_weights
     score, term = (score_on(None, weights=w) for w in (tested, weights))
     return score, term, float(np.sum(weights * scorer.weights)), optimism
+
+
+def _from_row_scores(
+    scores: Floats, weights: Floats | None, row_weights: Floats, train: Rows, test: Rows
+) -> tuple[float, float, float, float]:
+    """Do the same from each row's own score."""
+
+    def mean(values: Floats, weights: Floats | None) -> float:
+        return float(values.mean() if weights is None else (values * weights).sum() / weights.sum())
+
+    tested, own = scores.take(test), take(weights, test)
+    shares = row_weights.take(test) * (1 if own is None else own)
+    optimism = mean(scores.take(train), take(weights, train)) - mean(scores, weights)
+    return mean(tested, own), mean(tested, shares), float(shares.sum()), optimism
 
 
 def _report_failures(errors: list[str], n_splits: int) -> int:

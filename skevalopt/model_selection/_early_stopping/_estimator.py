@@ -9,6 +9,7 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from skevalopt._base.arrays import Array, Floats, as_weights
@@ -117,6 +118,8 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         if (weights := as_weights(sample_weight, n_rows, "X")) is not None:
             params["sample_weight"] = weights
         has_classes = is_classifier(model) and np.size(np.asarray(y)) == n_rows
+        if has_classes:
+            check_classification_targets(y)
         codes = codes_of(y, "y") if has_classes else None
         train, valid = set_aside(self.cv, X, y, codes, groups, draw_seed(self.random_state))
         with config_context(enable_metadata_routing=False):  # The names say where arguments go.

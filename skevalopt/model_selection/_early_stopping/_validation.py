@@ -47,8 +47,8 @@ def set_aside(cv: Any, X: Any, y: Any, classes: Rows | None, groups: Any, seed: 
         valid = valid[np.isin(classes[valid], classes[train])]
     if not (len(train) and len(valid)):
         raise ValueError(
-            f"cv={cv!r} leaves {len(train)} rows to fit and {len(valid)} to validate on. "
-            "EarlyStopping needs both; pass more rows or groups, or another cv."
+            f"Of n_samples={n_rows}, cv={cv!r} leaves {len(train)} to fit and {len(valid)} to "
+            "validate on. EarlyStopping needs both; pass more rows or groups, or another cv."
         )
     return train, valid
 

@@ -2,6 +2,7 @@
 
 from skevalopt.model_selection._fit_score._candidates import Candidate, Fingerprints, describe
 from skevalopt.model_selection._fit_score._fitter import Fit, Fitter, Result, fit_on_all
+from skevalopt.model_selection._fit_score._left_out import LeftOut, left_out_predictors
 from skevalopt.model_selection._fit_score._predictor import (
     METHODS,
     Predictor,

@@ -18,13 +18,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
+from skevalopt._base.features import KnownOutputs
 from skevalopt.linear_model import fit_together, read_together
 from skevalopt.model_selection._fit_score._candidates import Candidate
 from skevalopt.model_selection._fit_score._ensembles import holds_smaller, smaller_outputs
 from skevalopt.model_selection._fit_score._predictor import Predictor
 from skevalopt.model_selection._fit_score._resampling import Resampling
 from skevalopt.model_selection._fit_score._steps import WEIGHT, Step, steps_of
-from skevalopt.model_selection._rows import Split, copy_of, has_rows, take, take_params
+from skevalopt.model_selection._rows import Rows, Split, copy_of, has_rows, take, take_params
 
 _MODELS_AT_ONCE = 16  # of ours that are held until they are scored
 
@@ -114,7 +115,7 @@ class Fitter:
 
     def run(self, job: Job, *data: Any) -> Iterator[Result]:
         """Yield the results of all the job's candidates."""
-        job = _drawn(job)
+        job = drawn(job)
         if not job.is_leaf:
             children, failures = self.advance(job, *data)
             yield from failures
@@ -127,7 +128,7 @@ class Fitter:
 
     def advance(self, job: Job, *data: Any) -> tuple[list[Job], list[Result]]:
         """Fit the next earlier step. Return the jobs that follow it, or the fits that it fails."""
-        job, first = _drawn(job), job.candidates[0]
+        job, first = drawn(job), job.candidates[0]
         step, output, failures, seconds = self._fit_step(job, first, data, "fit_transform")
         if failures:
             return [], failures
@@ -201,11 +202,12 @@ class Fitter:
             weights = take_params(params, trains[0], self.n_rows).get(WEIGHT)
             fits = fit_together(estimators, stage.X, stage.y, weights, [None])
         else:
-            fits = fit_together(estimators, data[0], data[1], params.get(WEIGHT), trains)
+            inputs = data[0], data[1], params.get(WEIGHT), trains
+            fits = fit_together(estimators, *inputs, only_to_predict=not self.reads_model)
         at_once = 1 if self.is_eager else _MODELS_AT_ONCE
         batches = (
             batch
-            for _, alike in groupby(fits, lambda fit: fit[1] if self.sides else None)
+            for _, alike in groupby(fits, lambda fit: None if self._reads_all_rows(job) else fit[1])
             for batch in iter(lambda alike=alike: list(islice(alike, at_once)), [])  # type: ignore[misc]
         )
         # The fits overlap, so each is given an equal share of the time that they took together.
@@ -219,14 +221,25 @@ class Fitter:
                 results, start = [], fitted_at
             start += perf_counter() - fitted_at
 
+    def _reads_all_rows(self, job: Job) -> bool:
+        """Say whether the fits on several splits are best read together, from all the rows."""
+        return not self.sides or (len(job.candidates) == 1 and not job.stage)
+
     def _results_together(self, job: Job, fits: list[Any], data: Data) -> Iterator[Result]:
         """Read some of our models that predict the same rows, from shared passes over those."""
         numbers, models = list(job.splits), [model for _, _, model in fits]
         if job.stage or not self.sides:
             views = job.stage.views if job.stage else (data[2],)
-        else:
+        elif not self._reads_all_rows(job):
             views = tuple(take(data[0], job.splits[numbers[fits[0][1]]][x]) for x in self.sides)
-        readings = zip(*(read_together(models, view) for view in views), strict=True)
+        else:
+            views = (data[0],)
+        readings: Any = zip(*(read_together(models, view) for view in views), strict=True)
+        if self.sides and self._reads_all_rows(job):
+            readings = (
+                [_rows_of(whole, job.splits[numbers[at]][side]) for side in self.sides]
+                for (_, at, _), (whole,) in zip(fits, readings, strict=True)
+            )
         for (place, at, model), own in zip(fits, readings, strict=True):
             if isinstance(model, Exception):
                 yield self._failure(job.candidates[place], numbers[at], model)
@@ -278,7 +291,8 @@ class Fitter:
         return Result(candidate.number, number, 0.0, error=cause, traceback=traceback)
 
 
-def _drawn(job: Job) -> Job:
+def drawn(job: Job) -> Job:
+    """Return the job with its splits as rows."""
     return job._replace(splits={at: x() if callable(x) else x for at, x in job.splits.items()})
 
 
@@ -317,6 +331,12 @@ def _view(view: Any) -> Any:
     if isinstance(view, Exception):
         raise view
     return copy_of(view)
+
+
+def _rows_of(reading: Any, rows: Rows) -> Any:
+    """Take rows of what `read_together` gave, which is outputs or else X itself."""
+    is_known = isinstance(reading, KnownOutputs)
+    return KnownOutputs(reading.values.take(rows, axis=0)) if is_known else take(reading, rows)
 
 
 def _call(model: Any, view: Any, method: str) -> Any:

@@ -10,7 +10,7 @@ from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
 from skevalopt.model_selection._fit_score._candidates import Candidate
-from skevalopt.model_selection._fit_score._fitter import Data, Fitter, Job, Result, branches
+from skevalopt.model_selection._fit_score._fitter import Data, Fitter, Job, Result, branches, drawn
 
 # With this many, the last job keeps the other workers waiting for a small share of the time.
 _JOBS_A_WORKER = 4
@@ -29,7 +29,7 @@ def run_fits(
     n_workers = effective_n_jobs(Parallel(n_jobs=n_jobs).n_jobs)  # With None, the backend decides.
     jobs = list(_first_jobs(candidates, list(splits.items()), n_workers))
     if n_workers == 1:
-        for job in jobs:
+        for job in map(drawn, jobs):
             yield from fitter.run(job, *data)
         return
     send = partial(_in_parallel, fitter, data, n_workers, n_jobs=n_jobs, pre_dispatch=pre_dispatch)

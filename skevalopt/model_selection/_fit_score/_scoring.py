@@ -138,7 +138,9 @@ def scoring_for(
 
     Without metadata routing, a plain ``sample_weight`` goes to both.
     """
-    scorers = scorers_of(estimator, scoring) or {LONE: as_scorer(estimator, scoring)}
+    scorers: dict[str, Any] = {LONE: None}  # The estimator's own `score` is often not needed.
+    if scoring is not None or is_routing():
+        scorers = scorers_of(estimator, scoring) or {LONE: as_scorer(estimator, scoring)}
     offered = ({} if groups is None else {"groups": groups}) | dict(params)
     asked, for_fit = {name: {WEIGHT: params.get(WEIGHT)} for name in scorers}, dict(params)
     for name, scorer in scorers.items() if is_routing() else ():
@@ -154,6 +156,8 @@ def scoring_for(
         if first and all(x and x[0] == first[0] and x[1] is first[1] for x in rest):
             scorers = {LONE: as_scorer(estimator, first[0])}
             asked = {LONE: {} if first[1] is None else {WEIGHT: first[1]}}
+        elif scorers[LONE] is None:
+            scorers = {LONE: as_scorer(estimator, None)}
     for name, scorer in scorers.items():
         asked[name] = asked[name] if is_routing() else _weights_for(name, scorer, params)
         if needs_groups(scorer) and groups is not None:

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config, model_selection
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 
 from skevalopt._base.arrays import Array, Floats
@@ -24,6 +23,7 @@ from skevalopt.model_selection._fit_score import (
     as_scorer,
     describe,
     is_routing,
+    left_out_predictors,
     run_fits,
     scoring_for,
     tables_of,
@@ -32,7 +32,7 @@ from skevalopt.model_selection._fit_score import (
 from skevalopt.model_selection._search._options import RunOptions
 from skevalopt.model_selection._search._routing import routed, router_of
 from skevalopt.model_selection._search._run import SearchRun
-from skevalopt.model_selection._split_list import SplitList
+from skevalopt.model_selection._split_list import SplitList, as_splitter
 
 
 def cross_validate(
@@ -236,6 +236,8 @@ def cross_val_predict(
     if method != "predict" and y is not None:
         y, widths = _numbered_classes(y)
     candidates = describe([draft], splits.n_rows, groups, is_resampled=False, reads_model=False)
+    for found in left_out_predictors(candidates, X, y) if splits.leaves_one_out else ():
+        return getattr(found.predictor, method)(None)
     fitter = Fitter(partial(_predict, method, widths), splits.n_rows, (1,), False, raises=True)
     chosen = dict(enumerate(splits.entries))
     fits = run_fits(fitter, candidates, chosen, (X, y, None), n_jobs, pre_dispatch)
@@ -256,7 +258,7 @@ def _prepare(
     """Return the estimator with the arguments of its ``fit``, the splits and the groups."""
     if not isinstance(params, Mapping | None):
         raise InvalidOptionError(f"params must be a dict of fit's arguments, got {params!r:.60}.")
-    cv = check_cv(cv, y, classifier=is_classifier(estimator))
+    cv = as_splitter(cv, y, is_classifier(estimator))
     for_fit, for_split = dict(params or {}), {"groups": groups}
     if is_routing():
         if groups is not None:

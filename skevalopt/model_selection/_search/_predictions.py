@@ -136,11 +136,14 @@ class KeptPredictions:
     def responses_on(self, candidate: int, splits: range) -> Responses | None:
         """Return a candidate's responses on some splits in turn, or None if one has none."""
         if candidate in self.left_out:
-            whole, rows = Responses(*self.left_out[candidate]), slice(splits.start, splits.stop)
-            return whole._replace(outputs={name: x[rows] for name, x in whole.outputs.items()})
+            return self.left_out_on(candidate, slice(splits.start, splits.stop))
         if not all((candidate, split) in self.responses for split in splits):
             return None
         return joined([Responses(*self.responses[candidate, split]) for split in splits])
+
+    def left_out_on(self, candidate: int, rows: slice) -> Responses:
+        whole = Responses(*self.left_out[candidate])
+        return whole._replace(outputs={name: x[rows] for name, x in whole.outputs.items()})
 
     def in_row_order(self, candidate: int) -> dict[str, Any]:
         """Return each method's output for all rows, with a first axis of repeats if several."""

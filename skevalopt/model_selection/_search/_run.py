@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from functools import cached_property
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,12 @@ from skevalopt.model_selection._fit_score import (
     Candidate,
     FitReader,
     Fitter,
+    LeftOut,
     Result,
     Scoring,
+    StoredModel,
     describe,
+    left_out_predictors,
     run_fits,
     tables_of,
 )
@@ -32,6 +36,7 @@ from skevalopt.model_selection._search._predictions import (
 from skevalopt.model_selection._search._race import is_behind, rounds
 from skevalopt.model_selection._search._table import ScoreTable
 from skevalopt.model_selection._split_list import SplitList
+from skevalopt.scoring import scores_by_row
 
 MOST_BYTES = 256 * 2**20  # that keep_predictions="auto" holds
 _TOO_LARGE = (
@@ -84,9 +89,13 @@ class SearchRun:
         return self.why_not_kept is None or bool(self.pooled)
 
     def run(self) -> None:
-        options, everyone = self.options, np.arange(len(self.candidates))
-        steps = self._race() if options.race and self._can_race() else self._fit(everyone)
-        total, shows_bar = self.table.was_run.size, options.verbose == 1
+        options, table = self.options, self.table
+        if self.splits.leaves_one_out and not (self.reads_model or options.return_train_score):
+            for each in left_out_predictors(self.candidates, self.X, self.y):
+                self._record_left_out(each)
+        others = np.flatnonzero(~table.was_run[:, 0])
+        steps = self._race() if options.race and self._can_race() else self._fit(others)
+        total, shows_bar = len(others) * len(self.splits), options.verbose == 1
         for _ in with_progress(steps, total=total, label="Fitting", show=shows_bar):
             pass
         self.table.report_failed_fits()
@@ -133,7 +142,7 @@ class SearchRun:
             is_eager=checkpoint is not None,
         )
         missing: dict[tuple[int, ...], dict[int, Any]] = {}
-        for at in splits or range(len(self.splits)):
+        for at in splits or range(len(self.splits)) if len(numbers) else ():
             lacking = []
             for number in numbers.tolist():
                 if checkpoint and (result := checkpoint.read(number, at, self._needs_responses)):
@@ -164,6 +173,32 @@ class SearchRun:
                 if not self.pooled:
                     self.predictions.responses.clear()
         return result
+
+    def _record_left_out(self, found: LeftOut) -> None:
+        """Record one candidate on all splits."""
+        start, number, table, n_rows = perf_counter(), found.candidate, self.table, len(self.splits)
+        self.predictions.left_out[number] = tuple(found.predictor.responses(n_rows))
+        for name in (name for name in self.scoring.scorers if name not in self.pooled):
+            table.record(name, (number, slice(None)), self._row_scores(name, found))
+        table.was_run[number] = True
+        table.times["fit_time"][number] = found.seconds / n_rows
+        table.times["score_time"][number] = (perf_counter() - start) / n_rows
+        if not self._needs_responses:
+            del self.predictions.left_out[number]
+
+    def _row_scores(self, name: str, found: LeftOut) -> Array:
+        metadata, scorer = dict(self.scoring.metadata[name]), self.scoring.scorers[name]
+        weights = metadata.pop("sample_weight", None)  # Unless it is 0, a lone row's is no matter.
+        is_plain = not metadata and (weights is None or np.all(weights))
+        if is_plain and (known := scores_by_row(scorer, found.predictor, None, self.y)) is not None:
+            return known
+        reader, kept, scores, errors = self._reader(), self.predictions, [], list[str]()
+        for at, row in enumerate(kept.tests):
+            model = StoredModel(kept.left_out_on(found.candidate, slice(at, at + 1)))
+            scores.append(reader.scores([name], model, self.y, row, errors)[name])
+        for error in errors:
+            self.table.report_scoring_error(error)
+        return np.array(scores)
 
     def _score_pools(self) -> None:
         """A pool in which a fit failed keeps the score of an error."""

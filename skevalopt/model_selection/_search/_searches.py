@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from sklearn import get_config, model_selection
 from sklearn.base import is_classifier
-from sklearn.model_selection import ParameterGrid, ParameterSampler, check_cv
+from sklearn.model_selection import ParameterGrid, ParameterSampler
 from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted
@@ -38,7 +38,7 @@ from skevalopt.model_selection._search._options import RunOptions
 from skevalopt.model_selection._search._predictions import KeptPredictions
 from skevalopt.model_selection._search._routing import routed, router_of
 from skevalopt.model_selection._search._run import SearchRun
-from skevalopt.model_selection._split_list import SplitList
+from skevalopt.model_selection._split_list import SplitList, as_splitter
 from skevalopt.stats import ConfidenceInterval
 
 Search = TypeVar("Search", bound=type)
@@ -235,7 +235,7 @@ class _SharingSearch:
         return router_of(type(self).__name__, self.estimator, scorer, self.cv)
 
     def _splits(self, X: Any, y: Any, params: dict[str, Any]) -> SplitList:
-        cv = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        cv = as_splitter(self.cv, y, is_classifier(self.estimator))
         promised, splits = cv.get_n_splits(X, y, **params), SplitList(cv, X, y, params)
         if len(splits) != promised:
             raise ValueError(

@@ -1,0 +1,99 @@
+"""The Hessian of a fit, and how much of it each row makes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._kernels.fitting import batch
+from skevalopt.linear_model._problem import Problem, Target
+
+
+class Leverage(NamedTuple):
+    """Arrays by row have a further axis for the outputs, or two. The rows' weights are left out."""
+
+    root: Floats  # the upper triangle T such that T T' is the inverse of the penalised Hessian
+    diagonal: Floats  # of that Hessian, whose parameters come output by output
+    gradients: Floats  # of each row's loss, in its outputs
+    hessians: Floats  # likewise
+    spreads: Floats  # x' H⁻¹ x
+
+
+def ridge_of(problem: Problem) -> Floats:
+    """Return each parameter's L2 strength. An intercept that is not fitted must not look flat."""
+    ridge = problem.strengths(problem.coordinates).ridge[:, 0].copy()
+    ridge[-1] = not problem.options.fit_intercept
+    return ridge
+
+
+def row_derivatives(target: Target, rows: Array | slice, outputs: Floats) -> tuple[Floats, Floats]:
+    """Return the first and second derivatives of these rows' losses in each of their outputs."""
+    shifted = outputs if target.offsets is None else outputs + target.offsets[rows, None]
+    return batch.differentiate_outputs(target.kernel_loss, shifted, target.values[rows])[1:]
+
+
+def leverage_at(
+    target: Target, rows: Array, columns: Floats, ridge: Floats, outputs: Floats, weights: Floats
+) -> Leverage | None:
+    """Return it where the rows have these outputs; None if the Hessian is singular.
+
+    The objective is the rows' losses times `weights`, plus the L2 penalty `ridge`. Like that,
+    `columns` has a row for each parameter.
+    """
+    gradients, curvatures = row_derivatives(target, rows, outputs)
+    if target.is_softmax:
+        chances = (gradients + (target.values[rows, None] == np.arange(target.n_outputs))).clip(0)
+        hessians = chances[:, :, None] * (np.eye(target.n_outputs) - chances[:, None, :])
+        hessian = _softmax_hessian(columns, ridge, chances, weights)
+    else:
+        scaled, hessians = columns * np.sqrt(weights * curvatures[:, 0]), curvatures[:, :, None]
+        hessian = scaled @ scaled.T
+    diagonal = hessian.diagonal() + np.tile(ridge, target.n_outputs)
+    np.fill_diagonal(hessian, diagonal)
+    factor, failed = lapack.dpotrf(hessian.T, overwrite_a=True)
+    if failed:
+        return None
+    root = lapack.dtrtri(factor, overwrite_c=True)[0]
+    if target.is_softmax:
+        return Leverage(root, diagonal, gradients, hessians, _softmax_spreads(columns, root))
+    whitened = np.matmul(root.T, columns, out=scaled)
+    spreads = np.einsum("ji,ji->i", whitened, whitened)[:, None, None]
+    return Leverage(root, diagonal, gradients, hessians, spreads)
+
+
+def _softmax_hessian(columns: Floats, ridge: Floats, chances: Floats, weights: Floats) -> Floats:
+    (side, n_rows), n_outputs = columns.shape, chances.shape[1]
+    stacked = (columns * (chances.T * np.sqrt(weights))[:, None]).reshape(-1, n_rows)
+    hessian = -(stacked @ stacked.T)
+    blocks, free = hessian.reshape(n_outputs, side, n_outputs, side), np.flatnonzero(ridge == 0)
+    for k, own in enumerate(chances.T):
+        blocks[k, :, k] += (columns * (weights * own)) @ columns.T
+    blocks[:, free, :, free] += 1  # Raising such a parameter in all outputs changes nothing.
+    return hessian
+
+
+def _softmax_spreads(columns: Floats, root: Floats) -> Floats:
+    (side, n_rows), n_outputs = columns.shape, len(root) // len(columns)
+    inverse = (root @ root.T).reshape(n_outputs, side, n_outputs, side)
+    spreads = np.empty((n_rows, n_outputs, n_outputs))
+    for k in range(n_outputs):
+        products = (inverse[k:, :, k].reshape(-1, side) @ columns).reshape(-1, side, n_rows)
+        spreads[:, k, k:] = spreads[:, k:, k] = np.einsum("lji,ji->il", products, columns)
+    return spreads
+
+
+def amplifiers(leverage: Leverage, removed: Floats) -> Floats:
+    """Return how much further a step moves a row's outputs once it has lost this much weight.
+
+    That is the inverse of 1 less its leverage, by Woodbury's identity.
+    """
+    spreads, hessians = leverage.spreads, removed[:, None, None] * leverage.hessians
+    if spreads.shape[1] == 1:
+        return 1 / (1 - spreads * hessians).clip(1e-12)
+    return np.asarray(np.linalg.inv(np.eye(spreads.shape[1]) - spreads @ hessians), np.float64)
+
+
+def times(matrices: Floats, vectors: Floats) -> Floats:
+    """Multiply each row's matrix by its vector."""
+    return np.einsum("ikl,il->ik", matrices, vectors)
