@@ -4,6 +4,7 @@ import warnings
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from inspect import signature
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -59,7 +60,9 @@ def race_searches(
     work: str, model: Any, grid: Any, data: Any, target: float, turns: int = 1, **options: Any
 ) -> None:
     def scores_of(kind: Any) -> Any:
-        return lambda: kind(model, grid, **options).fit(*data).cv_results_["mean_test_score"]
+        known = signature(kind).parameters
+        own = {name: value for name, value in options.items() if name in known}
+        return lambda: kind(model, grid, **own).fit(*data).cv_results_["mean_test_score"]
 
     peers = {"GridSearchCV": (scores_of(theirs.GridSearchCV), target)}
     race(work, scores_of(GridSearchCV), peers, check=assert_close, turns=turns)
@@ -155,6 +158,9 @@ def race_unshared() -> None:
         for n_jobs in None, 2:
             work = f"Nothing to share: {type(model).__name__}, n_jobs={n_jobs}"
             race_searches(work, model, grid, data, 1, turns=2, n_jobs=n_jobs)
+        if data is digits:  # These take long to predict, and keeping calls a second method.
+            work = f"Nothing to share or keep: {type(model).__name__}"
+            race_searches(work, model, grid, data, 1, turns=2, keep_predictions=False)
 
 
 def main() -> None:

@@ -6,7 +6,6 @@ together. Where X is not too sparse, a split is then a vector of row weights, an
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from copy import copy
 from itertools import compress, repeat
 from typing import Any
 
@@ -31,7 +30,7 @@ def can_fit_together(estimator: Any, param_names: Iterable[str]) -> bool:
 def splits_at_once(estimator: Any, n_rows: int) -> int:
     """Return how many splits one of our estimators is best given in a call."""
     try:
-        options = copy(estimator).set_params(random_state=0)._options(streaming=False)
+        options = estimator._twin(random_state=0)._options(streaming=False)
     except ValueError:
         return 1
     return most_splits(n_rows) if can_share(options) else 1

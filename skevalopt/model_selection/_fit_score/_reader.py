@@ -48,7 +48,8 @@ class FitReader:
         self, names: Collection[str], predictor: Any, y: Any, rows: Array, errors: list[str]
     ) -> dict[str, Any]:
         """Return the named scores of a stand-in that predicts these rows, and add to `errors`."""
-        scoring, truth, scores, cache = self.scoring, take(y, rows), {}, dict[Any, Any]()
+        scoring, truth, scores = self.scoring, take(y, rows), {}
+        cache = dict[Any, Any]() if len(names) > 1 else None
         # Scorers share a sort only if their weights are one object.
         given: Any = {id(x): x for own in scoring.metadata.values() for x in own.values()}
         taken: Any = take_params(given, rows, self.n_rows)
