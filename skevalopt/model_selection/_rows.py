@@ -16,6 +16,7 @@ from skevalopt._base.sklearn_private import take_rows
 
 Rows = NDArray[np.intp]
 Split = tuple[Rows, Rows]
+TestSets = list[Rows] | Rows  # a table with a row for each split, if there are very many
 
 
 def count_rows(data: Any, name: str) -> int:
@@ -82,6 +83,11 @@ def each_split(pairs: Iterable[Any], n_rows: int) -> Iterator[Split]:
 
 def as_splits(pairs: Iterable[Any], n_rows: int) -> list[Split]:
     return list(each_split(pairs, n_rows))
+
+
+def all_rows(tests: TestSets) -> Rows:
+    """Return the rows of all the test sets in turn."""
+    return tests.ravel() if isinstance(tests, np.ndarray) else np.concatenate(tests)
 
 
 def group_numbers(groups: Any, n_rows: int) -> Rows:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.model_selection import LeaveOneOut, StratifiedKFold, check_cv
 
 from skevalopt.model_selection._design import SINGLE_ROWS, Design, design_of
-from skevalopt.model_selection._rows import Rows, Split, count_rows, each_split
+from skevalopt.model_selection._rows import Rows, Split, TestSets, count_rows, each_split
 from skevalopt.model_selection._splitters import lazy_bootstrap_splits
 
 _MANY_PARTS = 20  # Beside a smaller test set, the other rows are listed only when they are needed.
@@ -27,22 +27,23 @@ def _are_bytes(y: Any) -> bool:
 
 
 class SplitList:
-    """`entries` has each split, or a function that gives it."""
-
     def __init__(self, cv: Any, X: Any, y: Any, params: Mapping[str, Any]) -> None:
         """Run a splitter, with `params` as its further arguments."""
         self.n_rows = n_rows = count_rows(X, "X")
         self.leaves_one_out = type(cv) is LeaveOneOut and n_rows > 1
-        self.entries: list[Split | Callable[[], Split]] = []
-        if self.leaves_one_out:
-            self.tests = list(np.arange(n_rows)[:, None])
-            self.entries += [partial(_without, test, n_rows) for test in self.tests]
+        if self.leaves_one_out:  # Our estimators may never ask for these splits' entries.
+            self.tests = np.arange(n_rows)[:, None]
         elif lazy := lazy_bootstrap_splits(cv, X, y, params.get("groups")):
-            self.entries += lazy
+            self.entries = list(lazy)
         else:
             if type(cv) is StratifiedKFold and _are_bytes(y):
                 y = y.astype(np.uint8)  # The same folds, from quicker sorts.
-            self.entries += map(self._compact, each_split(cv.split(X, y, **params), n_rows))
+            self.entries = list(map(self._compact, each_split(cv.split(X, y, **params), n_rows)))
+
+    @cached_property
+    def entries(self) -> list[Split | Callable[[], Split]]:
+        """Each split, or a function that gives it."""
+        return [partial(_without, test, self.n_rows) for test in self.tests]
 
     def _compact(self, split: Split) -> Split | Callable[[], Split]:
         if _MANY_PARTS * len(split[1]) > self.n_rows:
@@ -51,13 +52,13 @@ class SplitList:
         return make if np.array_equal(make()[0], split[0]) else split
 
     def __len__(self) -> int:
-        return len(self.entries)
+        return self.n_rows if self.leaves_one_out else len(self.entries)
 
     def __iter__(self) -> Iterator[Split]:
         return (entry() if callable(entry) else entry for entry in self.entries)
 
     @cached_property
-    def tests(self) -> list[Rows]:
+    def tests(self) -> TestSets:
         return [test for _, test in self]
 
     @property

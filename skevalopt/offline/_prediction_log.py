@@ -1,7 +1,7 @@
 """Held-out predictions beside the columns of their table, as `evaluate` takes them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from typing import Any, Self
 
@@ -48,7 +48,7 @@ class PredictionLog:
         table: Mapping[str, Any],
         given: Mapping[str, Any],
         models: Mapping[str, Any],
-        tests: Sequence[Array],
+        tests: list[Array] | Array,
         options: Mapping[str, Any],
     ) -> None:
         """`given` has the values, or the column, for options of `evaluate` such as "label"."""

@@ -29,6 +29,7 @@ from skevalopt.model_selection._fit_score import (
     tables_of,
     whole_scorer,
 )
+from skevalopt.model_selection._rows import all_rows
 from skevalopt.model_selection._search._options import RunOptions
 from skevalopt.model_selection._search._routing import routed, router_of
 from skevalopt.model_selection._search._run import SearchRun
@@ -226,7 +227,7 @@ def cross_val_predict(
     check_option(method, "method", (*METHODS, "predict_log_proba"))
     X, y = indexable(X, y)
     draft, splits, groups = _prepare("cross_val_predict", estimator, X, y, groups, None, cv, params)
-    rows = np.concatenate(splits.tests)
+    rows = all_rows(splits.tests)
     if (np.bincount(rows, minlength=splits.n_rows) != 1).any():
         raise ValueError(
             "cross_val_predict needs cv to hold out each row exactly once. Use one pass of k-fold "

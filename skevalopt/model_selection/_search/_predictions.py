@@ -21,7 +21,7 @@ from skevalopt.model_selection._fit_score import (
     joined,
     tables_of,
 )
-from skevalopt.model_selection._rows import Rows, count_rows, take, take_params
+from skevalopt.model_selection._rows import Rows, TestSets, all_rows, count_rows, take, take_params
 from skevalopt.model_selection._search._pooling import is_pooled, pools_of, repeats_of
 from skevalopt.scoring import needs_groups, positive_class_of, reads_only_predictions
 
@@ -53,7 +53,7 @@ class KeptPredictions:
     """
 
     y: Any
-    tests: list[Rows]
+    tests: TestSets
     n_candidates: int
     scorers: dict[str, Any]  # of the search
     metadata: dict[str, dict[str, Any]]  # of each of those, for all rows
@@ -88,7 +88,7 @@ class KeptPredictions:
             for at, splits in enumerate(pools):
                 if own := self.responses_on(candidate, splits):
                     responses[candidate, at] = tuple(own)
-        tests = [np.concatenate(self.tests[splits.start : splits.stop]) for splits in pools]
+        tests = [all_rows(self.tests[splits.start : splits.stop]) for splits in pools]
         merged = replace(self, tests=tests, responses=responses, pooled=False, left_out={})
         return merged, np.repeat(np.arange(len(pools)), list(map(len, pools)))
 
@@ -162,7 +162,7 @@ class KeptPredictions:
     def out_of_fold(self, candidate: int, method: str, name: str, pos_label: Any) -> Any:
         """Return a candidate's predictions in the rows' order, as the named score reads them."""
         check_option(method, "method", ("auto", *METHODS))
-        rows = np.concatenate(self.tests)
+        rows = all_rows(self.tests)
         if n_repeated := np.count_nonzero(np.bincount(rows) > 1):
             raise ValueError(
                 f"out_of_fold needs one prediction a row, but cv held {n_repeated} rows out more "

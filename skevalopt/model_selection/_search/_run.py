@@ -25,6 +25,7 @@ from skevalopt.model_selection._fit_score import (
     run_fits,
     tables_of,
 )
+from skevalopt.model_selection._rows import all_rows
 from skevalopt.model_selection._search._checkpoint import Checkpoint
 from skevalopt.model_selection._search._options import RunOptions
 from skevalopt.model_selection._search._pooling import is_pooled
@@ -118,7 +119,7 @@ class SearchRun:
             return "keep_predictions is False. Search with keep_predictions=True"
         if self.y is None:
             return "it had no y to compare them with"
-        count = len(self.candidates) * sum(map(len, self.splits.tests))
+        count = len(self.candidates) * len(all_rows(self.splits.tests))
         classifies = is_classifier(self.options.estimator)
         if wish == "auto" and expected_bytes(self.y, classifies, count) > MOST_BYTES:
             return _TOO_LARGE
