@@ -14,9 +14,9 @@ napoleon_use_rtype = False
 
 
 def is_handed_on(app: Any, what: str, name: str, member: Any, skip: bool, options: Any) -> Any:
-    """Leave scikit-learn's own objects in `skevalopt.metrics` to its manual."""
+    """Leave scikit-learn's own objects, which our modules hand on, to its manual."""
     home = getattr(member, "__module__", None) or getattr(member, "__name__", "")
-    return home.startswith("sklearn.metrics") or None
+    return (what == "module" and home.startswith("sklearn.")) or None
 
 
 def setup(app: Any) -> None:
