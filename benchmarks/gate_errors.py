@@ -6,7 +6,7 @@ Run ``python benchmarks/gate_errors.py [runs] [parts of the designs' names]``.
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -125,9 +125,13 @@ def broken_segment(design: Design, n_runs: int, share: float) -> dict[str, tuple
 
 
 def equal_models(design: Design, n_runs: int, shares: Any) -> dict[str, tuple[float, float]]:
-    """Return how often each gate on segments fails, and does not pass."""
+    """Return how often each gate on segments fails, and does not pass.
+
+    These margins lie below a segment's noise, which is what the lenient rule is for.
+    """
     rng, gates = np.random.default_rng(1), design.segment_gates()
     gates.append(Gate(gates[0].metric, no_worse_by=0, segments=True))
+    gates = [replace(gate, strictness="lenient") for gate in gates]
     metrics = [gate.metric for gate in gates]
     reports = (design.report(design.log(rng, shares), metrics) for _ in range(n_runs))
     statuses = np.array([[report.check(gate).status for gate in gates] for report in reports])

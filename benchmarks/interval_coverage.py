@@ -23,7 +23,6 @@ from skevalopt.model_selection import compare_candidates, compare_estimators
 from skevalopt.stats import Cell, Inference, Side, Source, measure, threshold_for
 
 MOST_WRONG, MOST_NEEDLESS_CAVEATS = 0.07, 0.1
-_FIELDS = "low", "high", "cause_side"
 
 
 class Rates(NamedTuple):
@@ -40,7 +39,7 @@ class Rates(NamedTuple):
         return bool(wrong.max() > MOST_WRONG + slack or needless.any())
 
 
-def _measure(metric: Any, draws: list[Draw], n_resamples: int) -> list[dict[str, np.ndarray]]:
+def _measure(metric: Any, draws: list[Draw], n_resamples: int) -> list[dict[str, Any]]:
     """Return the first model's results and the differences, with each run as one scope.
 
     This is the driver behind `confidence_interval` and `compare_predictions`, called once.
@@ -75,11 +74,15 @@ def rates(
                 truths.append(situation.truths.get(f"{name}-", first - second))
             is_drawn = metric.bind(y[:9999], models[0][:9999]).method != "analytic"
             found = _measure(metric, draws[: n_runs // 2] if is_drawn else draws, n_resamples)
-            low, high, sides = (np.array([x[key] for x in found]) for key in _FIELDS)
+            low, high = np.stack([x["estimate"].interval(0.95) for x in found], axis=1)
+            sides, pvalues = (
+                np.array([x["cause_side"] for x in found]),
+                found[1]["estimate"].pvalue(),
+            )
             # Each end is a bit of the side, and a caveat excuses only its own.
             missed = (low > np.c_[truths]) * Side.LOW + (high < np.c_[truths]) * Side.HIGH
             shares = (np.mean(x > 0, axis=1) for x in (missed, missed & ~sides, sides))
-            table[name] = Rates(*shares, np.mean(found[1]["pvalue"] < 0.001) * situation.are_equal)
+            table[name] = Rates(*shares, np.mean(pvalues < 0.001) * situation.are_equal)
     return table
 
 

@@ -237,11 +237,12 @@ class Statistic:
     positive: int | None = None  # Of two classes, the positive one's code in the truth.
     rests_on: tuple[str, ...] = ("positives", "negatives")  # Those of them that must not be few.
     reads_ranks: bool = False  # Few of a class then get a score interval too.
+    reads_precision: bool = False  # It sets the positives' weight against the negatives'.
     # Of a mean over classes: from their counts and labels to each one's score and weight.
     class_scores: Callable[[Floats, Array], tuple[Floats, Floats]] | None = None
-    # Where noise raises the metric: from the estimate, its replicates, a tail's chance and a
+    # Where noise raises the metric: from the estimate, its replicates, the tails' chances and a
     # `Reader` to the most that noise may have added, and to a bias that may differ between models.
-    excess: Callable[[float, Floats, float, Reader], tuple[float, float]] | None = None
+    excess: Callable[[float, Floats, Floats, Reader], tuple[Floats, float]] | None = None
 
     @property
     def is_bounded(self) -> bool:

@@ -111,6 +111,17 @@ class LossQuantile(Summary):
     def read(self, state: Floats, formula: None) -> Floats:
         return state
 
+    def values_at(self, shards: Shards, shares: Floats) -> Floats:
+        """Return the losses of one scope that have these shares of the weight below them."""
+        values, is_inside = shares.copy(), np.isfinite(shares)
+        with ordered_by(shards.transform(partial(_as_values, self.loss)), "predicted") as ordered:
+            weights = np.concatenate(list(ordered.collect(Rows.total_weight)))
+            above = weights.cumsum() - weights
+            depths = (1 - shares[is_inside]) * weights.sum()
+            found = ordered.collect(_at_depths, [depths - start for start in above])
+            values[is_inside] = np.fmax.reduce(list(found))
+        return values
+
     def replicates(self, shards: Shards, state: Floats, formula: None, draws: Draws) -> Floats:
         values = shards.transform(
             lambda rows: _as_values(self.loss, rows).having({"unit": rows.columns["unit"]})
@@ -138,6 +149,14 @@ class LossQuantile(Summary):
             return unsettled
 
         return drawn.search(place, settle)
+
+
+def _at_depths(rows: Rows, depths: Floats) -> Floats:
+    """Return the highest value with each weight at or above it; NaN if the rows weigh less."""
+    order = np.argsort(-rows.predicted)
+    weights = np.ones(rows.size) if rows.weights is None else rows.weights[order]
+    places = np.searchsorted(weights.cumsum(), np.maximum(depths, np.finfo(float).tiny))
+    return np.r_[rows.predicted[order], np.nan][places]
 
 
 def _sorted_draws(draws: Draws, rows: Rows) -> tuple[Floats, SortedDraws]:

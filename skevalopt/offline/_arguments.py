@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from skevalopt.offline._gates import Gate
+from skevalopt.offline._gates import STRICTNESSES, Gate
 from skevalopt.offline._names import printable, without_secrets
 from skevalopt.offline._request import describe_metrics
 
@@ -291,6 +291,7 @@ def _build_parser() -> argparse.ArgumentParser:
                 metavar=("METRIC", "X"),
                 help=f"fail if it is {words} {where}",
             )
+    add("--strictness", choices=STRICTNESSES, help="of every gate on segments (default: normal)")
 
     add = command.add_argument_group("resources").add_argument
     add("--memory-limit", metavar="SIZE", help="such as 1GB (default: half the free memory)")

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -55,6 +56,8 @@ def _run(options: dict[str, Any]) -> Verdict | None:
     for key, flag in ("data", "LOG"), ("label", "--label"):
         if key not in options and not (key == "label" and "measurements" in options):
             refuse_usage(f"{flag} is required" + f", or {key} in {config}" * bool(config))
+    if strictness := options.pop("strictness", None):
+        options["gates"] = [replace(gate, strictness=strictness) for gate in options["gates"]]
     form, scheduler = options.pop("format", "table"), options.pop("scheduler", None)
     outputs = {key: path for key in OUTPUTS if (path := options.pop(key, None))}
     looked_up = (paths for paths, _ in options.get("lookup", {}).values())
@@ -65,7 +68,7 @@ def _run(options: dict[str, Any]) -> Verdict | None:
     # Every form of the output has the caveats, so no warning repeats them.
     with connect(scheduler) if scheduler else nullcontext() as client, silenced():
         report = evaluate(**options, client=client, verbose=sys.stderr.isatty())
-    verdict = report.check(options["gates"]) if options["gates"] else None
+    verdict = report.verdict
     for own, path in outputs.items():
         if own != "output":
             write_atomically(path, _render(report, verdict, own, for_terminal=False))
@@ -118,7 +121,7 @@ def _render(
         return [render_markdown(report, verdict)]
     if form == "json":
         return json_pieces(report, verdict)
-    return (printable(x[:-1]) + "\n" if for_terminal else x for x in csv_pieces(report))
+    return (printable(x[:-1]) + "\n" if for_terminal else x for x in csv_pieces(report, verdict))
 
 
 def _explain(error: Exception) -> str:

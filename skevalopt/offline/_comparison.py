@@ -7,81 +7,108 @@ import numpy as np
 from skevalopt._base.arrays import Array, Floats
 from skevalopt.offline._findings import Findings
 from skevalopt.offline._gates import Gate
-from skevalopt.stats import DEFAULT_POWER, FLIP_PVALUES, holm, pvalue_beyond, quantile, units_needed
+from skevalopt.stats import (
+    DEFAULT_POWER,
+    EQUAL,
+    Estimate,
+    contrast,
+    correlation,
+    quantile,
+    units_needed,
+)
 
 UNDEFINED = "The metric or its interval is undefined on these rows."
 # Below this many rows, clusters or positives, a test may miss even a model that is broken.
 _FEW_UNITS = 30
-_GROSS_FACTOR, _FEWEST_OF_A_CLASS = 30, 4
 
 
 class Comparison:
-    """Numbers are signed so that the limit is a floor, and have one value a scope."""
+    """Arrays have one value a scope. A *slack* is how far a value lies inside the limit.
+
+    `tested` is what the gate judges: the model's value or its difference from the baseline, less
+    any share of the baseline that is allowed. `tail` is the chance that a printed end leaves out.
+    """
 
     def __init__(self, report: Findings, gate: Gate, model: str, title: str) -> None:
         numbers, self.report, self.is_paired = report._numbers, report, gate._is_paired
-        self.level = float(report.confidence_level or 0)
-        self.own = numbers.cells.index((model, title))
+        self.tail = (1 - float(report.confidence_level or 0)) / 2
+        self.own = self.baseline = numbers.cells.index((model, title))
         self.place = numbers.pairs.index((model, title)) if self.is_paired else self.own
         self.column = self.place + len(numbers.cells) * self.is_paired
-        self.values = (numbers.differences if self.is_paired else numbers.estimates)[:, self.place]
-        self.df = numbers.degrees_of_freedom(paired=self.is_paired)[:, self.place]
-        greater_is_better, *bounds = numbers.traits_of(title)
-        self.sign = 1 if (greater_is_better if self.is_paired else gate.at_most is None) else -1
-        self.worst, self.best = sorted(self.sign * bound for bound in bounds)
-        self.estimate, *ends = self.sign * self.values[:, :3].T
-        self.low, self.high = ends[:: self.sign]
-        limit, self.is_relative = self.sign * float(gate.at_least or gate.at_most or 0), False
-        self.baseline = self.own
+        self.printed = (numbers.differences if self.is_paired else numbers.estimates)[:, self.place]
+        self.tested, self.is_relative = numbers.columns[self.column], False
+        self.is_same = self.tested.uses(EQUAL)
+        self.sign = 1 if gate.at_most is None else -1
+        self.limit = self._null = float(gate.at_least or gate.at_most or 0)
         if self.is_paired:
+            self.sign = -1 if gate._direction(numbers.traits[title][0]) is False else 1
             self.baseline = numbers.cells.index((str(report.baseline), title))
-            limit, self.is_relative = gate._least_gain
-        self.floor = self.lowest_floor = np.full(len(self.estimate), limit)
+            least_gain, self.is_relative = gate._least_gain
+            self.limit = self._null = self.sign * least_gain
+        self.unit = np.ones(len(self.printed))  # That of the limit.
         if self.is_relative:
-            self._scale_by_baseline(limit)
-        sides = ("low", "high")[:: self.sign]
-        is_undefined = np.isnan(self.estimate + self.low + self.high)
+            self.unit = abs(numbers.columns[self.baseline].value)
+            self.tested, self._null = self._less_share_of_baseline(), 0.0
+        self.slack = self.sign * (self.tested.value - self._null)
+        self._is_bounded = np.isfinite(numbers.traits[title][1:]).all()
+        self._must_exceed = gate.better_by is not None
+        self.is_too_few = report._is_too_few(paired=self.is_paired)[:, self.place]
         self.can_pass, self.can_fail = (
-            ~numbers.is_in_doubt(side, paired=self.is_paired)[:, self.place] & ~is_undefined
-            for side in sides
+            ~numbers.is_in_doubt(side, paired=self.is_paired)[:, self.place]
+            & ~np.isnan(self.printed[:, :3]).any(axis=1)
+            & ~(self.is_too_few & self.is_paired)
+            for side in ("low", "high")[:: self.sign]
         )
 
-    def _scale_by_baseline(self, share: float) -> None:
-        """The limit is then an estimate too, so the ends take in its noise, as Fieller's do."""
-        numbers = self.report._numbers
-        value, *ends = numbers.estimates[:, self.baseline].T
-        self.unit, self.floor = abs(value), share * abs(value)
-        self.lowest_floor = self.floor - abs(share) * np.min(abs(ends - value), axis=0)
-        reaches = np.array([self.estimate - self.low, self.high - self.estimate])
-        if numbers.errors is None:  # A stored report may lack the covariance; take the worst.
-            reaches += abs(share) * np.max(abs(ends - value), axis=0)
-        else:
-            size = np.where(value == 0, 1, self.unit)  # In this unit no square overflows.
-            own, base, both = numbers.errors[:, [self.own, self.baseline, self.column]].T / size
-            slope, squares = self.sign * share * np.sign(value), (reaches / size) ** 2
-            added = (slope * base) ** 2 - slope * (own**2 - base**2 - both**2)
-            # Each end keeps whatever it allows for beyond the standard error.
-            least = quantile(self.df, (1 - self.level) / 2) ** 2 * added
-            with np.errstate(invalid="ignore", divide="ignore"):
-                squares += np.where(added < 0, squares * added / both**2, least)
-            reaches = size * np.sqrt(np.maximum(squares, 0))
-        self.low, self.high = self.estimate - reaches[0], self.estimate + reaches[1]
+    def _less_share_of_baseline(self) -> Estimate:
+        """The limit is then an estimate too, and its noise counts, as in Fieller's method."""
+        own, base = (self.report._numbers.columns[i] for i in (self.own, self.baseline))
+        link = correlation(self.tested.error, base.error, own.error)
+        return contrast(self.tested, base, -self.limit * np.sign(base.value), link)
+
+    def slacks(self, tail: Floats | float) -> Floats:
+        """Return the least and the most slack that the data allow, but for this chance each."""
+        ends = self.sign * (self.tested.bounds(tail) - self._null)
+        return np.where(self.is_same, self.slack, ends[:: self.sign])
+
+    @cached_property
+    def interval(self) -> Floats:
+        """The `slacks` at the report's level."""
+        return self.slacks(self.tail)
+
+    def is_beyond(self, slacks: Floats) -> Array:
+        """A model that must be better does not meet its limit by touching it."""
+        return slacks <= 0 if self._must_exceed else slacks < 0
+
+    def clears(self, slacks: Floats) -> Array:
+        return ~self.is_beyond(slacks) & ~np.isnan(slacks)
+
+    def pvalues(self, scopes: list[int]) -> Floats:
+        """Return the one-sided p-values of lying beyond the limit."""
+        if not scopes:
+            return np.empty(0)
+        side = "less" if self.sign > 0 else "greater"
+        return self.tested[np.array(scopes)].pvalue(self._null, side)
 
     def shown(self, scope: int) -> Floats:
         """Return the estimate and its interval as the gate states its limit."""
         if not self.is_relative:
-            return self.values[scope, :3]
-        ends = (self.low[scope], self.high[scope])[:: self.sign]
+            return self.printed[scope, :3]
+        slacks = np.array([self.slack[scope], *self.interval[:: self.sign, scope]])
         with np.errstate(invalid="ignore", divide="ignore"):
-            return self.sign * np.array([self.estimate[scope], *ends]) / self.unit[scope]
+            return self.limit + self.sign * slacks / self.unit[scope]
 
     @cached_property
-    def units(self) -> Floats:
-        return self.report._numbers.units(paired=self.is_paired)[:, self.place]
+    def looks_beyond(self) -> Array:
+        """Mark estimates beyond the limit, and a value that only the baseline has."""
+        own, base = np.isfinite(self.report._numbers.estimates[:, [self.own, self.baseline], 0].T)
+        return self.is_beyond(self.slack) | (base & ~own)
 
     @cached_property
-    def is_too_few(self) -> Array:
-        return self.report._is_too_few(paired=self.is_paired)[:, self.place]
+    def lies_beyond(self) -> Array:
+        """Mark the intervals that lie wholly beyond the limit, as any table prints them."""
+        ends = self.sign * (self.printed[:, 1:3].T - self.limit * self.unit)
+        return self.is_beyond(np.fmin(ends.max(axis=0), self.interval[1]))
 
     @cached_property
     def is_tested(self) -> Array:
@@ -89,124 +116,87 @@ class Comparison:
         return np.r_[False, (self.can_fail & ~self.is_too_few)[1:]]
 
     @cached_property
-    def pvalues(self) -> Floats:
-        """Each tested segment's adjusted p-value of lying below the floor; NaN for the others."""
-        bounds = () if self.is_paired else (self.worst, self.best)
-        pvalues = pvalue_beyond(self.floor, self.estimate, self.high, self.df, self.level, *bounds)
-        if self.is_paired:  # A loss beyond a margin is never surer than a loss at all.
-            pvalues = np.fmax(pvalues, self.values[:, 3] * (self.floor <= 0))
-        for (scope, column), margins in (self.report._numbers.sure_margins or {}).items():
-            if column == self.column:
-                is_beyond = self.sign * np.array(margins) < min(self.lowest_floor[scope], 0)
-                pvalues[scope] = FLIP_PVALUES[is_beyond].min(initial=pvalues[scope])
-        # Constant predictions show without the labels, so those segments are their own family.
-        families = (self.is_tested & own for own in (self._is_flat, ~self._is_flat))
-        return np.fmin(*(holm(np.where(own, pvalues, np.nan)) for own in families))
+    def suspicions(self) -> dict[str, Array]:
+        """Mark the segments that look broken, where a test is too weak to say anything."""
+        signs = {
+            "The model gives every row the same value": self._is_constant(),
+            "It is far worse than is usual for its size": self._is_unusual(),
+        }
+        return {
+            text: marks & self.looks_beyond & ~self.lies_beyond for text, marks in signs.items()
+        }
 
-    @cached_property
-    def _is_flat(self) -> Array:
+    def _is_constant(self) -> Array:
         """Mark where the model gives every row the same number, and no baseline does."""
         numbers = self.report._numbers
-        is_constant = np.zeros((len(self.floor), len(numbers.cells)), bool)
+        is_constant = np.zeros((len(self.slack), len(numbers.cells)), bool)
         is_constant[tuple(np.array(numbers.constant, int).reshape(-1, 2).T)] = True
         return is_constant[:, self.own] & ~(is_constant[:, self.baseline] & self.is_paired)
 
-    @cached_property
-    def fails(self) -> Array:
-        return self.pvalues < 1 - self.level
-
-    @cached_property
-    def looks_beyond(self) -> Array:
-        """Mark estimates beyond the limit, and a value that only the baseline has."""
-        if not self.is_paired:
-            return self.estimate < self.floor
-        own, base = np.isfinite(self.report._numbers.estimates[:, [self.own, self.baseline], 0].T)
-        return (self.estimate < self.floor) | (base & ~own)
-
-    @cached_property
-    def suspicions(self) -> dict[str, Array]:
-        """Mark the segments that look broken, though their test cannot show it."""
-        numbers, reference = self.report._numbers, self.floor
-        own, *ends = self.sign * numbers.estimates[:, self.own].T
-        is_small, signs = self.units < _FEW_UNITS, {}
-        if self.is_paired:
-            reference, *theirs = self.sign * numbers.estimates[:, self.baseline].T
-            is_apart = np.max(ends, axis=0) < np.min(theirs, axis=0) + self.floor
-            signs["Its interval lies wholly beyond the baseline's"] = is_apart & is_small
-        is_gross = self.best - own > _GROSS_FACTOR * (self.best - reference)
-        signs[f"The loss is over {_GROSS_FACTOR} times too large"] = is_gross & np.isinf(self.worst)
-        signs["The model gives every row the same value"] = self._is_flat
-        # The typical noise is itself an estimate, from all the segments' units.
-        df, tail = self.units[self.is_tested].sum() / 4, (1 - self.level) / 2
-        reach = quantile(df, tail / max(1, (self.is_tested & (self.df < _FEW_UNITS)).sum()))
-        is_dominated = (self.df < _FEW_UNITS) & np.isfinite(self.worst)  # And not by a long tail.
-        is_weak = is_small | (is_dominated & (self.high < self.floor))
-        signs["It is far worse than is usual for its size"] = is_weak & (self._shortfalls > reach)
-        return {text: marks & self.looks_beyond & ~self.fails for text, marks in signs.items()}
-
-    @cached_property
-    def _shortfalls(self) -> Floats:
-        """How far each estimate lies beyond the limit, in the typical segment's standard errors.
+    def _is_unusual(self) -> Array:
+        """Judge a segment whose own error rests on few units by the other segments' noise.
 
         Breaking a model also raises the spread of its results, which blunts a segment's own test.
         """
-        errors, roots = self.report._numbers.errors, np.sqrt(self.units)
-        if errors is None or not self.is_tested.any():
-            return np.full(len(roots), np.nan)
-        typical = np.quantile((errors[:, self.column] * roots)[self.is_tested], 0.5, method="lower")
-        return (self.floor - self.estimate) * roots / (typical or np.nan)
+        tested, roots = self.tested, np.sqrt(self.tested.units)
+        # Long tails give a loss few degrees of freedom too, and are no sign of damage.
+        sizes = np.fmin(tested.units, tested.df) if self._is_bounded else tested.units
+        is_weak = self.is_tested & (sizes < _FEW_UNITS)
+        if not is_weak.any():
+            return is_weak
+        with np.errstate(invalid="ignore", divide="ignore"):
+            typical = np.quantile((tested.error * roots)[self.is_tested], 0.5, method="lower")
+            shortfalls = -self.slack * roots / (typical or np.nan)
+        return is_weak & (shortfalls > quantile(np.inf, self.tail / is_weak.sum()))
 
     @cached_property
     def is_judged(self) -> Array:
-        """Mark the segments that were tested or, with a few positives, are as usual."""
-        numbers, is_usual = self.report._numbers, False
-        if numbers.n_positive is not None:
-            is_of_class = self.units == np.minimum(
-                numbers.n_positive, numbers.n_rows - numbers.n_positive
-            )
-            is_usual = is_of_class & (self.units >= _FEWEST_OF_A_CLASS) & (self._shortfalls < 1)
-        is_judged = self.is_tested | (is_usual & self.can_fail)
-        return np.r_[False, (is_judged & ~np.any(list(self.suspicions.values()), axis=0))[1:]]
+        """Mark the segments that have a valid test."""
+        return self.is_tested & ~np.any(list(self.suspicions.values()), axis=0)
 
-    def size_needed(self, scope: int) -> int | None:
+    def size_needed(self, scope: int, tail_to_pass: float, tail_to_fail: float) -> int | None:
         """Return the log's rows, or its clusters, that would settle a scope if its estimate holds.
 
         None means that more of the same rows would not help, or that nothing can be said.
         """
-        numbers, gap = self.report._numbers, self.estimate[scope] - self.floor[scope]
-        is_safe, end = (self.can_pass, self.low) if gap > 0 else (self.can_fail, self.high)
-        if not (gap and is_safe[scope]) or self.deciders(scope):
+        numbers, slack, error = self.report._numbers, self.slack[scope], self.tested.error[scope]
+        side = ("low", "high")[:: self.sign][int(slack < 0)]
+        is_in_doubt = numbers.is_in_doubt(side, paired=self.is_paired)[scope, self.place]
+        is_period = not dict(numbers.periods).keys().isdisjoint(self.report._segment(scope) or ())
+        if is_in_doubt or is_period or self.deciders(scope) or not abs(slack) > 0 <= error:
             return None
-        size, tail = numbers.n_groups or int(numbers.n_rows[0]), (1 - self.level) / 2
-        # No segment counts as worse before it has passed Holm's adjustment.
-        adjusted = tail / (max(1, self.is_tested.sum()) if scope else 1)
-        error = abs(end[scope] - self.estimate[scope]) / float(quantile(self.df[scope], tail))
-        if not np.isfinite(error):
-            return None
-        needed: float = units_needed(error, size, abs(gap), adjusted, DEFAULT_POWER, False)
+        size = numbers.n_groups or int(numbers.n_rows[0])
+        tail = tail_to_pass if slack > 0 else tail_to_fail
+        needed: float = units_needed(error, size, abs(slack), tail, DEFAULT_POWER, False)
         if scope or self.is_too_few[scope]:
-            needed = max(needed, size * _FEW_UNITS / max(1, self.units[scope]))
+            needed = max(needed, size * _FEW_UNITS / max(1, self.tested.units[scope]))
         step = 10 ** max(0, len(str(int(needed := max(needed, size + 1)))) - 2)
         return int(-(-needed // step) * step)
 
     def deciders(self, scope: int) -> str:
         """Name the few units that decide a result, if there are such."""
-        return str((self.report._numbers.deciders or {}).get((scope, self.column), ""))
+        return str(self.report._numbers.deciders.get((scope, self.column), ""))
 
     def obstacle(self, scope: int) -> str:
         """Say why a scope cannot be judged."""
-        numbers = self.report._numbers
+        numbers, units = self.report._numbers, self.tested.units[scope]
         places = numbers.difference_caveats if self.is_paired else numbers.result_caveats
-        if np.isnan(self.estimate[scope]):
+        if np.isnan(self.slack[scope]):
             return UNDEFINED
-        if places is not None and (caveats := numbers.caveats[places[scope, self.place]]):
+        if caveats := numbers.caveats[places[scope, self.place]]:
             return " ".join(caveats)
         if self.is_too_few[scope]:
             noun = "row" if self.report.groups is None else "group"
-            count = f"{self.units[scope]:.0f} {noun}{'s' * bool(self.units[scope] != 1)}"
-            is_of_class = self.report.groups is None and self.units[scope] < numbers.n_rows[scope]
+            count = f"{units:.0f} {noun}{'s' * bool(units != 1)}"
+            is_of_class = self.report.groups is None and units < numbers.n_rows[scope]
             return f"It rests on {count}{' of one class' * bool(is_of_class)}, too few for a test."
         for sentence, marks in self.suspicions.items():
             if scope and marks[scope]:
                 return f"{sentence}, but no test can be sure. {self.deciders(scope)}".strip()
         return UNDEFINED
+
+    def not_judged(self) -> list[int]:
+        """Return the segments with no valid test: first those that look bad, each kind by size."""
+        scopes = np.flatnonzero(~self.is_judged)[1:]
+        sizes = self.report._numbers.n_rows[scopes]
+        return scopes[np.lexsort([-sizes, ~self.looks_beyond[scopes]])].tolist()

@@ -147,7 +147,7 @@ def _inflation(log: PredictionLog) -> Inflation:
     with silenced():
         numbers = evaluate(log.columns | {column: log.splits}, by=column, **options)._numbers
     by_split = np.hstack([numbers.estimates[1:, :, 0], numbers.differences[1:, :, 0]])
-    errors = np.full(by_split.shape[1], np.nan) if numbers.errors is None else numbers.errors[0]
+    errors = [float(estimate.error[0]) for estimate in numbers.columns]
     factors = [_factor(*each, level) for each in zip(errors, by_split.T, strict=True)]
     of_pairs = dict(zip(numbers.pairs, factors[len(numbers.cells) :], strict=True))
     own = zip(numbers.cells, factors, strict=False)

@@ -138,7 +138,7 @@ def evaluate(
     measurements : dict, str or list of str, optional
         For each model's name, the column of a number that each row already has, such as a judge's
         score, pass or fail, or a latency. The metrics are ``"mean"`` and ``"quantile(q=0.95)"``.
-        Larger is better unless they say ``greater_is_better=False``.
+        A number has no direction until its metric says ``greater_is_better``.
     join : dict, optional
         Further tables by name, each given like `data`. ``"truth.clicked"`` is then the column
         ``clicked`` of the table ``truth``. A plain name is the log's column, or else that of the
@@ -189,8 +189,8 @@ def evaluate(
         Catalog names without sign, perhaps with options as in ``"fbeta(beta=2)"``, or metrics from
         ``row_metric``. By default, a few that suit each model.
     gates : list of Gate, optional
-        The gates that you will pass to :meth:`Report.check`. Their metrics are computed too, and
-        one that cannot apply is refused before the log is read.
+        Conditions for a release, which give :attr:`Report.verdict`. Their metrics are computed too,
+        and one that cannot apply is refused before the log is measured.
     baseline : str, optional
         A model to subtract from each other model, with paired intervals and p-values.
     pos_label : optional
@@ -308,6 +308,7 @@ def evaluate(
         log = _read_as_it_fits(read, request)
         _check_gates(gates, request := _with_roles(request, log.account.roles))
         plan = allow_for_overlap(make_plan(request, log.kind, log.survey), data)
+        _check_gates(gates, request, [title for title, x in plan.traits.items() if x[0] is None])
         # The partitions of a Dask DataFrame are one table, so a row's position names it best.
         is_whole = not (groups or spec.is_joined or where or request.is_counted)
         by_position = is_whole and isinstance(sources[0].pieces[0], DaskFrame)
@@ -328,7 +329,8 @@ def evaluate(
     about = title, _name(tables, sources), str(datetime.date.today()), where, log.account.dropped
     inputs = fingerprints(path for source in sources for path in source.paths)
     explored = exploration.stored(numbers) if exploration else None
-    return Report(*settings, (*notes,), numbers, *about, inputs, explored)
+    report = Report(*settings, (*notes,), numbers, *about, inputs, explored)
+    return replace(report, verdict=report.check(gates)) if gates else report
 
 
 def _with_roles(request: Analysis, roles: Roles) -> Analysis:
@@ -339,7 +341,7 @@ def _with_roles(request: Analysis, roles: Roles) -> Analysis:
     return replace(request, **vars(roles), baseline=baseline)
 
 
-def _check_gates(gates: list[Gate], request: Analysis) -> None:
+def _check_gates(gates: list[Gate], request: Analysis, undirected: Collection[str] = ()) -> None:
     request.check_models()
     models = request.models
     cells = [(name, x.title) for name in models for x in request.metrics if request.reads(name, x)]
@@ -351,6 +353,7 @@ def _check_gates(gates: list[Gate], request: Analysis) -> None:
             request.baseline,
             has_intervals=request.confidence_level is not None,
             has_segments=bool(request.slicings),
+            undirected=undirected,
         )
 
 

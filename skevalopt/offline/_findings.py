@@ -1,22 +1,22 @@
 """What an evaluation found, as columns. Gates and renderers read this; `Report` adds methods."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import repeat
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt.metrics import find_metric, precision_recall_fscore_support
-from skevalopt.stats import Deciders, coin_toss_pvalue, doubts, holm
+from skevalopt.metrics import precision_recall_fscore_support
+from skevalopt.stats import EQUAL, FEWEST_UNITS, Deciders, Estimate, doubts, holm
 
-Traits = tuple[bool, float, float]  # Whether greater is better; the lowest and the highest value.
+# Whether greater is better, if that is known; the lowest and the highest value.
+Traits = tuple[bool | None, float, float]
 Place = tuple[int, int]  # A scope and a column: a cell's position or, after those, a pair's.
 DROPPED_KEYS = "table", "n_dropped", "n"
-OUTCOMES = "unclear", "better", "worse"  # By 0, 1 and -1.
 _EVERY = slice(None)
 
 
@@ -31,10 +31,7 @@ class Curves:
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
-    """A report's numbers as arrays. Scope 0 is the whole log; the segments follow in order.
-
-    Reports that earlier releases pickled may lack the fields that have a default.
-    """
+    """A report's numbers as arrays. Scope 0 is the whole log; the segments follow in order."""
 
     segments: list[tuple[str | None, ...]]
     n_rows: Array
@@ -42,68 +39,42 @@ class Numbers:
     estimates: Floats  # By scope and cell: estimate, low, high.
     pairs: list[tuple[str, str]]
     differences: Floats  # By scope and pair: estimate, low, high, p-value.
+    columns: tuple[Estimate, ...]  # Each cell's, then each pair's. The tables above come from them.
     curves: dict[str, Curves]
-    # The distinct caveats, then each result's and each difference's place among them.
+    traits: dict[str, Traits]  # By metric.
+    # Each result's and each difference's place among the distinct caveats.
+    result_caveats: Array
+    difference_caveats: Array
     caveats: tuple[tuple[str, ...], ...] = ((),)
-    result_caveats: Array | None = None
-    difference_caveats: Array | None = None
-    # The degrees of freedom of each interval, from which a gate extends it to another level.
-    result_df: Floats | None = None
-    difference_df: Floats | None = None
-    traits: dict[str, Traits] | None = None  # By metric.
     slicings: tuple[tuple[tuple[str, ...], int], ...] = ()  # The names, and how many segments.
     periods: tuple[tuple[str, str], ...] = ()  # Each name that stands for periods, and their unit.
     n_hidden: int = 0  # Segments of fewer than `min_rows` rows.
     n_positive: Array | None = None
     classes: tuple[str, ...] = ()
     confusions: tuple[tuple[str, Array], ...] = ()  # By model: true by predicted class.
-    # By scope and column, for gates: the standard error, and the rows or clusters that it rests on.
-    errors: Floats | None = None
-    fewest_units: Floats | None = None
     constant: tuple[Place, ...] = ()  # Where a model gives every row the same number.
-    deciders: dict[Place, Deciders] | None = None
-    sure_margins: dict[Place, tuple[float, ...]] | None = None  # One for each of `FLIP_PVALUES`.
+    deciders: dict[Place, Deciders] = field(default_factory=dict)
     n_groups: int | None = None  # The clusters of the whole log.
 
-    def columns(self, *, paired: bool) -> slice:
-        """Return the columns of the differences, or of the results."""
-        return slice(len(self.cells), None) if paired else slice(len(self.cells))
+    def columns_of(self, *, paired: bool) -> tuple[Estimate, ...]:
+        """Return the estimates of the differences, or of the results."""
+        return self.columns[len(self.cells) :] if paired else self.columns[: len(self.cells)]
 
-    def caveats_in(self, places: Array | None, scope: int, columns: slice) -> Iterator[list[str]]:
-        """Yield the sentences of each of a scope's results or differences."""
-        own = repeat(0) if places is None else places[scope, columns].tolist()
-        return (list(self.caveats[place]) for place in own)
+    def by_scope(self, read: Callable[[Estimate], ArrayLike], *, paired: bool) -> Array:
+        """Return something that each estimate has, by scope and pair or cell."""
+        found = [read(estimate) for estimate in self.columns_of(paired=paired)]
+        return np.array(found).reshape(len(found), len(self.n_rows)).T
 
     def count_caveats(self) -> int:
         """Return how many results and differences have a caveat."""
-        tables = self.result_caveats, self.difference_caveats
-        return sum(int(np.count_nonzero(places)) for places in tables if places is not None)
+        return int(
+            np.count_nonzero(self.result_caveats) + np.count_nonzero(self.difference_caveats)
+        )
 
     def is_in_doubt(self, side: str, *, paired: bool) -> Array:
         """Say whose "low" or "high" end has a caveat, by scope and pair or cell."""
-        places = self.difference_caveats if paired else self.result_caveats
-        shape = (self.differences if paired else self.estimates).shape[:2]
         by_caveat = np.array([doubts(own, side) for own in self.caveats])
-        return np.zeros(shape, bool) if places is None else by_caveat[places]
-
-    def units(self, *, paired: bool) -> Floats:
-        """Return the rows, clusters or positives that each rests on; infinite if not known."""
-        if self.fewest_units is None:
-            return np.full((self.differences if paired else self.estimates).shape[:2], np.inf)
-        return self.fewest_units[:, self.columns(paired=paired)]
-
-    def degrees_of_freedom(self, *, paired: bool) -> Floats:
-        """Return those of the differences, or of the results; infinite where none are known."""
-        known = self.difference_df if paired else self.result_df
-        shape = (self.differences if paired else self.estimates).shape[:2]
-        return np.full(shape, np.inf) if known is None else np.where(known > 0, known, np.inf)
-
-    def traits_of(self, title: str) -> Traits:
-        """Return a metric's direction and range."""
-        if self.traits is not None:
-            return self.traits[title]
-        metric = find_metric(title, "The report's metric")
-        return metric.greater_is_better, *metric.bounds()
+        return by_caveat[self.difference_caveats if paired else self.result_caveats]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -135,7 +106,7 @@ class Findings:
     def _slicings(self) -> dict[tuple[str, ...], range]:
         """The scopes of each slicing, by its names."""
         numbers, start, scopes = self._numbers, 1, {}
-        for names, count in numbers.slicings or [(self.by, len(numbers.segments))] * bool(self.by):
+        for names, count in numbers.slicings:
             scopes[names] = range(start, start := start + count)
         return scopes
 
@@ -147,29 +118,75 @@ class Findings:
 
     @cached_property
     def _adjusted(self) -> Floats:
-        """The p-values by scope and pair. The whole log is one question; its segments are many."""
+        """The p-values by scope and pair. For each metric, the whole log is one family of tests,
+        with one for each candidate, and all the candidates' segments are another."""
         adjusted = self._numbers.differences[:, :, 3].copy()
-        for pvalues in adjusted[1:].T:
-            pvalues[:] = holm(pvalues)
+        titles = np.array([title for _, title in self._numbers.pairs])
+        for title in set(titles.tolist()):
+            for family in adjusted[:1], adjusted[1:]:
+                own = family[:, titles == title]
+                family[:, titles == title] = holm(own.ravel()).reshape(own.shape)
         return adjusted
 
     @cached_property
+    def _directions(self) -> list[bool | None]:
+        return [self._numbers.traits[title][0] for _, title in self._numbers.pairs]
+
+    @cached_property
+    def _words(self) -> tuple[str, str]:
+        """What the report calls a gain and a loss. Without any direction, a rise is a gain."""
+        is_directed = any(traits[0] is not None for traits in self._numbers.traits.values())
+        return ("better", "worse") if is_directed else ("higher", "lower")
+
+    @cached_property
     def _gains(self) -> Floats:
-        """The differences by scope and pair, signed so that above zero is better."""
-        numbers = self._numbers
-        signs = [1 if numbers.traits_of(title)[0] else -1 for _, title in numbers.pairs]
-        return numbers.differences[:, :, 0] * signs
+        """The differences by scope and pair, signed so that above zero is a gain."""
+        signs = {True: 1, False: -1, None: self._words[0] == "higher"}
+        return self._numbers.differences[:, :, 0] * [signs[own] for own in self._directions]
+
+    @cached_property
+    def _is_clear(self) -> Array:
+        return self._adjusted < 1 - (self.confidence_level or math.nan)
 
     @cached_property
     def _outcomes(self) -> Array:
-        """The places in `OUTCOMES`, by scope and pair."""
-        is_clear = self._adjusted < 1 - (self.confidence_level or math.nan)
-        return np.where(is_clear, np.sign(self._gains), 0).astype(np.int8)
+        """By scope and pair: 1 for a clear gain, -1 for a clear loss, and else 0."""
+        return np.where(self._is_clear, np.sign(self._gains), 0).astype(np.int8)
+
+    @cached_property
+    def _is_same(self) -> Array:
+        return self._numbers.by_scope(lambda x: x.uses(EQUAL), paired=True).astype(bool)
+
+    @cached_property
+    def _outcome_names(self) -> Array:
+        rises = self._numbers.differences[:, :, 0] > 0
+        is_directed = np.array([own is not None for own in self._directions], bool)
+        names = np.array(["same", "unclear", "higher", "lower", "better", "worse"], object)
+        cases = [
+            self._is_same,
+            ~self._is_clear,
+            ~is_directed & rises,
+            ~is_directed,
+            self._gains > 0,
+        ]
+        return names[np.select(cases, range(5), 5)]
+
+    @cached_property
+    def _methods(self) -> dict[bool, tuple[Floats, Array]]:
+        """Of the results and of the differences: the standard errors and the methods' names."""
+        by_scope = self._numbers.by_scope
+        return {
+            paired: (
+                by_scope(lambda x: x.error, paired=paired),
+                by_scope(lambda x: np.array(x.method_names(), object), paired=paired),
+            )
+            for paired in (False, True)
+        }
 
     def _is_too_few(self, *, paired: bool) -> Array:
         """Say where even a unanimous sample could be chance, by scope and pair or cell."""
-        chances = coin_toss_pvalue(self._numbers.units(paired=paired))
-        return chances >= 1 - (self.confidence_level or math.nan)
+        is_few = self._numbers.by_scope(lambda x: x.units, paired=paired) < FEWEST_UNITS
+        return is_few & ~self._is_same if paired else is_few
 
     def _is_set_apart(self, *, paired: bool) -> Array:
         """Say which results say too little to be drawn or ranked among the others."""
@@ -178,6 +195,19 @@ class Findings:
         low, high = (numbers.is_in_doubt(side, paired=paired) for side in ("low", "high"))
         is_in_doubt = np.where(estimates > 0, low, high) if paired else low & high
         return is_in_doubt | self._is_too_few(paired=paired) | ~np.isfinite(estimates)
+
+    def _details(self, scope: int, own: slice, *, paired: bool) -> Iterator[dict[str, Any]]:
+        """Yield the last keys of each of a scope's results or differences."""
+        numbers, (errors, names) = self._numbers, self._methods[paired]
+        places = (numbers.difference_caveats if paired else numbers.result_caveats)[scope, own]
+        for place, error, name in zip(
+            places, errors[scope, own].tolist(), names[scope, own], strict=True
+        ):
+            yield {
+                "caveats": list(numbers.caveats[place]),
+                "standard_error": error if math.isfinite(error) else None,
+                "method": name or None,
+            }
 
     def _result_rows(self, scopes: Iterable[int], own: slice = _EVERY) -> Iterator[dict[str, Any]]:
         numbers = self._numbers
@@ -188,8 +218,7 @@ class Findings:
             )
             if numbers.n_positive is not None:
                 sizes["n_positive"] = int(numbers.n_positive[scope])
-            caveats = numbers.caveats_in(numbers.result_caveats, scope, own)
-            segment = self._segment(scope)
+            segment, details = self._segment(scope), self._details(scope, own, paired=False)
             for (model, metric), (estimate, low, high) in zip(
                 numbers.cells[own], values, strict=True
             ):
@@ -201,7 +230,7 @@ class Findings:
                     "low": low,
                     "high": high,
                     **sizes,
-                    "caveats": next(caveats),
+                    **next(details),
                 }
 
     def _difference_rows(
@@ -209,11 +238,12 @@ class Findings:
     ) -> Iterator[dict[str, Any]]:
         numbers = self._numbers
         for scope in scopes if numbers.pairs else ():
-            values, adjusted = map(
-                with_nulls, (numbers.differences[scope, own], self._adjusted[scope, own])
+            values = with_nulls(numbers.differences[scope, own])
+            adjusted, outcomes = (
+                with_nulls(self._adjusted[scope, own]),
+                self._outcome_names[scope, own],
             )
-            caveats = numbers.caveats_in(numbers.difference_caveats, scope, own)
-            segment, outcomes = self._segment(scope), self._outcomes[scope, own].tolist()
+            segment, details = self._segment(scope), self._details(scope, own, paired=True)
             for pair, (model, metric) in enumerate(numbers.pairs[own]):
                 yield {
                     "model": model,
@@ -222,9 +252,9 @@ class Findings:
                     "metric": metric,
                     **dict(zip(("estimate", "low", "high", "pvalue"), values[pair], strict=True)),
                     "pvalue_adjusted": adjusted[pair],
-                    "outcome": OUTCOMES[outcomes[pair]],
+                    "outcome": outcomes[pair],
                     "n": int(numbers.n_rows[scope]),
-                    "caveats": next(caveats),
+                    **next(details),
                 }
 
     def _row(self, scope: int, place: int, *, paired: bool) -> dict[str, Any]:
@@ -246,6 +276,18 @@ class Findings:
             for name, own, size in zip(self._numbers.classes, values, sizes, strict=True):
                 rates = dict(zip(("precision", "recall", "f1"), own, strict=True))
                 yield {"model": model, "class": name, **rates, "support": size}
+
+
+def printed(
+    columns: Sequence[Estimate], n_scopes: int, level: float | None, *, paired: bool
+) -> Floats:
+    """Return by scope and column the value, its interval and, of a difference, its p-value."""
+    table = np.full((n_scopes, len(columns), 3 + paired), np.nan)
+    for own, estimate in zip(table.transpose(1, 2, 0), columns, strict=True):
+        own[0] = estimate.value
+        if level is not None:
+            own[1:] = *estimate.interval(level), *([estimate.pvalue()] if paired else [])
+    return table
 
 
 def describe_dropped(dropped: Iterable[tuple[str, int, int]]) -> str:

@@ -1,11 +1,11 @@
 """Conditions for a release, and the form of a verdict on them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from skevalopt._base.checks import InvalidOptionError, check_flag, check_number
+from skevalopt._base.checks import InvalidOptionError, check_flag, check_number, check_option
 from skevalopt._base.tables import Tabular, format_table
 from skevalopt.metrics import CATALOG, DIRECTION, MEASURES, Metric, parse_spelling, readable_name
 from skevalopt.offline._names import list_names, printable
@@ -13,6 +13,7 @@ from skevalopt.offline._names import list_names, printable
 PASS, INCONCLUSIVE, FAIL = FROM_BEST = "pass", "inconclusive", "fail"
 NOT_JUDGED = "not judged"
 _LIMITS = "at_least", "at_most", "no_worse_by", "better_by"
+STRICTNESSES = "lenient", "normal", "strict"
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,14 @@ class Gate:
     better_by : float or str, optional
         How much better than the baseline the model must be, likewise.
     segments : bool
-        Judge the segments instead. The gate then fails if any is significantly beyond the limit,
-        after Holm's adjustment for their number. It is inconclusive if a segment with 1% of the
-        rows seems to be beyond the limit and no valid test can judge it, or if none can be judged.
+        Judge the segments instead. The gate fails if a valid test puts one beyond the limit. It is
+        inconclusive if the estimate of one with 5% of the rows lies beyond it, or if one with 1%
+        has its whole interval there, or its estimate and no valid test.
     model : str, optional
         The model to judge. By default, each one but the baseline.
+    strictness : {"lenient", "normal", "strict"}
+        For segments. "lenient" leaves out the clause about 5%, which suits a margin of 0. "strict"
+        asks each segment with 1% of the rows to clear the limit, as the whole log must.
     """
 
     metric: Any
@@ -49,6 +53,7 @@ class Gate:
     better_by: float | str | None = None
     segments: bool = False
     model: str | None = None
+    strictness: str = "normal"
 
     def __post_init__(self) -> None:
         if not isinstance(self.metric, (str, Metric)):
@@ -61,6 +66,11 @@ class Gate:
         check = _check_margin if self._is_paired else check_number
         object.__setattr__(self, given[0], check(getattr(self, given[0]), given[0]))
         check_flag(self.segments, "segments")
+        check_option(self.strictness, "strictness", STRICTNESSES)
+
+    def _direction(self, of_report: bool | None) -> bool | None:
+        """Return whether greater is better, which a gate may say where the report does not."""
+        return _meaning(_title(self))[1].get(DIRECTION) if of_report is None else of_report
 
     @property
     def _is_paired(self) -> bool:
@@ -85,7 +95,9 @@ class Gate:
             condition = f"no {f'more than {size} ' * bool(margin)}worse than the baseline"
         else:
             condition = f"{f'at least {size} ' * bool(margin)}better than the baseline"
-        return f"{readable_name(_title(self))} {condition}{' in each segment' * self.segments}"
+        where = " in each segment" * self.segments
+        where += f" ({self.strictness})" * (self.segments and self.strictness != "normal")
+        return f"{readable_name(_title(self))} {condition}{where}"
 
 
 def _check_margin(margin: Any, name: str) -> float | str:
@@ -130,23 +142,43 @@ class Verdict(Tabular):
         """Only a pass is true, so that ``if report.check(gates)`` never ships a failure."""
         return self.status == PASS
 
+    @property
+    def models(self) -> dict[str, str]:
+        """Each judged model's status, by its worst gate. Those that pass may ship."""
+        found: dict[str, str] = {}
+        for row in self._rows:
+            if row["segment"] is None:
+                known = found.get(row["model"], PASS)
+                found[row["model"]] = max(known, row["status"], key=FROM_BEST.index)
+        return found
+
     def to_dicts(self) -> list[dict[str, Any]]:
         """Return one dict a finding.
 
-        Each gate and model has one, whose ``segment`` is None. A gate on segments adds one for each
-        segment whose ``status`` is "fail" or "not judged". The other keys are ``gate``, ``model``,
-        ``metric``, ``estimate``, ``low``, ``high``, ``pvalue_adjusted``, ``n``, ``reason``,
-        ``rows_needed`` and ``measures``. The last says what the numbers are: the model's "value",
-        its "difference" from the baseline or, if the margin is a percentage, that difference as a
-        "share" of the baseline. ``rows_needed`` is about how many rows, or with ``groups`` how many
-        groups, would settle an inconclusive gate; it is None where more would not help.
+        Each gate and model has one, whose ``segment`` is None. A gate ``of_segments`` adds one for
+        each segment whose ``status`` is "fail", "inconclusive" or "not judged". The other keys are
+        ``gate``, ``model``, ``metric``, ``estimate``, ``low``, ``high``, ``limit``,
+        ``pvalue_adjusted``, ``n``, ``reason``, ``rows_needed`` and ``measures``. The last says what
+        the numbers are: the model's "value", its "difference" from the baseline or, if the margin
+        is a percentage, that difference as a "share" of the baseline. ``rows_needed`` is about how
+        many rows, or with ``groups`` how many groups, would settle an inconclusive gate; it is None
+        where more would not help.
         """
         return [row | {"segment": row["segment"] and dict(row["segment"])} for row in self._rows]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _rows=stored_rows(state["_rows"]))
 
     def __repr__(self) -> str:
         keys = "status", "model", "gate", "reason"
         rows = [{k: printable(x[k]) for k in keys} for x in self._rows if x["segment"] is None]
         return f"{printable(self.sentence)}\n{format_table(rows)}"
+
+
+def stored_rows(rows: Iterable[dict[str, Any]]) -> tuple[dict[str, Any], ...]:
+    """Return a stored verdict's rows, with the keys that its release did not have."""
+    added = {"measures": "value", "limit": None, "of_segments": False, "rows_needed": None}
+    return tuple(row | {key: x for key, x in added.items() if key not in row} for row in rows)
 
 
 def as_gates(gates: Any) -> list[Gate]:
@@ -163,20 +195,17 @@ def _title(gate: Gate) -> str:
     return gate.metric if isinstance(gate.metric, str) else gate.metric.title
 
 
+def _meaning(title: str) -> tuple[str, dict[str, Any]]:
+    is_known = title.partition("(")[0].strip() in CATALOG | MEASURES
+    return parse_spelling(title) if is_known else (title, {})
+
+
 def _matching(wanted: str, titles: Sequence[str]) -> list[str]:
-    """Return the titles that mean a gate's metric. A gate need not repeat a measure's direction."""
-
-    def meaning(title: str) -> tuple[str, dict[str, Any]]:
-        is_known = title.partition("(")[0].strip() in CATALOG | MEASURES
-        return parse_spelling(title) if is_known else (title, {})
-
-    name, options = meaning(wanted)
-    meanings = (
-        (name, options),
-        (name, {DIRECTION: False} | options),
-        (name, {DIRECTION: True} | options),
-    )
-    return [title for own in meanings for title in titles if meaning(title) == own]
+    """Return the titles that mean a gate's metric. Only one of the two need state a direction."""
+    name, options = _meaning(wanted)
+    undirected = {key: x for key, x in options.items() if key != DIRECTION}
+    variants = options, {DIRECTION: False} | options, {DIRECTION: True} | options, undirected
+    return [title for own in variants for title in titles if _meaning(title) == (name, own)]
 
 
 def find_cells(
@@ -187,6 +216,7 @@ def find_cells(
     *,
     has_intervals: bool,
     has_segments: bool,
+    undirected: Collection[str] = (),
 ) -> list[tuple[str, str]]:
     """Return the models and the metric that a gate judges, or say why it cannot apply."""
 
@@ -207,6 +237,11 @@ def find_cells(
         not equal,
         f"the report has {list_names(titles)}, but not {_title(gate)!r}; pass it to evaluate, in "
         "metrics or in gates",
+    )
+    refuse_if(
+        is_paired and equal[0] in undirected and gate._direction(None) is None,
+        "it is not known whether more of this measurement is better; say so in the metric, as in "
+        f"mean({DIRECTION}=False) for a latency or a cost, or mean({DIRECTION}=True) for a score",
     )
     judged = [name for name in models if name != baseline] if gate.model is None else [gate.model]
     for name in judged + [str(baseline)] * is_paired:

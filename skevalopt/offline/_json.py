@@ -4,7 +4,6 @@ import json
 import math
 import operator
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -12,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt.offline._findings import DROPPED_KEYS, Findings, Numbers, with_nulls
-from skevalopt.offline._gates import Verdict
-from skevalopt.stats import Caveat, Deciders
+from skevalopt.offline._findings import DROPPED_KEYS, Findings, Numbers, Traits, printed, with_nulls
+from skevalopt.offline._gates import Verdict, stored_rows
+from skevalopt.offline._migration import migrated
+from skevalopt.stats import Caveat, Deciders, Estimate
 
 FORMAT_VERSION = 1
 
@@ -34,7 +34,6 @@ def json_pieces(report: Findings, verdict: Verdict | None = None) -> Iterator[st
         for position, row in enumerate(rows(scopes)):
             yield (",\n  " if position else "\n  ") + json.dumps(row)
         yield "]"
-    traits = {title: numbers.traits_of(title) for _, title in numbers.cells}
     others: dict[str, Any] = {
         "notes": report.notes,
         "about": {key: getattr(report, key) for key in _SETTINGS}
@@ -49,21 +48,18 @@ def json_pieces(report: Findings, verdict: Verdict | None = None) -> Iterator[st
         },
         "metrics": {
             title: {"greater_is_better": is_greater, "range": with_nulls(np.array(ends))}
-            for title, (is_greater, *ends) in traits.items()
+            for title, (is_greater, *ends) in numbers.traits.items()
         },
         "degrees_of_freedom": {
-            key: with_nulls(numbers.degrees_of_freedom(paired=key == "differences").ravel())
+            key: with_nulls(numbers.by_scope(lambda x: x.df, paired=key == "differences").ravel())
             for key in ("results", "differences")
         },
-    }
-    if numbers.errors is not None and numbers.fewest_units is not None:
-        others["for_gates"] = {
-            "errors": with_nulls(numbers.errors.ravel()),
-            "fewest_units": with_nulls(numbers.fewest_units.ravel()),
+        "inference": {
+            "estimates": [estimate.to_plain() for estimate in numbers.columns],
             "constant": numbers.constant,
-            "sure_margins": [[*place, own] for place, own in (numbers.sure_margins or {}).items()],
-            "deciders": [[*at, own.noun, own] for at, own in (numbers.deciders or {}).items()],
-        }
+            "deciders": [[*at, own.noun, own] for at, own in numbers.deciders.items()],
+        },
+    }
     if report._explored is not None:
         others["explore"] = report._explored
     typed = (each for own in numbers.caveats for each in own if isinstance(each, Caveat))
@@ -80,12 +76,12 @@ def json_pieces(report: Findings, verdict: Verdict | None = None) -> Iterator[st
     yield "}\n"
 
 
-def parse_report(data: bytes | str, origin: str) -> Findings:
+def parse_report(data: bytes | str, origin: str) -> tuple[Findings, Verdict | None]:
     """Return what `json_pieces` wrote, in this release or an earlier one."""
     try:
         stored = json.loads(data)
         if (version := operator.index(stored["format_version"])) == FORMAT_VERSION:
-            return _findings(stored)
+            return _findings(stored), _verdict(stored.get("verdict"))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
         raise ValueError(
@@ -113,27 +109,33 @@ def _findings(stored: dict[str, Any]) -> Findings:
     about = stored.get("about") or _as_first_released(stored)
     counts = {frozenset(names): len(list(own)) for names, own in groupby(segments[1:], frozenset)}
     slicings = {frozenset(names): tuple(names) for names in about["slices"]}
-    numbers = Numbers(
-        segments=[tuple(own[name] for name in slicings[frozenset(own)]) for own in segments[1:]],
-        n_rows=np.array([row["n"] for row in firsts], np.int64),
-        cells=cells,
-        estimates=estimates,
-        pairs=pairs,
-        differences=changes,
-        curves={},
-        caveats=tuple(tuple(map(partial(_caveat, stored), own)) for own in caveats),
-        result_caveats=result_caveats,
-        difference_caveats=difference_caveats,
-        slicings=tuple((names, counts.get(key, 0)) for key, names in slicings.items()),
-    )
+    fields = {
+        "segments": [tuple(own[name] for name in slicings[frozenset(own)]) for own in segments[1:]],
+        "n_rows": np.array([row["n"] for row in firsts], np.int64),
+        "cells": cells,
+        "estimates": estimates,
+        "pairs": pairs,
+        "differences": changes,
+        "curves": {},
+        "caveats": tuple(tuple(map(partial(_caveat, stored), own)) for own in caveats),
+        "result_caveats": result_caveats,
+        "difference_caveats": difference_caveats,
+        "slicings": tuple((names, counts.get(key, 0)) for key, names in slicings.items()),
+    }
     if "n_positive" in firsts[0]:
-        numbers = replace(numbers, n_positive=np.array([x["n_positive"] for x in firsts], np.int64))
+        fields["n_positive"] = np.array([x["n_positive"] for x in firsts], np.int64)
     notes = tuple(map(str, stored.get("notes", ())))
     if "about" in stored:
-        numbers = _with_additions(numbers, stored)
-        numbers = replace(numbers, **_for_gates(numbers, stored.get("for_gates")))
+        fields |= _additions(stored)
     elif about["confidence_level"]:
         notes += (_FROM_FIRST_RELEASE,)
+    if "inference" in stored:
+        numbers = _with_estimates(
+            fields, stored["inference"]["estimates"], about["confidence_level"]
+        )
+    else:
+        fields |= _before_estimates(stored, len(firsts))
+        numbers = migrated(fields, about["confidence_level"], tuple(about["by"]))
     settings = {key: about[key] for key in _SETTINGS}
     settings["where"] = about.get("where")
     settings["_dropped"] = tuple(map(operator.itemgetter(*DROPPED_KEYS), about.get("dropped", ())))
@@ -152,16 +154,27 @@ def _caveat(stored: dict[str, Any], sentence: str) -> str:
     return sentence if known is None else Caveat(sentence, known["kind"], known["side"])
 
 
-def _for_gates(numbers: Numbers, stored: dict[str, Any] | None) -> dict[str, Any]:
+def _verdict(stored: dict[str, Any] | None) -> Verdict | None:
     if stored is None:
-        return {}
-    shape = len(numbers.n_rows), len(numbers.cells) + len(numbers.pairs)
-    return {
-        **{key: np.array(stored[key], float).reshape(shape) for key in ("errors", "fewest_units")},
-        "constant": tuple((i, j) for i, j in stored["constant"]),
-        "sure_margins": {(i, j): tuple(map(float, own)) for i, j, own in stored["sure_margins"]},
-        "deciders": {(i, j): Deciders(own, noun) for i, j, noun, own in stored["deciders"]},
-    }
+        return None
+    return Verdict(stored["status"], stored["sentence"], stored_rows(stored["findings"]))
+
+
+def _with_estimates(fields: dict[str, Any], stored: list[Any], level: float | None) -> Numbers:
+    """A row has null for an infinite end too, so those come from the estimates."""
+    numbers = Numbers(**fields, columns=tuple(map(Estimate.from_plain, stored)))
+    for paired, table in (False, numbers.estimates), (True, numbers.differences):
+        again = printed(numbers.columns_of(paired=paired), len(table), level, paired=paired)
+        np.copyto(table, again, where=np.isinf(again))
+    return numbers
+
+
+def _before_estimates(stored: dict[str, Any], n_scopes: int) -> dict[str, Floats]:
+    """Return what releases 0.2.0 and 0.3.0 kept of each interval."""
+    df, further = stored.get("degrees_of_freedom", {}), stored.get("for_gates", {})
+    found = {"result_df": df.get("results"), "difference_df": df.get("differences")}
+    found |= {key: further.get(key) for key in ("errors", "fewest_units")}
+    return {key: np.array(x, float).reshape(n_scopes, -1) for key, x in found.items() if x}
 
 
 def _table(
@@ -193,22 +206,23 @@ def _as_first_released(stored: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _with_additions(numbers: Numbers, stored: dict[str, Any]) -> Numbers:
-    def traits(title: str) -> tuple[bool, float, float]:
-        low, high = stored["metrics"][title]["range"]
-        ends = -math.inf if low is None else float(low), math.inf if high is None else float(high)
-        return bool(stored["metrics"][title]["greater_is_better"]), *ends
+def _additions(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields of `Numbers` that the rows do not show."""
 
-    df, side = stored["degrees_of_freedom"], len(stored.get("classes", ()))
-    tables = stored.get("confusion_matrices", {})
-    return replace(
-        numbers,
-        result_df=np.array(df["results"], float).reshape(numbers.estimates.shape[:2]),
-        difference_df=np.array(df["differences"], float).reshape(numbers.differences.shape[:2]),
-        traits={title: traits(title) for _, title in numbers.cells},
-        periods=tuple(stored["about"]["periods"].items()),
-        n_hidden=int(stored["about"]["n_hidden_segments"]),
-        n_groups=stored["about"].get("n_groups"),
-        classes=tuple(stored.get("classes", ())),
-        confusions=tuple((model, np.reshape(x, (side, side))) for model, x in tables.items()),
-    )
+    def traits(metric: dict[str, Any]) -> Traits:
+        (low, high), is_gain = metric["range"], metric["greater_is_better"]
+        ends = -math.inf if low is None else float(low), math.inf if high is None else float(high)
+        return None if is_gain is None else bool(is_gain), *ends
+
+    side, tables = len(stored.get("classes", ())), stored.get("confusion_matrices", {})
+    marks = stored.get("inference") or stored.get("for_gates", {})
+    return {
+        "traits": {title: traits(metric) for title, metric in stored["metrics"].items()},
+        "periods": tuple(stored["about"]["periods"].items()),
+        "n_hidden": int(stored["about"]["n_hidden_segments"]),
+        "n_groups": stored["about"].get("n_groups"),
+        "classes": tuple(stored.get("classes", ())),
+        "confusions": tuple((model, np.reshape(x, (side, side))) for model, x in tables.items()),
+        "constant": tuple((i, j) for i, j in marks.get("constant", ())),
+        "deciders": {(i, j): Deciders(own, noun) for i, j, noun, own in marks.get("deciders", ())},
+    }

@@ -132,3 +132,10 @@ def without_secrets(text: str) -> str:
 def first_line(error: BaseException) -> str:
     """Return the gist of another library's message."""
     return str(error).strip().partition("\n")[0].rstrip(". ")[:300]
+
+
+def join_names(names: Sequence[str], most: int = 3) -> str:
+    """Join names as a sentence does, and count those past the first few."""
+    if names[most + 1 :]:
+        names = [*names[:most], f"{len(names) - most} more"]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]

@@ -5,14 +5,22 @@ from collections import Counter
 import numpy as np
 
 from skevalopt._base.arrays import Array
+from skevalopt.metrics import Metric
 from skevalopt.offline._findings import Numbers, describe_dropped
-from skevalopt.offline._names import likeness, list_names, one_line
-from skevalopt.offline._plan import Plan
+from skevalopt.offline._names import join_names, likeness, list_names, natural_order, one_line
+from skevalopt.offline._plan import Plan, splits_rows
 from skevalopt.offline._read import MAX_TABLE_CLASSES, Account, Schema, Survey, are_grades
 from skevalopt.offline._request import Analysis
 from skevalopt.offline._storage import Log
 
-_WHERE_SHOWN = 1000
+_WHERE_SHOWN, _COSTS_SHOWN = 1000, 6
+_OWN_THRESHOLD = (
+    "recall_at_fpr",
+    "recall_at_precision",
+    "precision_at_recall",
+    "break_even_point",
+    "lift_at",
+)
 
 
 def make_notes(
@@ -23,8 +31,9 @@ def make_notes(
     notes = sorted((log.account.stats.notes | survey.notes).values())
     if request.pos_label is not None:
         notes.append(f"The positive class is {request.pos_label!r}.")
-    notes += _threshold_notes(survey, plan) if request.scores else []
+    notes += _threshold_notes(request, survey, plan) if request.scores else []
     notes += _direction_notes(plan) if request.measurements else []
+    notes += _option_notes(request, survey, plan)
     if numbers.n_hidden:
         notes.append(
             f"{numbers.n_hidden:,} of {numbers.n_hidden + len(numbers.segments):,} segments have "
@@ -76,25 +85,55 @@ def note_rows(schema: Schema, account: Account) -> list[str]:
 
 
 def _direction_notes(plan: Plan) -> list[str]:
-    if not all(is_gain for is_gain, *_ in plan.traits.values()):
+    if all(is_gain is not None for is_gain, *_ in plan.traits.values()):
         return []
     return [
-        "Larger measurements count as better. For a cost or a latency, use the metric "
-        "mean(greater_is_better=False)."
+        "A measurement is only called higher or lower until its metric says which is better, as "
+        "mean(greater_is_better=False) does for a cost or a latency."
     ]
 
 
-def _threshold_notes(survey: Survey, plan: Plan) -> list[str]:
+def _option_notes(request: Analysis, survey: Survey, plan: Plan) -> list[str]:
+    """Say what the options that decide a metric come to on this log."""
+    notes = []
+    for metric in (x for x in request.metrics if x.title in plan.traits):
+        if metric.name.startswith(("mean_pinball", "d2_pinball")):
+            share = metric.options.get("alpha", metric.default_of("alpha"))
+            notes.append(f"{metric.title} judges predictions of the {share:g} quantile (alpha).")
+        elif metric.name in _OWN_THRESHOLD and request.slicings:
+            notes.append(
+                f"{metric.title} finds its own threshold in each segment. To judge the segments at "
+                "one threshold, pass it as threshold, with a metric such as recall."
+            )
+        elif metric.options.get("cost") is not None:
+            notes.append(_cost_note(metric, survey))
+    return notes
+
+
+def _cost_note(metric: Metric, survey: Survey) -> str:
+    classes = metric.options.get("labels") or sorted(survey.classes, key=natural_order)
+    costs = np.asarray(metric.options["cost"], float)
+    cells = [
+        f"{costs[i, j]:g} for predicting {classes[j]} where the truth is {classes[i]}"
+        for i, j in np.argwhere(costs[: len(classes), : len(classes)]).tolist()
+    ]
+    return f"{metric.name} charges {join_names(cells or ['nothing'], _COSTS_SHOWN)}."
+
+
+def _threshold_notes(request: Analysis, survey: Survey, plan: Plan) -> list[str]:
     named = zip(plan.names, (cell.source.threshold for cell in plan.cells), strict=True)
     if not (cuts := {name: cut for (name, _), cut in named if cut is not None}):
-        return []
+        is_left_out = request.wants_defaults and "log_loss" in plan.traits
+        return [
+            "F1 is left out, as no model's scores cross the threshold; pass a --threshold."
+        ] * is_left_out
     least = " and ".join(f"{cut:g} or more from {name!r}" for name, cut in cuts.items())
     if len({*cuts.values()}) == 1:
         least = f"{max(cuts.values()):g} or more"
     notes = [f"For metrics of classes, a score of {least} is positive."]
     for name, cut in cuts.items():
         (lowest, _), (highest, _) = survey.extremes[name]
-        if not lowest < cut <= highest:
+        if not splits_rows(request, survey, name):
             notes.append(
                 f"{'No' if highest < cut else 'Every'} score of {name!r} reaches "
                 f"that threshold, so its metrics of classes say nothing; pass a --threshold "

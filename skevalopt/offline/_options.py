@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -191,20 +190,18 @@ def as_metrics(*given: Any, known: Mapping[str, Metric] = CATALOG) -> tuple[Metr
 def as_measures(listed: Any, gated: Any) -> tuple[Metric, ...]:
     """Return the metrics of measurements: those listed or else the mean, and those of gates.
 
-    If all that state a direction say that less is better, so is it for the mean and the gates.
+    If all that state a direction agree, it holds for the mean and the gates too.
     """
     chosen, further = (as_metrics(given, known=MEASURES) for given in (listed, gated))
     if unknown := [x.title for x in (*chosen, *further) if type(x) is not type(MEASURES["mean"])]:
         raise ValueError(f"{unknown[0]} needs a label; measurements have a mean or a quantile.")
-    is_gain = {x.greater_is_better for x in (*chosen, *further) if DIRECTION in x.options} != {
-        False
-    }
+    stated = {x.greater_is_better for x in (*chosen, *further) if DIRECTION in x.options}
+    direction = {DIRECTION: stated.pop()} if len(stated) == 1 else {}
     if not chosen and all(x.name != "mean" for x in further):
         further = MEASURES["mean"], *further
     for metric in sorted(further, key=lambda x: DIRECTION not in x.options):
         if not any(x.name == metric.name and x.options == _like(x, metric) for x in chosen):
-            is_stated = DIRECTION in metric.options
-            chosen += (metric if is_stated else replace(metric, greater_is_better=is_gain),)
+            chosen += (metric if DIRECTION in metric.options else metric.with_options(direction),)
     return chosen
 
 

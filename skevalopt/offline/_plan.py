@@ -11,7 +11,7 @@ import numpy as np
 from skevalopt._base.arrays import Array
 from skevalopt._base.warn import silenced
 from skevalopt._summaries import Counts, Statistic
-from skevalopt.metrics import CATALOG, MEASURES, Metric
+from skevalopt.metrics import CATALOG, DIRECTION, MEASURES, Metric
 from skevalopt.offline._findings import Traits
 from skevalopt.offline._names import model_key
 from skevalopt.offline._options import as_metrics
@@ -22,6 +22,7 @@ from skevalopt.stats import Cell, Inference, Source
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")  # Not 007, which is another class than 7.
 _MANY_CLASSES = 100
+_WIDEST_SCALE = 10  # Of ratings, whose lowest and highest values are whole numbers.
 DEFAULT_METRICS = {
     "scores": ("roc_auc", "average_precision"),
     "probabilities": ("roc_auc", "average_precision", "log_loss", "brier_score", "f1"),
@@ -56,6 +57,10 @@ class Plan:
             x for x, cell in zip(self.names, self.cells, strict=True) if cell.baseline is not None
         ]
 
+    def sign_of(self, title: str) -> int:
+        """Return what turns a metric into a gain. Without a direction, that is a rise."""
+        return -1 if self.traits[title][0] is False else 1
+
 
 def make_plan(request: Analysis, kind: Kind, survey: Survey) -> Plan:
     """Return the plan, or refuse metrics that do not suit the log."""
@@ -80,6 +85,7 @@ def make_plan(request: Analysis, kind: Kind, survey: Survey) -> Plan:
         replace(
             _cell(request, survey, classes, name, metric),
             baseline=None if name == request.baseline else places.get((request.baseline, title)),
+            numbers=_number_columns(request, survey, kind, name),
         )
         for (name, title), metric in chosen.items()
     ]
@@ -87,7 +93,11 @@ def make_plan(request: Analysis, kind: Kind, survey: Survey) -> Plan:
         guide = _guide(request, own_kind, survey)
         return make_plan(replace(request, metrics=(*request.metrics, guide)), kind, survey)
     traits = {
-        title: (metric.greater_is_better, float(cell.statistic.low), float(cell.statistic.high))
+        title: (
+            _direction(request, survey, metric),
+            float(cell.statistic.low),
+            float(cell.statistic.high),
+        )
         for ((_, title), metric), cell in zip(chosen.items(), cells, strict=True)
     }
     positive = list(classes).index(positive_key(request, survey.classes)) if has_positive else None
@@ -104,6 +114,21 @@ def make_plan(request: Analysis, kind: Kind, survey: Survey) -> Plan:
         if own.table_of is None and metric.options.get("labels") is None
     )
     return Plan(list(chosen), cells, inference, calibrated, traits, positive, narrowable)
+
+
+def _direction(request: Analysis, survey: Survey, metric: Metric) -> bool | None:
+    """A pass is better than a failure, but only the user knows which way a number points."""
+    is_open = request.measurements and not survey.is_pass_or_fail
+    return None if is_open and DIRECTION not in metric.options else metric.greater_is_better
+
+
+def _number_columns(request: Analysis, survey: Survey, kind: Kind, name: str) -> tuple[str, ...]:
+    """Return the columns of a model's scores, probabilities or values; none if it gives classes."""
+    key = partial(model_key, request.models.index(name))
+    if name in request.probabilities:
+        return tuple(map(key, range(len(survey.classes))))
+    has_values = not survey.is_pass_or_fail if request.measurements else kind == "values"
+    return (key(),) if has_values or name in request.scores else ()
 
 
 def _calibration_source(request: Analysis, name: str, positive: int | None) -> Source:
@@ -171,13 +196,23 @@ def _defaults(request: Analysis, kind: str, survey: Survey, name: str) -> tuple[
         kind = "lists" if request.query is not None else "scores" if outside else "probabilities"
     elif name in request.probabilities:
         kind = "probabilities" if kind == "two classes" else "class probabilities"
-    return as_metrics(DEFAULT_METRICS[kind])
+    metrics = as_metrics(DEFAULT_METRICS[kind])
+    if name in request.scores and not any(splits_rows(request, survey, x) for x in request.scores):
+        return tuple(metric for metric in metrics if metric.reads_scores)
+    return metrics
+
+
+def splits_rows(request: Analysis, survey: Survey, name: str) -> bool:
+    """Say whether a model has scores on both sides of its threshold."""
+    (lowest, _), (highest, _) = survey.extremes[name]
+    return bool(lowest < request.thresholds[name] <= highest)
 
 
 def _guide(request: Analysis, kind: str, survey: Survey) -> Metric:
     """Return a metric with influence values, for `explore` to search by where none has them."""
     if request.measurements:
-        return replace(MEASURES["mean"], greater_is_better=request.metrics[0].greater_is_better)
+        stated = {key: x for key, x in request.metrics[0].options.items() if key == DIRECTION}
+        return MEASURES["mean"].with_options(stated)
     return _defaults(request, kind, survey, request.models[0])[0]
 
 
@@ -240,12 +275,18 @@ def _cell(
 
 
 def _cell_of_measurements(request: Analysis, survey: Survey, metric: Metric, key: str) -> Cell:
-    """The log shows the range: passes are a proportion, and a latency is never below 0."""
+    """The log shows the range: passes and ratings are rates, and a latency is never below 0."""
     if survey.is_pass_or_fail and metric.name == "mean":
         rate: Any = CATALOG["accuracy"].bind(np.arange(2), np.arange(2))
         return Cell(Source("label", key, threshold=0.5), rate)
     statistic: Any = metric.bind(np.ones(2), np.ones(2))
-    if all(survey.extremes[name][0][0] >= 0 for name in request.measurements.values()):
+    ends = [value for name in request.measurements.values() for value, _ in survey.extremes[name]]
+    low, high = float(min(ends)), float(max(ends))
+    is_rating = low.is_integer() and high.is_integer() and 0 < high - low <= _WIDEST_SCALE
+    if is_rating and metric.name == "mean":
+        rate = replace(statistic.summary, is_rate=True)
+        statistic = replace(statistic, summary=rate, low=low, high=high, is_proportion=True)
+    elif low >= 0:
         statistic = replace(statistic, low=0.0)
     return Cell(Source("label", key), statistic)
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from skevalopt._base.arrays import Array
@@ -15,6 +15,7 @@ from skevalopt.offline._findings import DROPPED_KEYS, Curves, Findings, Numbers 
 from skevalopt.offline._gates import Gate, Verdict, as_gates
 from skevalopt.offline._json import json_pieces, parse_report
 from skevalopt.offline._judging import judge
+from skevalopt.offline._migration import migrated
 from skevalopt.offline._render import csv_pieces, render_html, render_markdown, render_plain
 from skevalopt.offline._temporary import refuse_input, write_atomically
 
@@ -61,7 +62,17 @@ class Report(Findings, Tabular):
         The title that was given, the files that were read, and the day of the evaluation.
     where : str or None
         The expression that chose the rows. A note counts those that it kept.
+    verdict : Verdict or None
+        That of the gates which :func:`evaluate` was given. Every form of the report shows it.
     """
+
+    verdict: Verdict | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "columns" not in (stored := vars(state["_numbers"])):
+            state = {field.name: state[field.name] for field in fields(self) if field.name in state}
+            state["_numbers"] = migrated(stored, state["confidence_level"], state["by"])
+        vars(self).update(state)
 
     @classmethod
     def from_json(cls, path: Path) -> "Report":
@@ -70,7 +81,8 @@ class Report(Findings, Tabular):
         JSON holds everything but the page's curves.
         """
         with open(os.fspath(path), "rb") as file:
-            return cls(**vars(parse_report(file.read(), os.fspath(path))))
+            findings, verdict = parse_report(file.read(), os.fspath(path))
+        return cls(**vars(findings), verdict=verdict)
 
     @property
     def slices(self) -> tuple[tuple[str, ...], ...]:
@@ -132,9 +144,12 @@ class Report(Findings, Tabular):
         """Each model minus the baseline, one dict a segment, model and metric.
 
         The keys are ``model``, ``baseline``, ``segment``, ``metric``, ``estimate``, ``low``,
-        ``high``, ``pvalue``, ``pvalue_adjusted`` (by Holm's method, over the segments of one model
-        and metric), ``outcome`` ("better", "worse" or "unclear", by the adjusted p-value), ``n``
-        and ``caveats``. The list also has ``to_frame()``.
+        ``high``, ``pvalue``, ``pvalue_adjusted``, ``outcome``, ``n``, ``caveats``,
+        ``standard_error`` and ``method``. The list also has ``to_frame()``.
+
+        Holm's adjustment is over all the models' segments in one metric or, on the whole log, over
+        the models. By that p-value, the outcome is "better", "worse" or "unclear"; "higher" or
+        "lower" if the metric has no direction; and "same" if the two models give equal numbers.
         """
         return Table(self._difference_rows(self._all_scopes()))
 
@@ -143,13 +158,16 @@ class Report(Findings, Tabular):
 
         The keys are ``model``, ``segment`` (None for the whole log, else a dict from column to
         name), ``metric``, ``estimate``, ``low``, ``high``, ``n`` (the number of rows), for two
-        classes ``n_positive``, and ``caveats``: sentences on why the interval may not hold its
-        level.
+        classes ``n_positive``, ``caveats`` (sentences on why the interval may not hold its level),
+        ``standard_error``, and ``method``, which names the published methods behind the interval.
         """
         return list(self._result_rows(self._all_scopes()))
 
     def to_frame(self) -> Any:
-        """Return :meth:`to_dicts` as a pandas DataFrame, with a column for each sliced name."""
+        """Return :meth:`to_dicts` as a pandas DataFrame, with a column for each sliced name.
+
+        A name that the rows have already, such as "model", becomes "segment_model".
+        """
         return _with_segment_columns(super().to_frame())
 
     def check(self, gates: Gate | Iterable[Gate]) -> Verdict:
@@ -166,23 +184,31 @@ class Report(Findings, Tabular):
 
     def to_json(self, path: Path | None = None, *, verdict: Verdict | None = None) -> str:
         """Return the report and any verdict as JSON, and write that to `path` if given."""
-        return self._deliver("".join(json_pieces(self, _checked(verdict))), path)
+        return self._deliver("".join(json_pieces(self, self._shown(verdict))), path)
 
     def to_csv(self, path: Path | None = None) -> str:
         """Return the results, then the differences, as CSV, and write them to `path` if given.
 
-        Differences are the rows with a ``baseline``. A name that a spreadsheet would run as a
-        formula gets a leading apostrophe.
+        Differences are the rows with a ``baseline``. Any verdict is a last column. A name that a
+        spreadsheet would run as a formula gets a leading apostrophe.
         """
-        return self._deliver("".join(csv_pieces(self)), path)
+        return self._deliver("".join(csv_pieces(self, self.verdict)), path)
 
     def to_html(self, path: Path | None = None, *, verdict: Verdict | None = None) -> str:
         """Return a self-contained page that opens with any verdict, and write it to `path`."""
-        return self._deliver(render_html(self, _checked(verdict)), path)
+        return self._deliver(render_html(self, self._shown(verdict)), path)
 
     def to_markdown(self, path: Path | None = None, *, verdict: Verdict | None = None) -> str:
         """Return a summary for a pull request, and write it to `path` if given."""
-        return self._deliver(render_markdown(self, _checked(verdict)), path)
+        return self._deliver(render_markdown(self, self._shown(verdict)), path)
+
+    def _shown(self, verdict: object) -> Verdict | None:
+        """Return the verdict that an output shows: the one given, or else the report's own."""
+        if not isinstance(verdict, Verdict | None):
+            raise InvalidOptionError(
+                f"verdict must come from report.check(gates), got {verdict!r:.60}."
+            )
+        return self.verdict if verdict is None else verdict
 
     def _deliver(self, text: str, path: Path | None) -> str:
         if path is not None:
@@ -191,23 +217,24 @@ class Report(Findings, Tabular):
         return text
 
     def __repr__(self) -> str:
-        return render_plain(self)
+        return render_plain(self, self.verdict)
 
 
 def _with_segment_columns(frame: Any) -> Any:
     segments = list(frame.get("segment", ()))
     for column in dict.fromkeys(column for segment in segments for column in segment or ()):
-        if column not in frame:
-            names = [segment and segment.get(column) for segment in segments]
-            frame.insert(frame.columns.get_loc("metric"), column, names)
-    for column in {"estimate", "low", "high", "pvalue", "pvalue_adjusted"}.intersection(frame):
+        name = column
+        while name in frame:  # A slice may be called like one of the report's own columns.
+            name = f"segment_{name}"
+        names = [segment and segment.get(column) for segment in segments]
+        frame.insert(frame.columns.get_loc("metric"), name, names)
+    for column in {
+        "estimate",
+        "low",
+        "high",
+        "pvalue",
+        "pvalue_adjusted",
+        "standard_error",
+    }.intersection(frame):
         frame[column] = frame[column].astype(float)
     return frame
-
-
-def _checked(verdict: Any) -> Verdict | None:
-    if verdict is not None and not isinstance(verdict, Verdict):
-        raise InvalidOptionError(
-            f"verdict must come from report.check(gates), got {verdict!r:.60}."
-        )
-    return verdict

@@ -38,22 +38,34 @@ from skevalopt.stats._caveats import (
     warn_of,
 )
 from skevalopt.stats._columns import column_names, named_columns
+from skevalopt.stats._estimates import (
+    EQUAL,
+    FEWEST_UNITS,
+    Estimate,
+    Student,
+    Tabulated,
+    Use,
+    contrast,
+    correlation,
+    tails_to_tabulate,
+    wilson,
+)
 from skevalopt.stats._intervals import (
+    CAUSE,
     DEFAULT_POWER,
-    FLIP_PVALUES,
     GROUP_COUNTS,
     Cell,
     Inference,
     Source,
     carried_key,
     measure,
+    satterthwaite,
     units_needed,
-    wilson,
     with_baselines,
     with_influence,
 )
 from skevalopt.stats._overlap import OVERLAP, held_out_variance
-from skevalopt.stats._pvalues import coin_toss_pvalue, holm, pvalue_beyond, quantile, wald_test
+from skevalopt.stats._pvalues import holm, quantile, wald_test, welch_df
 from skevalopt.stats._tests import holm_adjusted, ordered_ttest
 
 _alias_former_places(__name__, "_tests")

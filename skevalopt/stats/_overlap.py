@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from scipy.special import chdtri
 
+from skevalopt.stats._pvalues import welch_df
+
 OVERLAP = 1.6
 # Splits that differ only by their rows are taken to differ by more this often. Five scores show an
 # excess so faintly that at 2%, random fits would be called different twice as often as they should.
@@ -41,6 +43,5 @@ def held_out_variance(
         of_fits = max(between_splits - by_chance * n_parts * of_rows, 0) / n_splits
     if not of_fits:
         return HeldOutVariance(OVERLAP * of_rows, df_of_rows)
-    total = of_rows + of_fits
-    df = total**2 / (of_rows**2 / df_of_rows + of_fits**2 / (n_splits - 1))  # Satterthwaite's
-    return HeldOutVariance(OVERLAP * total, min(df, df_of_rows))
+    df = float(welch_df([of_rows, of_fits], [df_of_rows, n_splits - 1]))
+    return HeldOutVariance(OVERLAP * (of_rows + of_fits), min(df, df_of_rows))

@@ -8,6 +8,7 @@ from skevalopt.stats._caveats import describe_caveats
 
 METHOD_NAMES = {
     "analytic": "closed form",
+    "wald": "Wald",
     "percentile": "percentile bootstrap",
     "bca": "bias-corrected bootstrap",
 }
@@ -50,6 +51,8 @@ class HypothesisTest:
         The positions of the few rows, or the few groups, that make most of a paired difference.
     n_rows, n_groups : int or None
         The size of the sample, from which :func:`rows_needed` plans a study.
+    method_name : str
+        From :func:`compare_predictions`, the published methods behind the interval and p-value.
     """
 
     method: str
@@ -70,6 +73,7 @@ class HypothesisTest:
     decided_by: tuple[Any, ...] = ()
     n_rows: int | None = None
     n_groups: int | None = None
+    method_name: str = ""
 
     def __repr__(self) -> str:
         subject = self.effect if self.names is None else f"{self.effect}, {' - '.join(self.names)}"
@@ -85,15 +89,9 @@ class HypothesisTest:
         return "\n  ".join(lines) + describe_caveats(self.caveats, self.decided_by)
 
     def _title(self) -> str:
-        if self.method == "analytic":
-            return (
-                f"Paired {'z' if self.df is None else 't'}-test, with a closed-form standard error"
-            )
-        return (
-            f"Paired {METHOD_NAMES[self.method]} test"
-            if self.method in METHOD_NAMES
-            else self.method
-        )
+        if self.method not in METHOD_NAMES:
+            return self.method
+        return f"Paired test ({self.method_name or METHOD_NAMES[self.method]})"
 
     def _verdict(self) -> str:
         gap = self.estimate - self.null_value

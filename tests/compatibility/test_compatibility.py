@@ -84,14 +84,16 @@ CHANGED = {
     # no flipping of their signs can rule out any loss.
     "release-0.2.0": fields("results", [0, 1, *range(4, 12)], "caveats")
     | fields("differences", range(2, 6), "caveats")
-    | fields("differences", [5], "low"),
-    "release-0.3.0": set(),
+    | fields("differences", [1, 5], "low"),
+    # Its allowance for skewness came from a table.
+    "release-0.3.0": fields("differences", [1, 5], "low"),
 }
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 def test_reports_change_only_on_purpose(release):
     stored = json.loads((release / "report.json").read_text())
+    stored.pop("for_gates", None)  # Its place is taken by "inference".
     changed = set(changed_fields(json.loads(make_report().to_json()), stored))
     assert changed - {("about", "date")} == CHANGED[release.name]
 

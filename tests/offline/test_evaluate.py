@@ -148,7 +148,7 @@ def test_every_metric_survives_segments_of_a_row_or_two(more, make_log):
             assert all(
                 r["low"] <= r["estimate"] <= r["high"] for r in rows if r["metric"] in closed
             )
-            assert all(row["low"] <= row["high"] for row in rows)
+            assert all(row["high"] is None or row["low"] <= row["high"] for row in rows)
 
 
 def test_numbers_that_are_written_apart_stay_apart():

@@ -5,12 +5,11 @@ from pathlib import Path
 import gate_errors
 import numpy as np
 import pytest
-from scipy.stats import binom, norm
+from scipy.stats import binom
 
 from skevalopt.metrics import row_metric
 from skevalopt.offline import Gate, Report, evaluate
 from skevalopt.offline._command import main
-from skevalopt.stats import pvalue_beyond
 
 MODELS = {"label": "y", "scores": ["a", "b"], "baseline": "a"}
 ARGUMENTS = ["--label=y", "--score=a", "--score=b", "--baseline=a"]
@@ -65,7 +64,7 @@ def test_the_worst_gate_decides_and_only_a_pass_is_true(report):
     assert [row["model"] for row in verdicts[2].to_dicts()] == ["b"] * 3
     assert report.check(Gate("roc_auc", at_least=0.6, model="a")).to_frame().model.tolist() == ["a"]
     assert pickle.loads(pickle.dumps(verdicts[2])) == verdicts[2]
-    assert repr(verdicts[2]).startswith("Fail: b misses the gate “ROC AUC at least 0.9”.\n")
+    assert repr(verdicts[2]).startswith("Fail: b misses the gate “ROC AUC at least 0.9”. 1 more")
 
 
 @pytest.mark.parametrize(
@@ -103,16 +102,6 @@ def test_too_few_rows_leave_a_gate_open(log):
         verdict = report.check(gate)
         assert verdict.status == "inconclusive"
         assert any("too few for a test" in row["reason"] for row in verdict.to_dicts())
-
-
-def test_an_interval_is_extended_as_a_test_would_be():
-    reach, inf = norm.isf(0.025), np.array([np.inf])
-    found = pvalue_beyond(3.0, np.zeros(1), np.array([reach]), inf, 0.95, -np.inf, np.inf)
-    assert found == pytest.approx(2 * norm.sf(3))
-    # With no success in 100 trials, Wilson's interval reaches further than in proportion.
-    high = np.array([reach**2 / (100 + reach**2)])
-    found = pvalue_beyond(0.1, np.zeros(1), high, inf, 0.95, 0, 1)
-    assert found == pytest.approx(2 * norm.sf(0.1 / np.sqrt(0.1 * 0.9 / 100)))
 
 
 @pytest.mark.parametrize("n_segments", [20, 200])

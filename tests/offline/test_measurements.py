@@ -9,7 +9,7 @@ from skevalopt.metrics import row_metric
 from skevalopt.offline import Gate, Report, evaluate
 
 MODELS = {"measurements": {"old": "judge_old", "new": "judge_new"}, "baseline": "old"}
-LESS = "mean(greater_is_better=False)"
+LESS, MORE = "mean(greater_is_better=False)", "mean(greater_is_better=True)"
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def test_clustered_differences_are_a_t_test_on_the_prompts(log):
     (row,) = evaluate(log, **MODELS, groups="prompt").differences
     means = log.groupby("prompt").mean()
     expected = stats.ttest_rel(means.judge_new, means.judge_old).confidence_interval()
-    assert (row["metric"], row["outcome"]) == ("mean", "better")
+    assert (row["metric"], row["outcome"]) == ("mean", "higher")
     assert row["estimate"] == pytest.approx(np.mean(expected))
     assert 1 < (row["high"] - row["low"]) / (expected.high - expected.low) < 1.02
 
@@ -69,7 +69,7 @@ def test_long_tables_files_and_disk_agree(log, assert_same, command, tmp_path):
 @pytest.mark.parametrize(
     ("metrics", "gated", "status"),
     [
-        (None, "mean", "pass"),
+        (None, MORE, "pass"),
         (None, LESS, "fail"),
         (LESS, "mean", "fail"),
         (LESS, "quantile(q=0.5)", "fail"),
@@ -89,7 +89,27 @@ def test_a_gate_follows_the_direction_that_was_stated(log, metrics, gated, statu
 
 def test_a_gate_cannot_turn_a_stored_direction_round(log):
     with pytest.raises(ValueError, match="cannot apply"):
-        evaluate(log, **MODELS).check(Gate(LESS, no_worse_by=0))
+        evaluate(log, **MODELS, metrics=MORE).check(Gate(LESS, no_worse_by=0))
+
+
+def test_a_number_has_no_direction_until_it_is_given_one(log):
+    report, gate = evaluate(log, **MODELS, by="topic"), Gate("mean", no_worse_by="1%")
+    assert {row["outcome"] for row in report.differences} == {"higher"}
+    assert "new is higher than old" in repr(report) and "3 are higher" in repr(report)
+    assert 'class="better"' not in report.to_html()
+    for judge in report.check, lambda x: evaluate(log, **MODELS, gates=x):
+        with pytest.raises(ValueError, match="greater_is_better=False"):
+            judge(gate)
+    assert [report.check(Gate(x, no_worse_by=0)).status for x in (MORE, LESS)] == ["pass", "fail"]
+    assert report.check(Gate("mean", at_most=5))
+    passes = log.assign(judge_old=log.judge_old > 0.3, judge_new=log.judge_new > 0)
+    assert evaluate(passes, **MODELS, gates=gate).verdict.status == "pass"
+
+
+def test_ratings_get_the_interval_of_a_rate():
+    (row,) = evaluate({"stars": [5] * 193 + [3] + [1] * 6}, measurements="stars").to_dicts()
+    low, high = stats.binomtest(193, 200).proportion_ci(method="wilson")
+    assert row["high"] - row["low"] == pytest.approx(4 * (high - low), rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -62,10 +62,10 @@ def test_json(report, path, command):
     }
     for found in json.loads(report.to_json()), command.json(path, *ARGUMENTS):
         assert {key: found[key] for key in expected} == expected
-    keys = "model segment metric estimate low high n n_positive caveats"
+    keys = "model segment metric estimate low high n n_positive caveats standard_error method"
     assert " ".join(report.to_dicts()[0]) == keys
     keys = "model baseline segment metric estimate low high pvalue"
-    keys += " pvalue_adjusted outcome n caveats"
+    keys += " pvalue_adjusted outcome n caveats standard_error method"
     assert " ".join(report.differences[0]) == keys
 
 

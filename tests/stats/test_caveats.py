@@ -1,4 +1,4 @@
-"""A result holds its level or has a caveat: a seeded part of the simulation, and the details."""
+"""The remedies for awkward samples, and the caveats where none is enough."""
 
 import csv
 import io
@@ -6,15 +6,13 @@ import json
 import pickle
 import tracemalloc
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import sklearn.metrics
-from interval_coverage import on_noise, rates
+from interval_coverage import on_noise
 from scipy import optimize
-from scipy.stats import binom
-from situations import SITUATIONS, zipf_classes
+from situations import zipf_classes
 from sklearn.datasets import load_iris
 from sklearn.model_selection import RepeatedKFold
 from sklearn.naive_bayes import GaussianNB
@@ -24,37 +22,9 @@ from skevalopt import evaluate, stats
 from skevalopt.model_selection import compare_estimators
 from skevalopt.stats import UnreliableResultWarning, compare_predictions, confidence_interval
 
-N_RUNS = 300
 GENERATOR = np.random.default_rng(0)
 Y = np.arange(400) % 3 == 0
 A, B = GENERATOR.normal(size=(2, 400)) + Y
-
-
-@pytest.mark.parametrize(
-    ("family", "name", "metrics"),
-    [
-        ("Ordinary", "1,000 rows", "roc_auc average_precision f1 log_loss mean_squared_error"),
-        ("Ordinary", "100 even", "roc_auc f1 mean_squared_error"),
-        ("positives: AUC", "10 in 200 rows, AUC 0.99", "roc_auc"),
-        ("positives: other", "15 in 5,000 rows, AUC 0.9", "average_precision"),
-        ("Zipf classes", "50 in", "f1_macro"),
-        ("differ", "2 rows", "accuracy mean_squared_error"),
-        ("Zipf-sized", "100, exponent 1", "roc_auc log_loss"),
-        ("3 to 20", "8", "roc_auc mean_absolute_error"),
-        ("half the rows", "", "mean_absolute_error"),
-        ("AR(1)", "0.9", "mean_squared_error"),
-        ("t₃", "t3, 1,000", "mean_squared_error mean_absolute_error"),
-        ("weights", "spread 2", "log_loss"),
-        ("Calibration", "0, spread_out", "calibration_error"),
-    ],
-)
-@pytest.mark.long
-def test_the_promise(family, name, metrics):
-    situation = next(x for x in SITUATIONS if family in x.family and x.name.startswith(name))
-    found = rates(replace(situation, metrics=metrics.split()), N_RUNS, 500_000, n_resamples=128)
-    # A true rate of 5% stays below 7% plus this in 199 of 200 simulations of this size.
-    slack = binom.isf(0.005, N_RUNS, 0.05) / N_RUNS - 0.07
-    assert [metric for metric, own in found.items() if own.breaks_promise(situation, slack)] == []
 
 
 @pytest.mark.parametrize("count", [2, 5, 12])
@@ -163,7 +133,7 @@ def test_agreement_and_constant_differences_claim_little(method):
 
 def test_printed_tests_have_words_and_round_numbers():
     title, _, numbers, _ = repr(compare_predictions("r2", A, A + B, A - Y)).splitlines()
-    assert title.startswith("Paired t-test") and max(map(len, numbers.split())) < 12
+    assert title.startswith("Paired test (skew-adjusted") and max(map(len, numbers.split())) < 12
 
 
 def test_a_report_warns_once_and_every_form_has_the_caveats():

@@ -40,9 +40,13 @@ def test_counts_equal_repeated_rows(kind, design, most):
         short = measured(name, (y, a, b, others), counts * 1.0, bounds, n_resamples)
         expanded = measured(name, long, None, np.searchsorted(rows, bounds), n_resamples)
         for found, expected in zip(short, expanded, strict=True):
-            assert found["estimate"] == pytest.approx(expected["estimate"])
+            assert found["value"] == pytest.approx(expected["value"])
             if is_drawn:  # Too many to write out, so the resamples differ.
                 assert found["error"] == pytest.approx(expected["error"], rel=0.3), name
                 continue
-            for key in found.keys() & {"low", "high", "pvalue", "cause", "fewest"}:
-                assert found[key] == pytest.approx(expected[key], rel=1e-6), (name, key)
+            assert found["cause"].tolist() == expected["cause"].tolist(), name
+            first, second = (
+                np.vstack([x.interval(0.95), x.pvalue(), x.units])
+                for x in (found["estimate"], expected["estimate"])
+            )
+            assert first == pytest.approx(second, rel=1e-6), name

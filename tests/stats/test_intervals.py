@@ -219,7 +219,8 @@ def test_invariances(name, method):
     assert ends(weights, n_threads=3) == ends(weights) == pytest.approx(ends(weights * 1e200))
     assert ends(np.full(200, 3)) == ends(None)
     same = compare_predictions(name, y, a, a.copy(), **options)
-    assert (same.estimate, same.pvalue) == (0, 1) and 0 < same.high == -same.low < 0.06
+    assert (same.estimate, same.pvalue) == (0, 1) and same.high == -same.low < 0.06
+    assert (same.high > 0) == (name == "f1")  # Only classes can agree by chance.
 
 
 @pytest.mark.parametrize("method", ["analytic", "percentile", "bca"])

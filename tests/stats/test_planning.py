@@ -40,7 +40,7 @@ def test_counts_clusters_and_reads_a_reports_rows():
 @pytest.mark.parametrize("groups", [None, "pair"])
 def test_an_inconclusive_gate_says_what_would_settle_it(groups):
     log = {"a": A, "b": B - B.mean() + A.mean(), "pair": np.arange(600) // 2}
-    gate = Gate("mean", no_worse_by=0.05)
+    gate = Gate("mean(greater_is_better=True)", no_worse_by=0.05)
     verdict = evaluate(log, measurements=["a", "b"], baseline="a", groups=groups).check(gate)
     (row,), pilot = (
         verdict.to_dicts(),

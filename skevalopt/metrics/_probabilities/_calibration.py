@@ -55,8 +55,8 @@ def _mean_gap(sums: Array) -> Any:
     return abs(_gaps(sums)).sum(axis=0)
 
 
-def _excess(estimate: float, drawn: Array, tail: float, reader: Reader) -> tuple[float, float]:
-    """Return how much noise may have added, but for a chance of `tail`, and on average.
+def _excess(estimate: float, drawn: Array, tails: Array, reader: Reader) -> tuple[Array, float]:
+    """Return how much noise may have added, but for each chance in `tails`, and on average.
 
     In a bin whose true gap may be zero, noise of either sign adds to the error.
     """
@@ -69,7 +69,7 @@ def _excess(estimate: float, drawn: Array, tail: float, reader: Reader) -> tuple
         return np.where(is_clear, np.sign(gaps) * noise, abs(noise)).sum(axis=0)
 
     amounts = reader.replicates(added, _NOISE_REPLICATES)
-    return float(np.nanquantile(amounts, 1 - tail)), max(0.0, float(np.nanmean(amounts)))
+    return np.nanquantile(amounts, 1 - tails), max(0.0, float(np.nanmean(amounts)))
 
 
 _PROBA_DOC = "array-like\nThe probability of the positive class."

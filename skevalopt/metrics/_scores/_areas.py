@@ -256,7 +256,11 @@ def _bind_area(
         positive = positive_code(truth, *pos_label) if pos_label else int(codes[-1])
         columns = truth.codes, binary_scores(truth, y_score, None, "y_pred")[0]
         method = "analytic" if area in (ROC_AREA, PRECISION_AREA) else "percentile"
-        return swept(area, *columns, positive, method=method, is_u_statistic=area is ROC_AREA)
+        traits: dict[str, Any] = {
+            "is_u_statistic": area is ROC_AREA,
+            "reads_precision": area is PRECISION_AREA,
+        }
+        return swept(area, *columns, positive, method=method, **traits)
     if average not in ("macro", "weighted") or np.size(y_score) == len(truth):
         return None
     scores = as_scores(y_score, "y_pred")[0]

@@ -4,7 +4,6 @@
 A formula that needs an absent class gives NaN.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -84,17 +83,17 @@ def ks_statistic() -> SweepFormula:
     return Peak(lambda tp, fp, positive, negative: abs(tp / positive - fp / negative))
 
 
-def ks_excess(estimate: float, drawn: Array, tail: float, reader: Any) -> tuple[float, float]:
+def ks_excess(estimate: float, drawn: Array, tails: Array, reader: Any) -> tuple[Array, float]:
     """Return how much noise may have added to a KS statistic, and its bias near 0.
 
     Scores of no skill have Kolmogorov's distribution, whose mean is 0.87 of its scale. That scale
     is 2.5 to 3 of the bootstrap's standard errors, with weights and clusters too.
     """
     scale = 2.9 * float(drawn.std())
-    if estimate < 2.2 * (noise := scale * math.sqrt(-math.log(tail) / 2)):
-        return noise, 0.87 * scale
+    if estimate < 3 * scale:
+        return scale * np.sqrt(-np.log(tails) / 2), 0.87 * scale
     # Replicates have the bias twice over, and show less than all of it, as a maximum has corners.
-    return estimate - float(np.quantile(drawn, tail) - 2.45 * (drawn.mean() - estimate)), 0.0
+    return estimate - np.quantile(drawn, tails) + 2.45 * (drawn.mean() - estimate), 0.0
 
 
 def _recall_of_top(weight_of_top: Callable[[Steps], Any], rescale: Any = None) -> SweepFormula:

@@ -232,6 +232,11 @@ def _bind_lift(y_true: Any, y_score: Any, share: float, **options: Any) -> Stati
     return replace(bound, high=1 / share)
 
 
+def _bind_operating_point(formula: Any, y_true: Any, y_score: Any, **options: Any) -> Statistic:
+    bound = bind_sweep(formula, "percentile", y_true, y_score, **options)
+    return replace(bound, reads_precision=formula is not formulas.recall_at_fpr)
+
+
 def entries() -> Iterator[Metric]:
     yield Metric("ks_statistic", ks_statistic, "score", _bind_ks)
     function: Any
@@ -241,6 +246,6 @@ def entries() -> Iterator[Metric]:
         (recall_at_precision, formulas.recall_at_precision, {"precision": 0.9}),
         (recall_at_fpr, formulas.recall_at_fpr, {"fpr": 0.01}),
     ):
-        binder = partial(bind_sweep, formula, "percentile")
+        binder = partial(_bind_operating_point, formula)
         yield Metric(function.__name__, function, "score", binder, options=options)
     yield Metric("lift_at", lift_at, "score", _bind_lift, options={"share": 0.1})

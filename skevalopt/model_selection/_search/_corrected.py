@@ -32,7 +32,9 @@ from skevalopt.stats import (
     caveats_of,
     held_out_variance,
     quantile,
+    satterthwaite,
     warn_of,
+    welch_df,
 )
 
 _RESAMPLES, _RESAMPLES_OF_A_CALLABLE = 2000, 1000
@@ -87,13 +89,14 @@ def corrected_interval(
     n_parts = np.count_nonzero(blocks >= 0) * n_splits / sum(map(len, kept.tests))
     is_alike = kept.is_forward or n_splits < 2  # What periods differ by is drift, and comes below.
     between = math.nan if is_alike else split_scores(results, name)[winner].var(ddof=1)
-    variance, df = held_out_variance(of_rows, _degrees_of_freedom(own), between, n_splits, n_parts)
+    df = float(satterthwaite(Spread.of(own - own.mean()), len(own))[0].clip(1, len(own) - 1))
+    variance, df = held_out_variance(of_rows, df, between, n_splits, n_parts)
     if kept.is_forward and (n_periods := len(kept.tests)) > 1:
         # The next period has a level of its own, as far as the periods differ beyond their rows.
         spread = split_scores(results, name).var(axis=1, ddof=1)[picks].mean()
         drift = max(spread - _EXPLAINED * n_periods * of_rows, 0) * (1 + 1 / n_periods)
         if drift:
-            df = (variance + drift) ** 2 / (variance**2 / df + drift**2 / (n_periods - 1))
+            df = float(welch_df([variance, drift], [df, n_periods - 1]))
         variance += drift
     scorer, error = kept.scorer_of(name)[0], math.sqrt(variance)
     estimate = float(np.clip(estimate, *(bounds := range_of(scorer))))
@@ -111,15 +114,6 @@ def corrected_interval(
         confidence_level=level,
         method="analytic",
         caveats=warn_of(caveats, "The corrected score's interval"),
-    )
-
-
-def _degrees_of_freedom(values: Floats) -> float:
-    """Return those of the values' variance, which are fewer where a few values make most of it."""
-    squares = (values - values.mean()) ** 2
-    noise = squares.var(ddof=1)
-    return float(
-        np.clip(2 * len(values) * squares.mean() ** 2 / noise if noise else 1, 1, len(values) - 1)
     )
 
 

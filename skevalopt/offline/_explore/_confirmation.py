@@ -7,22 +7,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skevalopt._base.arrays import Floats
+from skevalopt._base.arrays import Array, Floats
 from skevalopt._summaries import Rows, packed
 from skevalopt.offline._explore._split import Split, held_out
 from skevalopt.offline._explore._variables import Conjunction, Variable, meets
 from skevalopt.offline._findings import with_nulls
-from skevalopt.offline._measure import CAUSE, FIELDS, measure_segments
+from skevalopt.offline._measure import FIELDS, Measured, measure_segments
 from skevalopt.offline._names import describe_conditions
 from skevalopt.offline._plan import Plan
 from skevalopt.offline._status import Status
-from skevalopt.stats import Side, caveats_of, coin_toss_pvalue, pvalue_beyond, quantile
+from skevalopt.stats import CAUSE, FEWEST_UNITS, Estimate, Side, caveats_of, contrast
 
 # So many other rows for each one inside, and at least so many in all, leave little of their noise.
 _OTHERS_FOR_ONE, _FEWEST_OTHERS = 5, 200_000
 _NEEDED = "label", "weight", "count", "cluster", "query", "held out"
 
-Fields = dict[str, Floats]  # One value for each of the judged columns.
+
+class Tested(NamedTuple):
+    """What the held-out rows on one side of a segment's edge show, for each judged cell."""
+
+    estimates: list[Estimate]
+    causes: Array  # By cell and `CAUSE`.
 
 
 class Extent(NamedTuple):
@@ -74,7 +79,7 @@ class Confirmation:
             if not (is_clear := pvalues < 1 - level).any():
                 continue
             if extent.sizes[1] < extent.sizes[0]:
-                inside = self._measure(conjunction, [], 0)[1]
+                inside = self._measure(conjunction, [], 0)[-1]
             earlier.append(conjunction)
             place = int(is_clear.argmax())
             yield self._row(conjunction, extent, place, inside, outside, float(pvalues[place]))
@@ -90,7 +95,7 @@ class Confirmation:
 
     def _measure(
         self, conjunction: Conjunction, earlier: list[Conjunction], rate: float
-    ) -> list[Fields]:
+    ) -> list[Tested]:
         """Return the numbers outside and inside a segment, without the rows of earlier findings."""
         keys = {
             key
@@ -101,48 +106,38 @@ class Confirmation:
         n_cells = len(self.plan.cells)
         paired = [i for i, cell in enumerate(self.plan.cells) if cell.baseline is not None]
         columns = [n_cells + paired.index(i) if i in paired else i for i in self.judged]
-        numbers = np.full((2, len(FIELDS), len(columns)), np.nan)
         with packed(self.split.rows.transform(pick)) as rows:
-            for part in measure_segments(self.plan, rows, 1, self.status, None):
-                numbers[part.codes] = part.numbers[:, :, columns]
-        return [dict(zip(FIELDS, side, strict=True)) for side in numbers]
+            found = Measured.concatenate(
+                list(measure_segments(self.plan, rows, 1, self.status, None))
+            )
+        causes = found.numbers[:, [FIELDS.index(key) for key in CAUSE]][:, :, columns]
+        return [
+            Tested([found.estimates[i][np.array([side])] for i in columns], causes[side].T)
+            for side in found.codes.argsort()
+        ]
 
-    def _pvalues(self, inside: Fields, outside: Fields) -> Floats:
-        """Test that the segment is worse, by the two intervals' ends that face each other.
+    def _pvalues(self, inside: Tested, outside: Tested) -> Floats:
+        """Return the two-sided p-values of the cells in which the segment is worse; else NaN.
 
         Clusters with rows on both sides bring those sides closer, which makes this cautious.
         """
-        level, pvalues = float(self.plan.inference.level or 0), []
+        pvalues = np.full(len(self.judged), np.nan)
         for place, cell in enumerate(self.judged):
-            is_gain, *bounds = self.plan.traits[self.plan.names[cell][1]]
-            sign, reaches, is_safe = 1 if is_gain else -1, [], True
-            for side, is_upper in (inside, is_gain), (outside, not is_gain):
-                own = {key: values[place] for key, values in side.items()}
-                least = own["error"] * quantile(own["df"], (1 - level) / 2)
-                reaches.append(
-                    np.maximum(abs(own["high" if is_upper else "low"] - own["estimate"]), least)
-                )
-                is_safe &= not int(np.nan_to_num(own["cause_side"])) & (
-                    Side.HIGH if is_upper else Side.LOW
-                )
-            estimate, limit = (sign * side["estimate"][place] for side in (inside, outside))
-            dfs = np.array([side["df"][place] for side in (inside, outside)])
-            df = np.square(reaches).sum() ** 2 / (np.power(reaches, 4) / dfs).sum()  # Welch's.
-            bounds = sorted(sign * bound for bound in bounds) if self.baseline is None else []
-            pvalue = pvalue_beyond(
-                limit, estimate, estimate + np.hypot(*reaches), df, level, *bounds
-            )
-            fewest = min(inside["fewest"][place], outside["fewest"][place])
-            pvalues.append(np.maximum(pvalue, coin_toss_pvalue(fewest)) if is_safe else np.nan)
-        return np.array(pvalues)
+            sign = self.plan.sign_of(self.plan.names[cell][1])
+            gap = contrast(inside.estimates[place], outside.estimates[place])
+            facing = zip((inside, outside), (Side.HIGH, Side.LOW)[::sign], strict=True)
+            is_in_doubt = any(int(rows.causes[place, -1]) & end for rows, end in facing)
+            if sign * gap.value[0] < 0 and gap.units[0] >= FEWEST_UNITS and not is_in_doubt:
+                pvalues[place] = gap.pvalue()[0]
+        return pvalues
 
     def _row(
         self,
         conjunction: Conjunction,
         extent: Extent,
         place: int,
-        inside: Fields,
-        outside: Fields,
+        inside: Tested,
+        outside: Tested,
         pvalue: float,
     ) -> dict[str, Any]:
         model, title = self.plan.names[self.judged[place]]
@@ -151,21 +146,16 @@ class Confirmation:
             self.variables[i].name: self.variables[i].describe(first, last, lowest, highest)
             for (i, first, last), lowest, highest in spans
         }
-        values = [*(inside[key] for key in ("estimate", "low", "high")), outside["estimate"]]
-        cause, count, side = (inside[key][place] for key in CAUSE)
+        own, level = inside.estimates[place], float(self.plan.inference.level or 0)
+        values = np.concatenate([own.value, *own.interval(level), outside.estimates[place].value])
+        cause, count, side = inside.causes[place]
         return {
             "segment": segment,
             "description": describe_conditions(segment),
             "model": model,
             "baseline": self.baseline,
             "metric": title,
-            **dict(
-                zip(
-                    ("estimate", "low", "high", "elsewhere"),
-                    with_nulls(np.array(values)[:, place]),
-                    strict=True,
-                )
-            ),
+            **dict(zip(("estimate", "low", "high", "elsewhere"), with_nulls(values), strict=True)),
             "n": int(extent.sizes[0]),
             "share": float(extent.sizes[0] / extent.sizes[2]),
             "pvalue_adjusted": pvalue,

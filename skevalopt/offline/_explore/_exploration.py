@@ -56,16 +56,16 @@ class Exploration:
         return {"columns": self.columns, "found": self.found, "detectable": self._drop(numbers)}
 
     def _drop(self, numbers: Numbers) -> dict[str, Any] | None:
-        if self.guide is None or numbers.errors is None or numbers.fewest_units is None:
+        if self.guide is None:
             return None
         own = column = numbers.cells.index(self.guide)
         if self.guide in numbers.pairs:
             column = len(numbers.cells) + numbers.pairs.index(self.guide)
         # Models that agree everywhere would not do so where one of them broke.
-        error = max(numbers.errors[0, column], numbers.errors[0, own] / 4)
+        error = max(numbers.columns[column].error[0], numbers.columns[own].error[0] / 4)
         drop = _ERRORS_TO_FIND * error / math.sqrt(_TYPICAL_SHARE * self.searched_share)
-        _, low, high = numbers.traits_of(self.guide[1])
-        if numbers.fewest_units[0, column] < _FEWEST_UNITS or not 0 < drop < high - low:
+        _, low, high = numbers.traits[self.guide[1]]
+        if numbers.columns[column].units[0] < _FEWEST_UNITS or not 0 < drop < high - low:
             return None
         return {"metric": self.guide[1], "share": _TYPICAL_SHARE, "drop": float(f"{drop:.2g}")}
 
@@ -108,7 +108,7 @@ def explore_log(
     exploration.found.sort(
         key=lambda x: (
             titles.index(x["metric"]),
-            (1 if plan.traits[x["metric"]][0] else -1) * x["estimate"],
+            plan.sign_of(x["metric"]) * x["estimate"],
         )
     )
     return exploration
@@ -181,7 +181,8 @@ def _binned(variables: Sequence[Variable], rows: Rows) -> Rows:
 def _plan_for(plan: Plan, judged: list[int]) -> tuple[Plan, list[int]]:
     """Return the plan of some cells and their baselines, and the places of the former in it."""
     baselines = [own for i in judged if (own := plan.cells[i].baseline) is not None]
-    cells = with_baselines(plan.cells, chosen := [*baselines, *judged])
+    chosen = [*baselines, *judged]
+    cells = [replace(cell, numbers=()) for cell in with_baselines(plan.cells, chosen)]
     own_plan = replace(plan, names=[plan.names[i] for i in chosen], cells=cells, narrowable=())
     return own_plan, list(range(len(baselines), len(chosen)))
 
@@ -196,7 +197,7 @@ def _search(
         Guide(
             i,
             own.cells[i].baseline,
-            1 if own.traits[own.names[i][1]][0] else -1,
+            own.sign_of(own.names[i][1]),
             own.cells[i].statistic.is_u_statistic and plan.positive is not None,
         )
         for i in places

@@ -2,5 +2,5 @@
 
 from skevalopt.offline._measure._bins import find_bins, quantile_edges, roundest_number
 from skevalopt.offline._measure._scopes import measure_log
-from skevalopt.offline._measure._segments import CAUSE, FIELDS, measure_segments
+from skevalopt.offline._measure._segments import FIELDS, Measured, measure_segments
 from skevalopt.offline._measure._slicings import find_edges, without_slicings

@@ -8,15 +8,12 @@ import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._summaries import MemoryShard, Shards, by_cluster, numbered
-from skevalopt.offline._findings import Curves, Numbers, Place
+from skevalopt.offline._findings import Curves, Numbers, Place, printed
 from skevalopt.offline._measure._classes import count_classes
 from skevalopt.offline._measure._curves import curve_cells, make_curves
 from skevalopt.offline._measure._segments import (
-    CAUSE,
     FIELDS,
     Measured,
-    as_arrays,
-    describe_rows,
     measure_segments,
 )
 from skevalopt.offline._measure._slicings import Slicing, without_slicings
@@ -25,7 +22,7 @@ from skevalopt.offline._read import Segment
 from skevalopt.offline._request import Analysis
 from skevalopt.offline._status import Status
 from skevalopt.offline._storage import Log
-from skevalopt.stats import GROUP_COUNTS, Cause, Deciders, caveats_of, measure
+from skevalopt.stats import CAUSE, GROUP_COUNTS, Cause, Deciders, caveats_of, measure
 
 # From keys of clusters, or else positions of rows in the log, to what a user knows them by.
 NameUnits = Callable[[set[int]], Mapping[int, Any]]
@@ -59,31 +56,26 @@ def measure_log(
         parts += measured
         segments += own
         slicings.append((names, len(own)))
-    found = Measured(*map(np.concatenate, zip(*parts, strict=True)))
+    found = Measured.concatenate(parts)
     deciders = _named(_by_place(found.deciders), name_units, request.groups is not None)
 
     def read(*fields: str) -> Array:
         return found.numbers[:, [FIELDS.index(field) for field in fields]].transpose(0, 2, 1)
 
-    def halves(values: Array) -> list[Array]:
-        return [half.copy() for half in np.split(values, [len(plan.names)], axis=1)]
-
-    estimates, differences = halves(read("estimate", "low", "high", "pvalue"))
+    n_cells, n_scopes, level = len(plan.names), len(found.codes), plan.inference.level
     caveats, places = _numbered_caveats(read(*CAUSE), deciders)
-    (result_caveats, difference_caveats), df = halves(places), halves(read("df")[:, :, 0])
     numbers = Numbers(
         segments=segments,
         n_rows=found.sizes[:, 0].copy(),
         cells=plan.names,
-        estimates=estimates[:, :, :3].copy(),
+        estimates=printed(found.estimates[:n_cells], n_scopes, level, paired=False),
         pairs=plan.pairs,
-        differences=differences,
+        differences=printed(found.estimates[n_cells:], n_scopes, level, paired=True),
+        columns=tuple(found.estimates),
         curves=curves,
         caveats=caveats,
-        result_caveats=result_caveats,
-        difference_caveats=difference_caveats,
-        result_df=df[0],
-        difference_df=df[1],
+        result_caveats=places[:, :n_cells].copy(),
+        difference_caveats=places[:, n_cells:].copy(),
         traits=plan.traits,
         slicings=tuple(slicings),
         periods=tuple((name, unit) for name, (_, unit) in request.periods.items()),
@@ -91,14 +83,11 @@ def measure_log(
         n_positive=None if plan.positive is None else found.sizes[:, 1].copy(),
         classes=classes,
         confusions=confusions,
-        errors=read("error")[:, :, 0],
-        fewest_units=read("fewest")[:, :, 0],
         constant=tuple(_by_place(found.is_constant & (found.sizes[:, :1] > 1))),
         deciders=deciders,
-        sure_margins=_by_place(found.sure_margins),
         n_groups=_count_groups(request, read("n_units")[0]),
     )
-    return numbers, read(*GROUP_COUNTS)[:, : len(plan.names)]
+    return numbers, read(*GROUP_COUNTS)[:, :n_cells]
 
 
 def _count_groups(request: Analysis, n_units: Floats) -> int | None:
@@ -121,12 +110,9 @@ def _measure_whole(plan: Plan, log: Log) -> tuple[Measured, dict[str, Curves]]:
     extra = curve_cells(plan)
     rows = log.rows.transform(without_slicings)
     results = measure(rows, [*plan.cells, *extra.values()], plan.inference)
-    drawn = dict(
-        zip(extra, (own["estimate"] for (own,) in results[len(plan.cells) :]), strict=True)
-    )
+    drawn = dict(zip(extra, (own["value"] for (own,) in results[len(plan.cells) :]), strict=True))
     curves = {x: make_curves(drawn.get((x, "points")), drawn.get((x, "bins"))) for x, _ in extra}
-    described = describe_rows(plan, log.rows)
-    return Measured(np.zeros(1), *described, *as_arrays(results[: len(plan.cells)])), curves
+    return Measured.of(np.zeros(1), plan, log.rows, results[: len(plan.cells)]), curves
 
 
 def _measure_slicing(
@@ -136,9 +122,9 @@ def _measure_slicing(
     min_rows = slicing.request.min_rows
     if not (parts := list(measure_segments(plan, slicing.rows(), min_rows, status, spent))):
         return [], []
-    found = Measured(*map(np.concatenate, zip(*parts, strict=True)))
+    found = Measured.concatenate(parts)
     names, order = slicing.in_order(found.codes)
-    return names, [Measured(*(column[order] for column in found))]
+    return names, [found.take(np.array(order))]
 
 
 def _numbered_caveats(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,21 +18,9 @@ from skevalopt._summaries import (
 from skevalopt.offline._measure._narrowing import narrowed, state_sizes
 from skevalopt.offline._plan import Plan
 from skevalopt.offline._status import Status
-from skevalopt.stats import GROUP_COUNTS, measure
+from skevalopt.stats import CAUSE, GROUP_COUNTS, Estimate, measure
 
-CAUSE = "cause", "cause_count", "cause_side"
-FIELDS = (
-    "estimate",
-    "low",
-    "high",
-    "pvalue",
-    "df",
-    "error",
-    "fewest",
-    "n_units",
-    *GROUP_COUNTS,
-    *CAUSE,
-)
+FIELDS = "n_units", *GROUP_COUNTS, *CAUSE
 # The states of the segments that are measured together hold about one number for each row.
 _FEWEST_STATE_NUMBERS, _MOST_STATE_NUMBERS = 1 << 12, 1 << 19
 _PROBES = 8
@@ -45,23 +33,36 @@ class Measured(NamedTuple):
     sizes: Array  # The rows, and the positive ones.
     is_constant: Array  # By cell: whether its model gives every row the same number.
     numbers: Array  # By `FIELDS`, and by column: each cell's result, then each difference.
-    # By column, and mostly None: the units that decide, and the margins that sign flips show.
-    deciders: Array
-    sure_margins: Array
+    deciders: Array  # By column, and mostly None.
+    estimates: list[Estimate]  # One for each column.
 
+    @classmethod
+    def of(
+        cls, codes: Array, plan: Plan, shards: Shards, results: Sequence[list[dict[str, Any]]]
+    ) -> "Measured":
+        """Gather the driver's results on these rows."""
+        columns = [cell[0] for cell in results] + [cell[1] for cell in results if cell[1:]]
+        missing = np.full(len(columns[0]["value"]), np.nan)
+        numbers = np.array([[x.get(key, missing) for x in columns] for key in FIELDS], float)
+        deciders = np.full((len(missing), len(columns)), None)
+        for place, column in enumerate(columns):
+            deciders[:, place] = column.get("deciders")
+        estimates = [column["estimate"] for column in columns]
+        return cls(
+            codes, *describe_rows(plan, shards), numbers.transpose(2, 0, 1), deciders, estimates
+        )
 
-def as_arrays(results: Sequence[list[dict[str, Array]]]) -> tuple[Array, Array, Array]:
-    """Return the last three fields of `Measured` from the driver's results."""
-    columns = [cell[0] for cell in results] + [cell[1] for cell in results if cell[1:]]
-    missing = np.full(len(columns[0]["estimate"]), np.nan)
-    numbers = np.array([[x.get(key, missing) for x in columns] for key in FIELDS], float)
-    deciders, margins = np.full((2, len(missing), len(columns)), None)
-    for place, column in enumerate(columns):
-        deciders[:, place] = column.get("deciders")
-        if (sure := column.get("sure_margins")) is not None:
-            for scope in np.flatnonzero(sure[:, 0]).tolist():
-                margins[scope, place] = tuple(sure[scope].tolist())
-    return numbers.transpose(2, 0, 1), deciders, margins
+    @classmethod
+    def concatenate(cls, parts: Sequence["Measured"]) -> "Measured":
+        *arrays, estimates = zip(*parts, strict=True)
+        codes, sizes, is_constant, numbers, deciders = map(np.concatenate, arrays)
+        columns = map(Estimate.concatenate, zip(*estimates, strict=True))
+        return cls(codes, sizes, is_constant, numbers, deciders, list(columns))
+
+    def take(self, scopes: Array) -> "Measured":
+        codes, sizes, is_constant, numbers, deciders = (x[scopes] for x in self[:-1])
+        estimates = [estimate[scopes] for estimate in self.estimates]
+        return Measured(codes, sizes, is_constant, numbers, deciders, estimates)
 
 
 def describe_rows(plan: Plan, shards: Shards) -> tuple[Array, Array]:
@@ -117,10 +118,10 @@ def measure_segments(
             yield from runs
         for run in ordered.ties:
             own = ordered.select(run)
-            if (described := describe_rows(plan, own))[0][0, 0] < min_rows:
+            if min_rows > 1 and own.total(partial(count_rows, plan))[0, 0] < min_rows:
                 continue
             (codes,) = own.select([0]).collect(lambda rows: rows.columns["segment"][:1].copy())
-            yield Measured(codes, *described, *as_arrays(measure(own, plan.cells, plan.inference)))
+            yield Measured.of(codes, plan, own, measure(own, plan.cells, plan.inference))
 
 
 def _in_shard(
@@ -141,19 +142,19 @@ def _in_shard(
     filled = np.flatnonzero(np.diff(bounds[:-1]))
     segments, done = Rows(grouped, np.append(bounds[filled], bounds[-2])), []
 
-    def measure_run(run: Rows) -> tuple[Array, ...]:
+    def measure_run(run: Rows) -> Measured:
         own, cells = narrowed(plan, run) if run.n_scopes > 1 else (run, plan.cells)
         results = measure(MemoryShard(own), cells, plan.inference)
         done.append(run.n_scopes)
         if advance:
             advance(sum(done), len(filled))
-        return *describe_rows(plan, MemoryShard(run)), *as_arrays(results)
+        return Measured.of(np.zeros(run.n_scopes), plan, MemoryShard(run), results)
 
     room = np.clip(rows.size, _FEWEST_STATE_NUMBERS, _MOST_STATE_NUMBERS)
     widths = state_sizes(plan, np.diff(segments.bounds))
     if not (runs := segments.map_runs(measure_run, room // widths)):
         return []
-    found = Measured(by_size[filled] + lowest, *map(np.concatenate, zip(*runs, strict=True)))
+    found = Measured.concatenate(runs)._replace(codes=by_size[filled] + lowest)
     places = np.argwhere(found.deciders.astype(bool))
     if len(places) and not rows.columns.keys() & {"cluster", "row"}:
         # The marks are positions in a segment, whose rows have kept their order.

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from skevalopt.offline._findings import Findings, describe_dropped
+from skevalopt.offline._gates import Verdict
 from skevalopt.offline._names import describe_segment
 
 _CSV_COLUMNS = [
@@ -23,14 +24,17 @@ _CSV_COLUMNS = [
     "n_positive",
     "pvalue_adjusted",
     "outcome",
+    "standard_error",
+    "method",
 ]
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def csv_pieces(report: Findings) -> Iterator[str]:
-    """Yield the CSV a row at a time. If rows were dropped, a last column says so."""
+def csv_pieces(report: Findings, verdict: Verdict | None) -> Iterator[str]:
+    """Yield the CSV a row at a time. Last columns give any dropped rows, and any verdict."""
     dropped = describe_dropped(report._dropped)
-    columns = _CSV_COLUMNS + ["dropped"] * bool(dropped)
+    columns = _CSV_COLUMNS + ["dropped"] * bool(dropped) + ["verdict"] * (verdict is not None)
+    statuses = {} if verdict is None else verdict.models
     yield ",".join(columns) + "\n"
     line = io.StringIO()
     # The writer quotes the characters of its line end, so it must be given both.
@@ -38,6 +42,7 @@ def csv_pieces(report: Findings) -> Iterator[str]:
     found = (row | {"outcome": "found"} for row in (report._explored or {}).get("found", ()))
     scopes = report._all_scopes()
     for row in chain(found, report._result_rows(scopes), report._difference_rows(scopes)):
+        row["verdict"] = None if row["segment"] else statuses.get(row["model"])
         row["dropped"] = None if row["segment"] else dropped
         row["segment"] = row["segment"] and (
             row.get("description") or describe_segment(row["segment"])

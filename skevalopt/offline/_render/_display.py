@@ -70,8 +70,13 @@ def number_entry(
     size = max(map(abs, values))
     magnitude = math.floor(math.log10(size)) if size not in (0, 1) else -1
     style = f",.{max(0, min(4, 3 - magnitude), 1 - magnitude)}f" if -7 < magnitude < 9 else ".3e"
-    estimate, *ends = (format(value, "+" * signed + style) + unit for value in values)
-    details = [f"[{ends[0]}, {ends[1]}]"] if len(ends) == 2 else []
+    written = {
+        key: format(row[key], "+" * signed + style) + unit
+        for key in ("estimate", "low", "high")
+        if row.get(key) is not None
+    }
+    estimate = written.pop("estimate")
+    details = [f"[{written.get('low', '-inf')}, {written.get('high', 'inf')}]"] if written else []
     details += [CAVEAT_MARK] * bool(row.get("caveats"))
     return Entry(estimate, " ".join(details) * with_interval)
 
@@ -80,7 +85,8 @@ def outcome_entry(row: Row) -> Entry:
     """Write a difference's outcome. One that a caveat puts in doubt gets no colour."""
     if row["estimate"] is None:
         return Entry("")
-    return Entry(row["outcome"], tone="unclear" if is_in_doubt(row) else row["outcome"])
+    is_judgement = row["outcome"] in ("better", "worse") and not is_in_doubt(row)
+    return Entry(row["outcome"], tone=row["outcome"] if is_judgement else "unclear")
 
 
 def describe_method(report: Findings, *, with_caveats: bool = True) -> list[str]:
@@ -90,10 +96,12 @@ def describe_method(report: Findings, *, with_caveats: bool = True) -> list[str]
         units = "rows" if report.groups is None else f"clusters of {report.groups!r}"
         level = f"{100 * report.confidence_level:g}%"
         sentences.append(f"Brackets are {level} intervals that take {units} to be independent.")
-        if report.baseline is not None and report._numbers.segments:
+        n_candidates = len({model for model, _ in report._numbers.pairs})
+        counted = ["segments"] * bool(report._numbers.segments) + ["models"] * (n_candidates > 1)
+        if n_candidates and counted:
             sentences.append(
-                "A segment counts as better or worse only if chance is ruled out after allowing "
-                "for the number of segments (Holm's adjustment)."
+                f"A difference counts as {' or '.join(report._words)} only if chance is ruled out "
+                f"after allowing for the number of {' and '.join(counted)} (Holm's adjustment)."
             )
     if report.weight is not None:
         sentences.append(f"Rows are weighted by {report.weight!r}.")

@@ -10,14 +10,14 @@ def found_segments(summary: Summary, limit: int) -> Iterator[Sheet]:
     """Yield the findings or, if there are none, how large a drop could have been found."""
     if (explored := summary.report._explored) is None:
         return
-    found = explored["found"]
+    found, worse = explored["found"], summary.report._words[1]
     if not found:
         yield Sheet(
-            "The search found no segment that is worse than the rest", [], [], _reach(summary)
+            f"The search found no segment that is {worse} than the rest", [], [], _reach(summary)
         )
         return
     verb = "are" if found[1:] else "is"
-    caption = f"The search found {plural(len(found), 'segment')} that {verb} worse than the rest"
+    caption = f"The search found {plural(len(found), 'segment')} that {verb} {worse} than the rest"
     rows = [_line(summary, row) for row in found[:limit]]
     yield Sheet(
         caption, ["finding", "there", "elsewhere"], rows, more(len(found[limit:]), "finding")
@@ -42,6 +42,6 @@ def _reach(summary: Summary) -> str:
         return "The log has too few rows, groups or positives for it to find even a large drop."
     return (
         f"In {plural(len(explored['columns']), 'column')}, it would likely have found a segment "
-        f"with {reach['share']:.0%} of the rows where {summary.name_of(reach['metric'])} is worse "
-        f"by {reach['drop']:g} or more."
+        f"with {reach['share']:.0%} of the rows where {summary.name_of(reach['metric'])} is "
+        f"{summary.report._words[1]} by {reach['drop']:g} or more."
     )

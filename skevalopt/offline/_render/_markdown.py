@@ -12,7 +12,7 @@ from skevalopt.offline._render._summary import Summary
 
 # A word that no Markdown reads as markup, a link, a mention or an emoji; or an interval's end.
 _PLAIN = re.compile(
-    r"(?!.*www\.)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[-+.,;=%?!()'“”†])+:?|n/a|\[[-+\d.,e%]+,|[-+\d.,e%]+\]",
+    r"(?!.*www\.)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[-+.,;=%?!()'“”†])+:?|n/a|\[[-+\d.,einf%]+,|[-+\d.,einf%]+\]",
     re.IGNORECASE,
 )
 

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from skevalopt._base.arrays import Floats
 from skevalopt.offline._comparison import UNDEFINED
 from skevalopt.offline._findings import Findings
 from skevalopt.offline._render._display import Entry, number_entry, outcome_entry
+from skevalopt.offline._render._limits import gates_of, limit_in
 from skevalopt.offline._render._plots import Axis, time_plot
 from skevalopt.offline._render._summary import Summary
 
@@ -28,6 +30,7 @@ class Line:
     outcome: Entry | None
     bar: list[float | None]
     caveat: str
+    limits: list[float | None]  # Of the gates on segments, likewise in percent.
 
 
 @dataclass
@@ -35,7 +38,7 @@ class Panel:
     """`guide` is zero for differences, and for one model's results its value on all rows."""
 
     metric: str
-    greater_is_better: bool
+    greater_is_better: bool | None
     is_paired: bool
     models: list[str]
     axis: Axis
@@ -46,13 +49,14 @@ class Panel:
     n_worse: int
     n_further: int
     n_doubtful: int
+    gates: list[str]  # Those whose limits are drawn.
     plots: dict[str, Any] = field(default_factory=dict)
 
 
 def slicing_panels(summary: Summary, _: int) -> Iterator[dict[str, Any]]:
     """Yield each slicing's heading and panels, and the metrics whose panels are open."""
     report, rows = summary.report, () if summary.verdict is None else summary.verdict._rows
-    leading = {summary.metrics[0], *(row["metric"] for row in rows if row["segment"])}
+    leading = {summary.metrics[0], *(row["metric"] for row in rows if row["of_segments"])}
     for names, scopes in report._slicings.items():
         if scopes:
             panels = [make_panel(summary, names, title) for title in summary.metrics]
@@ -74,23 +78,36 @@ def make_panel(summary: Summary, names: tuple[str, ...], title: str) -> Panel:
     cells = numbers.pairs if is_paired else numbers.cells
     places = [place for place, (_, own) in enumerate(cells) if own == title]
     table = (numbers.differences if is_paired else numbers.estimates)[:, places, :3]
-    values, greater_is_better = table[scopes].reshape(-1, 3), numbers.traits_of(title)[0]
+    values, greater_is_better = table[scopes].reshape(-1, 3), numbers.traits[title][0]
     is_doubtful = report._is_set_apart(paired=is_paired)[scopes][:, places].ravel()
     sound, doubtful = np.flatnonzero(~is_doubtful), np.flatnonzero(is_doubtful)
     # Clear losses lead; a larger loss that chance explains comes after them.
     is_worse = report._outcomes[scopes][:, places].ravel() < 0 if is_paired else is_doubtful
-    gains = values[sound, 0] * (1 if greater_is_better else -1)
+    gains = values[sound, 0] * (-1 if greater_is_better is False else 1)
     sound = sound[np.lexsort([gains, ~is_worse[sound]])]
     doubtful = doubtful[np.argsort(-numbers.n_rows[scopes[doubtful // len(places)]], kind="stable")]
     plots = _time_plots(summary, names, title)
     n_open = _ROWS_OPEN_UNDER_PLOT if plots else _ROWS_OPEN
     n_open = len(sound) if len(sound) <= 3 * n_open // 2 else n_open
     guides = [0.0] if is_paired else table[0, :, 0].tolist() * (len(places) == 1)
-    axis = Axis.around([*values[sound[:_ROWS_LISTED]].ravel(), *guides])
+    gates = [row for row in gates_of(summary, title) if row["of_segments"]]
+    limits = {
+        place: [
+            limit_in(report, row, place, paired=is_paired)
+            for row in gates
+            if row["model"] == cells[place][0]
+        ]
+        for place in places
+    }
+    drawn = [x for own in limits.values() for limit in own for x in limit[scopes][:_ROWS_LISTED]]
+    axis = Axis.around([*values[sound[:_ROWS_LISTED]].ravel(), *guides, *drawn])
 
     def lines(positions: Any) -> list[Line]:
         found = (divmod(position, len(places)) for position in positions.tolist())
-        return [_line(report, int(scopes[i]), places[j], is_paired, axis) for i, j in found]
+        return [
+            _line(report, int(scopes[i]), places[j], is_paired, axis, limits[places[j]])
+            for i, j in found
+        ]
 
     return Panel(
         metric=title,
@@ -98,26 +115,26 @@ def make_panel(summary: Summary, names: tuple[str, ...], title: str) -> Panel:
         is_paired=is_paired,
         models=[cells[place][0] for place in places],
         axis=axis,
-        guide=_percent(axis, guides[0]) if guides else None,
+        guide=axis.percent(guides[0]) if guides else None,
         first=lines(sound[:n_open]),
         further=lines(sound[n_open:_ROWS_LISTED]),
         doubtful=lines(doubtful[:_ROWS_LISTED]),
-        n_worse=int(is_worse[sound].sum()),
+        n_worse=int(is_worse[sound].sum()) * (greater_is_better is not None),
         n_further=len(sound[n_open:]),
         n_doubtful=len(doubtful),
+        gates=list(dict.fromkeys(row["gate"] for row in gates)),
         plots=plots,
     )
 
 
-def _percent(axis: Axis, value: float | None) -> float | None:
-    return None if value is None or np.isnan(value) else round(100 * float(axis.share(value)), 1)
-
-
-def _line(report: Findings, scope: int, place: int, is_paired: bool, axis: Axis) -> Line:
+def _line(
+    report: Findings, scope: int, place: int, is_paired: bool, axis: Axis, limits: list[Floats]
+) -> Line:
     row = report._row(scope, place, paired=is_paired)
     models = (str(report.baseline), row["model"]) if is_paired else ()
     places = (report._numbers.cells.index((model, row["metric"])) for model in models)
     results = (report._row(scope, own, paired=False) for own in places)
+    table = report._numbers.differences if is_paired else report._numbers.estimates
     return Line(
         segment=", ".join("(missing)" if x is None else x for x in row["segment"].values()),
         n_rows=row["n"],
@@ -125,7 +142,8 @@ def _line(report: Findings, scope: int, place: int, is_paired: bool, axis: Axis)
         values=[number_entry(own, with_interval=False) for own in results],
         number=number_entry(row, signed=is_paired),
         outcome=outcome_entry(row) if is_paired else None,
-        bar=[_percent(axis, row[key]) for key in ("estimate", "low", "high")],
+        bar=[axis.percent(x) for x in table[scope, place, :3]],
+        limits=[axis.percent(limit[scope]) for limit in limits],
         caveat=" ".join(row["caveats"]) or (UNDEFINED if row["estimate"] is None else _TOO_FEW),
     )
 
@@ -152,6 +170,15 @@ def _time_plots(summary: Summary, names: tuple[str, ...], title: str) -> dict[st
                 [cells[place][0] for place in places],
                 table[chosen][:, :, :3],
                 report._is_set_apart(paired=is_paired)[chosen],
-                report._outcomes[chosen] if is_paired else None,
+                report._outcomes[chosen] * (numbers.traits[title][0] is not None)
+                if is_paired
+                else None,
+                [
+                    limit_in(report, row, place, paired=is_paired)[scopes]
+                    for row in gates_of(summary, title)
+                    for place in places
+                    if row["of_segments"] and row["model"] == cells[place][0]
+                    if is_paired == (row["measures"] != "value")
+                ],
             )
     return plots

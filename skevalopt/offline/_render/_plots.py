@@ -36,6 +36,10 @@ class Axis:
         """Return how far along the axis some values lie, from 0 to 1."""
         return (np.asarray(values, float) - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
 
+    def percent(self, value: float) -> float | None:
+        """Return where a value is drawn. An infinite one lies at an end of the axis."""
+        return None if np.isnan(value) else round(100 * float(self.share(value).clip(0, 1)), 1)
+
     @property
     def labels(self) -> list[str]:
         return [f"{tick:,.6g}" for tick in self.ticks]
@@ -70,17 +74,24 @@ def _points(xs: Floats, ys: Floats) -> list[tuple[float, float]]:
 
 
 def time_plot(
-    periods: Sequence[str], models: Sequence[str], values: Floats, is_apart: Array, outcomes: Any
+    periods: Sequence[str],
+    models: Sequence[str],
+    values: Floats,
+    is_apart: Array,
+    outcomes: Any,
+    limits: Sequence[Floats],
 ) -> dict[str, Any]:
     """Return a line and a band a model. `values` holds estimate, low and high by period and model.
 
     Periods that are set apart are hollow points beside the line, unless little else is left.
     `outcomes` is None for results; for differences it marks the clear ones, and adds a zero line.
+    Each of the gates' `limits` has a value for each period.
     """
     is_defined = np.isfinite(values[:, :, 0])
     is_sound = is_defined & ~is_apart
     on_line = is_sound if is_sound.sum() >= is_defined.sum() / 2 else is_defined
     extent = [*values[is_sound].ravel(), *values[on_line, 0]] + [0.0] * (outcomes is not None)
+    extent += [x for limit in limits for x in limit[on_line.any(axis=1)]]
     axis, times = Axis.around(extent), np.array([_start_of(name) for name in periods], float)
     xs = (TIME_WIDTH * (times - times[0]) / (times[-1] - times[0])).round(1)
     ys = (TIME_HEIGHT * (1 - axis.share(values))).round(1)
@@ -105,10 +116,16 @@ def time_plot(
     heights = (TIME_HEIGHT * (1 - axis.share(axis.ticks))).round(1)
     return {
         "lines": lines,
+        "limits": sorted({_limit_path(xs, axis.share(limit)) for limit in limits}),
         "levels": list(zip(heights, axis.labels, strict=True)),
         "dates": [(xs[i], periods[i]) for i in named],
         "zero": None if outcomes is None else round(TIME_HEIGHT * (1 - float(axis.share(0))), 1),
     }
+
+
+def _limit_path(xs: Floats, shares: Floats) -> str:
+    is_inside = (shares >= 0) & (shares <= 1)
+    return _path(*_thinned(xs[is_inside], (TIME_HEIGHT * (1 - shares[is_inside])).round(1)))
 
 
 def _columns(xs: Floats) -> Array:

@@ -3,17 +3,19 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
-from skevalopt.offline._gates import INCONCLUSIVE
+from skevalopt.offline._gates import FAIL, INCONCLUSIVE
 from skevalopt.offline._render._display import Entry, Sheet
 from skevalopt.offline._render._found import found_segments
+from skevalopt.offline._render._limits import drawn_gates
 from skevalopt.offline._render._panels import slicing_panels
 from skevalopt.offline._render._plots import curve_plots
 from skevalopt.offline._render._segments import (
     decided_results,
-    failed_segments,
     leading_segments,
+    missing_segments,
     unjudged_segments,
 )
 from skevalopt.offline._render._summary import Summary
@@ -102,17 +104,24 @@ def _confusions(summary: Summary, limit: int) -> Iterable[Sheet]:
     return confusion_sheets(summary.report, limit) if summary.report._numbers.classes else ()
 
 
+_open_segments = partial(missing_segments, INCONCLUSIVE)
+
 # With these limits, a terminal's opening fits a screen of 24 lines.
 SECTIONS = (
     Section(_filled(_statuses), terminal=3),
-    Section(_filled(Summary.gates), markdown=30, page=ALL, macro="gates"),
+    Section(_filled(Summary.shipping), markdown=30, page=ALL, macro="shipping"),
+    Section(_filled(Summary.gates), markdown=30),
+    Section(drawn_gates, page=ALL, macro="gates"),
     Section(found_segments, terminal=10, markdown=10, page=ALL),
-    Section(_filled(failed_segments), markdown=10, page=12, macro="subsection"),
+    Section(_filled(partial(missing_segments, FAIL)), markdown=10, page=12, macro="subsection"),
+    Section(_filled(_open_segments), markdown=10, page=12, macro="subsection"),
     Section(_whole_log, terminal=5, markdown=30, page=ALL),
     Section(_own_intervals, page=ALL, macro="folded"),
     Section(_leading_few, terminal=4),
     Section(_leading, markdown=10, page=8),
+    Section(_filled(Summary.shipping), terminal=ALL),
     Section(_filled(Summary.gates), terminal=ALL),
+    Section(_filled(_open_segments), terminal=10, repr=5),
     Section(_filled(unjudged_segments), terminal=20, repr=5, markdown=10, page=12),
     Section(_filled(decided_results), terminal=10, repr=3, markdown=5, page=12),
     Section(_every_segment, terminal=50, repr=10),

@@ -8,8 +8,7 @@ import numpy as np
 from skevalopt._base.arrays import Array
 from skevalopt.offline._comparison import Comparison
 from skevalopt.offline._findings import with_nulls
-from skevalopt.offline._gates import FAIL, NOT_JUDGED
-from skevalopt.offline._judging import not_judged
+from skevalopt.offline._gates import FAIL, INCONCLUSIVE, NOT_JUDGED
 from skevalopt.offline._names import describe_segment
 from skevalopt.offline._render._display import (
     Entry,
@@ -35,44 +34,51 @@ def _lead(row: Row) -> list[Entry]:
     return [Entry(describe_segment(row["segment"])), count_entry(row["n"])]
 
 
-def _measured(row: Row, *, with_interval: bool = True) -> Entry:
+def measured_entry(row: Row, *, with_interval: bool = True) -> Entry:
     """Write the numbers of a verdict's row as its gate states the limit."""
-    measures, unit = row.get("measures", "value"), ""
+    measures, unit = row["measures"], ""
     if measures == "share":
         row, unit = {key: row[key] and 100 * row[key] for key in ("estimate", "low", "high")}, "%"
     return number_entry(row, signed=measures != "value", with_interval=with_interval, unit=unit)
 
 
-def failed_segments(summary: Summary, limit: int) -> Sheet:
-    """The segments that fail a gate."""
-    rows = _verdict_rows(summary, FAIL)
+def missing_segments(status: str, summary: Summary, limit: int) -> Sheet:
+    """The segments that fail a gate, or that leave one inconclusive."""
+    rows = _verdict_rows(summary, status)
     table = [
-        [*_lead(row), Entry(f"{row['model']}: {row['gate']}"), _measured(row)._replace(tone=FAIL)]
+        [
+            *_lead(row),
+            Entry(f"{row['model']}: {row['gate']}"),
+            measured_entry(row)._replace(tone=status),
+        ]
         for row in rows[:limit]
     ]
+    caption = "Segments that " + {FAIL: "fail a gate", INCONCLUSIVE: "leave a gate open"}[status]
     headings = ["segment", "rows", "gate", "measured"]
-    return Sheet("Segments that fail a gate", headings, table, more(len(rows[limit:]), "failure"))
+    return Sheet(caption, headings, table, more(len(rows[limit:]), "segment"))
 
 
 def unjudged_segments(summary: Summary, limit: int) -> Sheet:
-    """Each segment that could not be judged, once: by the gates or else against the baseline."""
+    """Each segment that could not be judged, once a model: by the gates or against the baseline."""
     report, names_model = summary.report, len(summary.candidates) > 1
     rows: list[tuple[Row, Entry]] = []
     seen = set[Any]()
     for row in _verdict_rows(summary, NOT_JUDGED):
-        if (key := tuple(row["segment"].items())) not in seen and len(seen) < limit:
-            rows.append((row, _measured(row, with_interval=False)))
+        if (key := (tuple(row["segment"].items()), row["model"])) not in seen and len(seen) < limit:
+            rows.append((row, measured_entry(row, with_interval=False)))
         seen.add(key)
-    scopes: dict[int, tuple[Comparison, str, str]] = {}
+    found: dict[tuple[int, str], tuple[Comparison, str]] = {}
     for comparison, model, title in summary.against_baseline:
-        for scope in not_judged(comparison):
-            known = scopes.get(scope)
+        for scope in comparison.not_judged():
+            known = found.get((scope, model))
             if not known or comparison.looks_beyond[scope] > known[0].looks_beyond[scope]:
-                scopes[scope] = comparison, model, title
+                found[scope, model] = comparison, title
     sizes = report._numbers.n_rows
-    for scope in sorted(scopes, key=lambda x: (not scopes[x][0].looks_beyond[x], -sizes[x])):
-        segment, (comparison, model, title) = report._segment(scope) or {}, scopes[scope]
-        if (key := tuple(segment.items())) not in seen and len(seen) < limit:
+    for scope, model in sorted(
+        found, key=lambda x: (not found[x][0].looks_beyond[x[0]], -sizes[x[0]])
+    ):
+        segment, (comparison, title) = report._segment(scope) or {}, found[scope, model]
+        if (key := (tuple(segment.items()), model)) not in seen and len(seen) < limit:
             row = {"segment": segment, "n": int(sizes[scope]), "model": model, "metric": title}
             estimate = {"estimate": with_nulls(comparison.shown(scope))[0]}
             row["reason"] = comparison.obstacle(scope)
@@ -88,16 +94,19 @@ def unjudged_segments(summary: Summary, limit: int) -> Sheet:
         ]
         for row, estimate in rows
     ]
-    caption = f"{plural(len(seen), 'segment')} could not be judged in some metric"
+    n_segments = len({segment for segment, _ in seen})
+    caption = f"{plural(n_segments, 'segment')} could not be judged in some metric"
     headings = ["segment", "rows", *["model"] * names_model, "metric", "estimate", "why"]
-    return Sheet(caption, headings, table, more(len(seen) - len(rows), "segment"))
+    return Sheet(
+        caption, headings, table, more(len(seen) - len(rows), "row" if names_model else "segment")
+    )
 
 
 def decided_results(summary: Summary, limit: int) -> Sheet:
     """The results that a few rows or clusters decide: the whole log's first, and each set once."""
     report, numbers = summary.report, summary.report._numbers
     names, first = numbers.cells + numbers.pairs, dict[Any, tuple[int, int]]()
-    deciders = numbers.deciders or {}
+    deciders = numbers.deciders
     for scope, column in sorted(deciders, key=lambda x: (-numbers.n_rows[x[0]], -x[1])):
         first.setdefault(frozenset(deciders[scope, column]), (scope, column))
     table = []
@@ -131,6 +140,7 @@ def _changed(summary: Summary, limit: int) -> tuple[str, list[tuple[int, int]]]:
     report, numbers = summary.report, summary.report._numbers
     gains, is_sound = report._gains[1:], ~report._is_set_apart(paired=True)[1:]
     outcomes = report._outcomes[1:] * is_sound
+    gain, loss = report._words
     ranks = np.array([summary.metrics.index(title) for _, title in numbers.pairs])
     worse = _leading(outcomes < 0, ranks, gains)
     better = _leading((outcomes > 0) & (outcomes >= 0).all(axis=1, keepdims=True), ranks, -gains)
@@ -144,22 +154,23 @@ def _changed(summary: Summary, limit: int) -> tuple[str, list[tuple[int, int]]]:
         # The interval's end nearest to zero, so that noise in a small segment does not lead.
         surely = abs(gains) - np.nan_to_num(np.diff(numbers.differences[1:, :, 1:3])[:, :, 0] / 2)
         shown = _leading(is_sound, ranks, -surely)[: min(limit, _SHOWN_IF_NONE_CHANGED)]
-        return f"{total}none is clearly better or worse", shown
-    harm = f"{_count_are(worse)} worse in some metric" if worse else "none is clearly worse"
+        return f"{total}none is clearly {gain} or {loss}", shown
+    harm = f"{_count_are(worse)} {loss} in some metric" if worse else f"none is clearly {loss}"
     n_better = max(limit - len(worse), min(len(better), limit // 4))
     shown = worse[: limit - min(n_better, len(better))] + better[:n_better]
-    return f"{total}{harm}, and {_count_are(better)} better", shown
+    return f"{total}{harm}, and {_count_are(better)} {gain}", shown
 
 
 def _weakest(summary: Summary, limit: int) -> tuple[str, list[tuple[int, int]]]:
     """Rank by the interval's better end, so that noise in a small segment does not lead."""
     numbers, title = summary.report._numbers, summary.metrics[0]
-    is_greater = numbers.traits_of(title)[0]
+    is_greater = numbers.traits[title][0] is not False
     values = numbers.estimates[1:] * (1 if is_greater else -1)
     at_best = np.fmax(values[:, :, 0], values[:, :, 2 if is_greater else 1])
     is_first = np.array([own == title for _, own in numbers.cells])
     is_defined = np.isfinite(values[:, :, 0]) & is_first
-    caption = f"The weakest of {plural(n_defined := is_defined.any(axis=1).sum(), 'segment')}"
+    adjective = "lowest" if numbers.traits[title][0] is None else "weakest"
+    caption = f"The {adjective} of {plural(n_defined := is_defined.any(axis=1).sum(), 'segment')}"
     caption += " in which the metric is defined" * bool(n_defined < len(values))
     return caption, _leading(is_defined, 0 * is_first, at_best)[:limit]
 

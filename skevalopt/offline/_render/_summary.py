@@ -9,8 +9,8 @@ import numpy as np
 
 from skevalopt.offline._comparison import Comparison
 from skevalopt.offline._findings import Findings
-from skevalopt.offline._gates import FAIL, INCONCLUSIVE, PASS, Gate, Verdict
-from skevalopt.offline._names import one_line
+from skevalopt.offline._gates import FAIL, FROM_BEST, INCONCLUSIVE, PASS, Gate, Verdict
+from skevalopt.offline._names import join_names, one_line
 from skevalopt.offline._render._display import (
     Entry,
     Row,
@@ -23,6 +23,7 @@ from skevalopt.offline._render._display import (
 )
 
 _FEW = 3  # Names in a sentence.
+_MAY_SHIP = {PASS: "yes", INCONCLUSIVE: "not yet", FAIL: "no"}
 _MOST_DRAWN = 8  # The page has as many colours.
 
 
@@ -45,7 +46,7 @@ class Summary:
 
     @property
     def title(self) -> str:
-        names = _join(self.candidates)
+        names = join_names(self.candidates)
         if self.report.baseline is None:
             return self.report.title or f"Evaluation of {names}"
         return self.report.title or f"{names} against {self.report.baseline}"
@@ -93,7 +94,8 @@ class Summary:
         """The models that plots show: any baseline, and the best others by the first metric."""
         numbers, title = self.report._numbers, self.metrics[0]
         values = np.nan_to_num(
-            numbers.estimates[0, :, 0] * (-1 if numbers.traits_of(title)[0] else 1), nan=np.inf
+            numbers.estimates[0, :, 0] * (1 if numbers.traits[title][0] is False else -1),
+            nan=np.inf,
         )
         ranks = {
             model: x for (model, own), x in zip(numbers.cells, values, strict=True) if own == title
@@ -113,22 +115,32 @@ class Summary:
         sentences = []
         for model in self.candidates[:_FEW]:
             claims: list[str] = []
-            for outcome in "better", "worse":
+            for outcome in "better", "higher", "lower", "worse":
                 own = (x for x in rows if (x["model"], x["outcome"]) == (model, outcome))
                 if names := [self.name_of(x["metric"]) for x in own if not is_in_doubt(x)]:
                     than = "" if claims else f" than {self.report.baseline}"
-                    claims.append(f"{outcome}{than} in {_join(names)}")
-            neither = f"not clearly better or worse than {self.report.baseline}"
+                    claims.append(f"{outcome}{than} in {join_names(names)}")
+            neither = f"not clearly {' or '.join(self.report._words)} than {self.report.baseline}"
+            if all(x["outcome"] == "same" for x in rows if x["model"] == model):
+                neither = f"the same as {self.report.baseline}"
             if any(x["model"] == model and is_in_doubt(x) for x in rows):
                 neither = f"not shown to differ from {self.report.baseline}; see the caveats"
             sentences.append(f"{model} is {', but '.join(claims) or neither}")
-        return f"On all rows, {'; '.join(sentences)}."
+        n_more = len(self.candidates[_FEW:])
+        further = f" The table has {plural(n_more, 'more model')}." * bool(n_more)
+        return f"On all rows, {'; '.join(sentences)}.{further}"
+
+    @cached_property
+    def checks(self) -> list[Row]:
+        """The verdict's row for each gate and model, the worst first."""
+        rows = () if self.verdict is None else self.verdict._rows
+        return sorted(
+            (x for x in rows if not x["segment"]), key=lambda x: -FROM_BEST.index(x["status"])
+        )
 
     def gates(self, limit: int | None = None) -> Sheet:
         """Each gate's finding, the worst first."""
-        rows = [] if self.verdict is None else self.verdict._rows
-        order = FAIL, INCONCLUSIVE, PASS
-        own = sorted((x for x in rows if not x["segment"]), key=lambda x: order.index(x["status"]))
+        own = self.checks
         names_model = len({row["model"] for row in own}) > 1
         table = [
             [
@@ -139,6 +151,22 @@ class Summary:
             for row in own[:limit]
         ]
         return Sheet("Gates", ["status", "gate", "why"], table, more(len(own) - len(table), "gate"))
+
+    def shipping(self, limit: int) -> Sheet:
+        """Of several models, whether each may ship, and the first gate that it does not pass."""
+        statuses = {} if self.verdict is None else self.verdict.models
+        gates = {(x["model"], x["status"]): x["gate"] for x in self.checks[::-1]}
+        models = sorted(statuses, key=lambda x: FROM_BEST.index(statuses[x])) * (len(statuses) > 1)
+        table = [
+            [
+                Entry(model),
+                Entry(_MAY_SHIP[status := statuses[model]], tone=status),
+                Entry("" if status == PASS else gates[model, status]),
+            ]
+            for model in models[:limit]
+        ]
+        headings = ["model", "may ship", "gate not met"]
+        return Sheet("Models", headings, table, more(len(models[limit:]), "model"))
 
     def each_model(self) -> Sheet:
         """Every model's value of each metric on all rows."""
@@ -180,9 +208,3 @@ class Summary:
             number_entry(difference, signed=True),
             outcome_entry(difference),
         ]
-
-
-def _join(names: list[str]) -> str:
-    if names[_FEW + 1 :]:
-        names = [*names[:_FEW], f"{len(names) - _FEW} more"]
-    return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]

@@ -16,13 +16,14 @@ from skevalopt.offline._render._summary import Summary
 _COLOURS = {"better": "green", PASS: "green", "worse": "red", FAIL: "red", INCONCLUSIVE: "yellow"}
 
 
-def render_plain(report: Findings) -> str:
+def render_plain(report: Findings, verdict: Verdict | None) -> str:
     """Return what a terminal shows, with fewer segments, and without any library."""
-    summary = Summary(report, None)
+    summary = Summary(report, verdict)
     parts = [[f"{summary.title}: {summary.byline}", summary.sentence]]
     for _, sheet in blocks(summary, "repr"):
         rows = [[printable(str(entry)) for entry in row] for row in sheet.rows]
-        lines = format_lines([[*map(printable, sheet.headings)], *rows], _to_the_right(sheet))
+        headings = [[*map(printable, sheet.headings)]] if sheet.headings else []
+        lines = format_lines([*headings, *rows], _to_the_right(sheet))
         parts.append([sheet.caption, *(lines if rows else ()), sheet.footnote])
     parts.append(describe_method(report))
     texts = ("\n".join(printable(line) for line in block if line) for block in parts)

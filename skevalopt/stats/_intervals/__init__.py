@@ -1,9 +1,7 @@
 """Intervals and paired differences of any metric, and the driver that finds them."""
 
-from skevalopt.stats._intervals._analytic import wilson
 from skevalopt.stats._intervals._cells import Cell, Inference, Source, with_baselines
-from skevalopt.stats._intervals._dominated import FLIP_PVALUES
-from skevalopt.stats._intervals._driver import GROUP_COUNTS, measure
+from skevalopt.stats._intervals._driver import CAUSE, GROUP_COUNTS, measure
 from skevalopt.stats._intervals._functions import (
     ConfidenceInterval,
     compare_predictions,
@@ -11,3 +9,4 @@ from skevalopt.stats._intervals._functions import (
 )
 from skevalopt.stats._intervals._influence import carried_key, with_influence
 from skevalopt.stats._intervals._planning import DEFAULT_POWER, rows_needed, units_needed
+from skevalopt.stats._intervals._variance import satterthwaite

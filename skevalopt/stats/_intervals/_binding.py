@@ -36,6 +36,8 @@ from skevalopt.stats._caveats import Deciders
 from skevalopt.stats._intervals._cells import Cell, Inference, Source
 from skevalopt.stats._intervals._driver import measure
 
+_CLOSED_FORMS = "analytic", "wald"
+
 
 @dataclass(frozen=True, eq=False)
 class _Calls(Summary):
@@ -162,18 +164,21 @@ def measure_arrays(
                 raise
             rows = rows.having({f"truth of {name}": statistic.truth, name: statistic.predicted})
             baseline = 1 if len(predictions) > len(cells) + 1 else None
-            cells.append(Cell(Source(f"truth of {name}", name), statistic, baseline, known))
+            has_numbers = metric.prediction != "label" and not isinstance(statistic.summary, _Calls)
+            source = Source(f"truth of {name}", name)
+            cells.append(Cell(source, statistic, baseline, known, numbers=(name,) * has_numbers))
 
     by_default = Inference(inference.level)
     methods = {str(cell.method(by_default, len(cells) > 1)) for cell in cells} - {"analytic"}
-    if methods and inference.method == "analytic":
+    if methods and inference.method in _CLOSED_FORMS:
         raise ValueError(
-            f"method='analytic' has no closed form for {metric.title} on this input; "
+            f"method={inference.method!r} has no closed form for {metric.title} on this input; "
             "use 'auto', 'percentile' or 'bca'."
         )
     method = min(methods, default="analytic") if inference.method == "auto" else inference.method
+    inference = replace(inference, is_automatic=inference.method == "auto")
     inference = replace(inference, method=method, only_differences=len(cells) > 1)
-    if method != "analytic":  # Only a bootstrap may advance NumPy's global generator.
+    if method not in _CLOSED_FORMS:  # Only a bootstrap may advance NumPy's global generator.
         is_plain = rows.weights is None and groups is None
         patterns = None
         if is_plain and all(cell.statistic.summary.is_discrete for cell in cells):
@@ -183,19 +188,20 @@ def measure_arrays(
         seed = draw_seed(None) if inference.seed is None else inference.seed
         inference = replace(inference, seed=seed % 2**64, patterns=patterns)
     result = measure(MemoryShard(rows), cells, inference)[0][-1]
-    (names,), _ = result.pop("deciders", [None]), result.pop("sure_margins", None)
+    (names,), estimate = result.pop("deciders", [None]), result.pop("estimate")
     if names and groups is not None:
         names = plain_array(groups).ravel()[rows.clusters()[1][list(names)]].tolist()
     found: dict[str, Any] = {key: float(x[0]) for key, x in result.items()}
+    found["estimate"] = estimate
     found["decided_by"] = Deciders(names, "row" if groups is None else "group") if names else ()
     found["n_rows"], found["n_groups"] = rows.size, n_groups
 
     n_units, n_undefined = found["n_units"], int(found.get("n_undefined", 0))
-    if math.isnan(found["estimate"]) and cells[0].known is None:
+    if math.isnan(found["value"]) and cells[0].known is None:
         warn_undefined(
             f"{metric.title} is undefined, as y_true has only one class or lacks the positive one."
         )
-    elif n_units < 2 <= rows.size and not math.isnan(found["estimate"]):
+    elif n_units < 2 <= rows.size and not math.isnan(found["value"]):
         warn_undefined(
             f"Only one {'row' if groups is None else 'group'} counts towards {metric.title}, which "
             "shows no spread, so the standard error is NaN. Pass more that have weight."

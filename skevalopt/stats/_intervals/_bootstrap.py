@@ -1,14 +1,16 @@
-"""Intervals and p-values from bootstrap replicates."""
+"""Bounds from bootstrap replicates, and from order statistics."""
 
 import math
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtr
+from scipy.special import ndtr, ndtri
+from scipy.stats import binom
 
 from skevalopt._base.arrays import Floats
 from skevalopt._summaries import Spread
+from skevalopt.stats._intervals._variance import skewness
 from skevalopt.stats._pvalues import quantile
 
 _MOST_SKEW, _FEWEST_TO_JUDGE = 1.0, 100
@@ -16,8 +18,8 @@ _MOST_SKEW, _FEWEST_TO_JUDGE = 1.0, 100
 
 def acceleration(influence: Spread, noise: float) -> float:
     """Return BCa's skewness term, from influence values or a jackknife's shortfalls."""
-    _, squares, cubes, _ = influence.powers[:, 0]
-    return float(cubes / squares**1.5 / 6) if influence.unit[0] * np.sqrt(squares) > noise else 0.0
+    has_spread = influence.unit[0] * np.sqrt(influence.powers[1, 0]) > noise
+    return float(skewness(influence)[0] / 6) if has_spread else 0.0
 
 
 def jackknife_spread(left_out: Floats) -> Spread:
@@ -30,8 +32,10 @@ def jackknife_spread(left_out: Floats) -> Spread:
 class BootstrapDistribution:
     """Defined replicates with BCa's two corrections, which are zero for the percentile method.
 
+    Both are in Efron and Tibshirani (1993), An Introduction to the Bootstrap, chapters 13 and 14.
+
     Replicates spread as if the variance were known. So levels are moved out to where Student's t
-    with `df` degrees of freedom has them, as in Hesterberg's expanded interval.
+    with `df` degrees of freedom has them, as in Hesterberg's (2015) expanded interval.
     """
 
     replicates: Floats
@@ -46,20 +50,12 @@ class BootstrapDistribution:
         return replace(self, bias=float(ndtri(below)), acceleration=acceleration(influence, noise))
 
     @property
-    def _expansion(self) -> float:
-        return math.sqrt(1 + 1 / self.df)
-
-    def shifted(self, amount: float) -> Self:
-        return replace(self, replicates=self.replicates + amount)
-
-    @property
     def is_erratic(self) -> bool:
         """Whether the replicates are too lopsided to be trusted."""
         if len(self.replicates) < _FEWEST_TO_JUDGE:
             return False
         spread = Spread.of(self.replicates - self.replicates.mean())
-        skew = spread.powers[2, 0] / spread.powers[1, 0] ** 1.5 * math.sqrt(len(self.replicates))
-        return bool(abs(skew) > _MOST_SKEW)
+        return bool(abs(skewness(spread)[0]) * math.sqrt(len(self.replicates)) > _MOST_SKEW)
 
     @property
     def standard_error(self) -> float:
@@ -68,24 +64,28 @@ class BootstrapDistribution:
         spread = Spread.of(self.replicates - self.replicates.mean())
         return float(spread.unit[0] * np.sqrt(spread.powers[1, 0] / (len(self.replicates) - 1)))
 
-    def bound(self, level: float) -> float:
-        """Return the value that the truth lies below with this confidence."""
-        if len(self.replicates) < 2:
-            return np.nan
-        z = self.bias - self._expansion * float(quantile(self.df, level))
-        share = ndtr(self.bias + z / max(1 - self.acceleration * z, 1e-9))
-        return float(np.quantile(self.replicates, share))
+    def bounds(self, tails: Floats) -> Floats:
+        """Return the lower and the upper bounds at these tails.
 
-    def tails(self) -> tuple[float, float]:
-        """Return the p-values for "greater" and "less": the levels whose bounds touch zero."""
+        Past the last replicate they go on as normal ones would. Otherwise the number of resamples
+        would limit a p-value, and no segment among hundreds could count as worse.
+        """
         if len(self.replicates) < 2:
-            return np.nan, np.nan
-        pvalues = []
-        for sign in (1, -1):
-            share = (np.sum(sign * self.replicates <= 0) + 1) / (len(self.replicates) + 1)
-            z = ndtri(min(share, 1 - 1e-16)) - sign * self.bias
-            level = z / max(1 + sign * self.acceleration * z, 1e-9) - sign * self.bias
-            pvalues.append(
-                max(float(stdtr(self.df, level / self._expansion)), 1 / (len(self.replicates) + 1))
-            )
-        return pvalues[0], pvalues[1]
+            return np.full((2, len(tails)), np.nan)
+        sides, last = np.array([[-1], [1]]), -ndtri(1 / (len(self.replicates) + 1))
+        scores = math.sqrt(1 + 1 / self.df) * quantile(self.df, tails)
+        z = self.bias + sides * scores
+        shares = ndtr(self.bias + z / np.maximum(1 - self.acceleration * z, 1e-9))
+        beyond = sides * np.maximum(scores - last, 0) * self.standard_error
+        return np.quantile(self.replicates, shares) + beyond
+
+
+def order_statistics(n_rows: float, share: float, tails: Floats) -> Floats:
+    """Return the shares of the sorted rows at which a quantile's lower and upper bounds lie.
+
+    The number of rows below the true quantile is binomial, whatever the distribution (Thompson,
+    1936). Where even the most extreme row is no bound, the share is infinite.
+    """
+    n = max(1, round(n_rows))
+    ranks = np.array([binom.ppf(tails, n, share), n + 1 - binom.ppf(tails, n, 1 - share)])
+    return np.where(ranks < 1, -np.inf, np.where(ranks > n, np.inf, (ranks - 0.5) / n))

@@ -10,7 +10,8 @@ from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.threads import map_chunks
 from skevalopt._summaries import Rows, Statistic
 
-Result = dict[str, Any]  # One value a scope for each field.
+# One number a scope for each field, such as "value", but for "estimate", which is an `Estimate`.
+Result = dict[str, Any]
 
 # A matrix is filled in blocks that fit the processor's cache, yet are worth a turn of Python.
 _CACHED_NUMBERS, _FEWEST_ROWS = 1 << 16, 1024
@@ -27,6 +28,7 @@ class Inference:
     seed: Any = 0
     patterns: tuple[Array, Array] | None = None
     only_differences: bool = False  # A bootstrap may then skip each model's own interval.
+    is_automatic: bool = True  # No one asked for the `method`, so a better one may replace it.
 
 
 @dataclass(frozen=True)
@@ -83,12 +85,15 @@ class Cell:
     is_curve: bool = False  # Its value is then passed on as it is.
     # Of the variances of its result and of its difference, where the rows do not show all of them.
     inflation: tuple[float, float] = (1.0, 1.0)
+    # The columns of the model's scores or values. Two models may give the same classes by chance,
+    # but the same numbers only by being the same.
+    numbers: tuple[str, ...] = ()
 
     def method(self, inference: Inference, is_paired: bool = False) -> str | None:
         if inference.level is None or self.is_curve:
             return None
         if inference.method != "auto":
-            return inference.method
+            return "analytic" if inference.method == "wald" else inference.method
         # The biases of two models largely cancel, and BCa's estimate of the rest is mostly noise.
         return "percentile" if is_paired and self.statistic.excess else self.statistic.method
 
@@ -108,9 +113,9 @@ def with_baselines(cells: Sequence[Cell], chosen: list[int]) -> list[Cell]:
 
 @dataclass(frozen=True)
 class Finding:
-    """An estimate or, with the results of the `models`, the first one's minus the second's."""
+    """A metric's value or, with the results of the `models`, the first one's minus the second's."""
 
-    estimate: Floats
+    value: Floats
     noise: Floats  # The size of its rounding error.
     influence: Any  # The `Spread` of its units, if there is a closed form.
     by_row: Any = None  # That of its rows, which in clusters only a loss of values has.

@@ -7,23 +7,21 @@ import numpy as np
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._summaries import Statistic
 from skevalopt.stats._caveats import Cause
-from skevalopt.stats._intervals._analytic import satterthwaite
+from skevalopt.stats._estimates import SignFlip, Use
 from skevalopt.stats._intervals._cells import Finding, Result
 from skevalopt.stats._intervals._diagnostics import Check, side_of
 from skevalopt.stats._intervals._extremes import Extremes
 from skevalopt.stats._intervals._sample import Sample
-from skevalopt.stats._pvalues import tail_shares
+from skevalopt.stats._intervals._variance import satterthwaite
 
-# The two-sided p-values at which a result keeps the margin that sign flips show it to exceed.
-FLIP_PVALUES = 10.0 ** -np.arange(2, 7)
 # A variance is dominated if it has fewer degrees of freedom than this, and than these shares of
 # its units. Even clusters and normal errors stay above the shares.
 _FEW_DF = 30
 _SHARE_OF_CLUSTERS, _SHARE_OF_DIFFERENCES, _SHARE_OF_LOSSES = 1 / 3, 1 / 12, 1 / 25
 _DECIDING_SHARE = 0.4
-# A tail whose shape is near 1, where the mean turns infinite, multiplies the error on its side.
-# Past the last shape no interval holds. Hill's estimate is too high by this over the units.
-_LONG_SHAPES, _LONG_FACTOR, _LONGEST_SHAPE, _HILL_BIAS = (0.7, 1.1), 3, 1.4, 100
+# Past this shape of a tail, whose mean turns infinite at 1, no interval holds. Hill's estimate of
+# it is too high by the second number over the units.
+_LONGEST_SHAPE, _HILL_BIAS = 1.4, 100
 # Outliers add this share to the usual loss, and weigh in at this many times their share of rows.
 _ADDED_SHARE, _TIMES_THEIR_SHARE = 0.5, 10
 
@@ -50,7 +48,7 @@ def _best(statistic: Statistic) -> float:
 
 def centres_of(found: Finding, statistic: Statistic) -> Floats:
     """Return what the units' parts add up to: a difference, or the distance from a bound."""
-    return found.estimate - (0 if found.models else _best(statistic))
+    return found.value - (0 if found.models else _best(statistic))
 
 
 class DominantUnits:
@@ -79,15 +77,11 @@ class DominantUnits:
         whole[self.chosen] = values
         return whole
 
-    def widened(self, errors: Floats) -> Floats:
-        """Return the errors below and above the estimate, raised by what the units show."""
-        factors = np.interp([-self.tails, self.tails], _LONG_SHAPES, (1, _LONG_FACTOR))
-        errors = np.maximum(errors, errors.min(axis=0) * factors)
-        if not (self.found.models and self.statistic.is_curved):
-            return errors
-        # Its slope shrinks a large error's influence, which a test against zero must not trust.
-        of_parts = self._in_scopes(self.extremes.relative_error()) * self.centres
-        return np.fmax(errors, [of_parts, -of_parts])
+    def error_of_parts(self) -> Floats:
+        """Return a difference's error by its units' parts, where a root or a divisor hides some."""
+        if not self.statistic.is_curved:
+            return np.zeros(len(self.chosen))
+        return np.nan_to_num(self._in_scopes(self.extremes.relative_error()) * abs(self.centres))
 
     def deciders(self) -> Result:
         """Return the marks of the few units that make most of a result, or None."""
@@ -101,7 +95,7 @@ class DominantUnits:
         found, extremes = self.found, self.extremes
         if self.statistic.is_bounded or self.statistic.summary.is_discrete:
             return []
-        usual = found.models[1]["estimate"] if found.models else found.estimate - self.held
+        usual = found.models[1]["value"] if found.models else found.value - self.held
         usual = abs(usual - _best(self.statistic))
         shares = self._in_scopes((extremes.shares * extremes.are_deciders).sum(axis=1))
         least = usual * np.maximum(_ADDED_SHARE, _TIMES_THEIR_SHARE * shares / (1 - shares))
@@ -113,32 +107,9 @@ class DominantUnits:
             Check(Cause.LONG_TAIL, abs(self.tails) > _LONGEST_SHAPE, side=side_of(self.tails)),
         ]
 
-    def sign_flips(self, result: Result, level: float, alternative: str) -> Result:
-        """Move a difference's end that is nearer to zero, where flipping signs is the sharper."""
-        estimate = self.found.estimate
-        below, above = tail_shares(level, alternative)
-        # A long tail may hide more values on its own side, so only the other end is safe.
-        is_safe = self.sample.is_uneven | self._in_scopes(self.extremes.leans_outwards())
-        tails = np.r_[below or above, FLIP_PVALUES / 2]
-        pvalues, ends = self._flip(self.extremes, is_safe, tails)
-        margins = ends[:, 1:]
-        if self.sample.is_uneven.any():
-            # One giant cluster can hide harm to all the others. Capping it gives a test that is
-            # valid for equal models, but no interval, since it weighs the clusters differently.
-            capped = self._flip(self.extremes.capped(), self.sample.is_uneven, tails[1:])[1]
-            capped = np.clip(capped / estimate[:, None], 0, 1) * estimate[:, None]
-            margins = np.where(abs(capped) > abs(margins), capped, margins)
-        rises, falls = (ends[:, 0] > 0) & bool(below), (ends[:, 0] < 0) & bool(above)
-        pvalues = np.where(rises | falls, pvalues * (2 if below and above else 1), 1)
-        return {
-            "pvalue": np.minimum(result["pvalue"], pvalues),
-            "low": np.where(rises, np.maximum(result["low"], ends[:, 0]), result["low"]),
-            "high": np.where(falls, np.minimum(result["high"], ends[:, 0]), result["high"]),
-            "is_flipped": pvalues < result["pvalue"],
-            "sure_margins": margins,
-        }
-
-    def _flip(self, extremes: Extremes, applies: Array, tails: Floats) -> tuple[Floats, Floats]:
-        pvalues, sure = extremes.sign_flips(applies[self.chosen], tails)
-        shares = np.nan_to_num(sure / self.extremes.total[:, None])
-        return self._in_scopes(pvalues), self._in_scopes(shares) * self.found.estimate[:, None]
+    def sign_flips(self) -> Use:
+        """A long tail may hide more values on its own side, so it must point away from zero."""
+        is_safe = self.sample.is_uneven | self._in_scopes(self.extremes.is_skewed_outwards())
+        applies = is_safe & self._in_scopes(self.extremes.total != 0) & (self.found.value != 0)
+        units = map(self._in_scopes, self.extremes.normalised())
+        return Use("sign flips", applies, SignFlip(self.found.value, *units))

@@ -24,10 +24,13 @@ from skevalopt._summaries import (
     with_unit_weights,
     with_units,
 )
+from skevalopt.stats._estimates import Estimate
 from skevalopt.stats._intervals._cells import Cell, Inference, Result, Source, with_baselines
 from skevalopt.stats._intervals._run import measure_rows
 
+CAUSE = "cause", "cause_count", "cause_side"
 GROUP_COUNTS = "n_groups", "n_left_out", "n_split"
+_Pairs = tuple[tuple[str, str], ...]  # Of the columns of two models.
 
 
 def measure(shards: Shards, cells: Sequence[Cell], inference: Inference) -> list[list[Result]]:
@@ -48,7 +51,42 @@ def measure(shards: Shards, cells: Sequence[Cell], inference: Inference) -> list
         run(_measure_groups, shards, lambda cell: cell.statistic.summary.needs == "whole_groups")
         run(measure_rows, shards, lambda cell: not cell.is_resampled(inference))
         run(_resample_scopes, shards, lambda _: True)
+    if inference.level is not None:
+        _settle_copies(shards, cells, {i: own[-1] for i, own in results.items() if own})
     return [results[i] for i in range(len(cells))]
+
+
+def _settle_copies(shards: Shards, cells: Sequence[Cell], results: dict[int, Result]) -> None:
+    """Make a difference exact in the scopes where the two models give the same numbers."""
+    by_columns: dict[_Pairs, list[Result]] = {}
+    for i, cell in enumerate(cells):
+        if cell.baseline is None or not (results[i]["value"] == 0).any():
+            continue
+        other = cells[cell.baseline]
+        if (
+            len(cell.numbers) == len(other.numbers) > 0
+            and cell.source.threshold == other.source.threshold
+        ):
+            pairs = tuple(zip(cell.numbers, other.numbers, strict=True))
+            by_columns.setdefault(pairs, []).append(results[i])
+    if not by_columns:
+        return
+    differences = shards.total(partial(_count_differences, list(by_columns)))
+    for counts, own in zip(differences, by_columns.values(), strict=True):
+        for result in own:
+            are_equal = (counts == 0) & (result["value"] == 0)
+            result["estimate"] = result["estimate"].with_equal(are_equal)
+            result |= {key: result[key] * ~are_equal for key in CAUSE}
+
+
+def _count_differences(models: list[_Pairs], rows: Rows) -> Array:
+    """Return the number of rows on which each pair of models differs, by scope."""
+    counts = np.zeros((len(models), rows.n_scopes), np.int64)
+    for own, pairs in zip(counts, models, strict=True):
+        for first, second in pairs:
+            differs = rows.columns[first] != rows.columns[second]
+            own += rows.reduce(np.add, differs.reshape(rows.size, -1).any(axis=1))
+    return counts
 
 
 def _measure_groups(shards: Shards, cells: list[Cell], inference: Inference) -> list[list[Result]]:
@@ -99,11 +137,15 @@ def _resample_scopes(shards: Shards, cells: list[Cell], inference: Inference) ->
     by_cell = zip(*(_resample_scope(scope, cells, inference) for scope in scopes), strict=True)
     return [
         [
-            {key: np.concatenate([x[key] for x in parts]) for key in parts[0]}
+            {key: _concatenate([x[key] for x in parts]) for key in parts[0]}
             for parts in zip(*cell, strict=True)
         ]
         for cell in by_cell
     ]
+
+
+def _concatenate(parts: list[Any]) -> Any:
+    return Estimate.concatenate(parts) if isinstance(parts[0], Estimate) else np.concatenate(parts)
 
 
 def _resample_scope(shards: Shards, cells: list[Cell], inference: Inference) -> list[list[Result]]:

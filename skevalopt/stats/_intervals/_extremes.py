@@ -5,18 +5,18 @@ estimate. The largest parts give a test that is valid whatever their sizes, and 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._kernels.sums import scopes, sign_flips
+from skevalopt._kernels.sums import scopes
 from skevalopt._summaries import Rows, Shards, add_each, sum_clusters, whole_clusters
 from skevalopt.stats._intervals._sample import Sample
 
-KEPT, _CAPPED = 32, 10
+KEPT = 32
 # Units decide a result if they are this few, and each this many times as large as any other.
 _MOST_DECIDERS, _MOST_SHARE, _GAP = 10, 1 / 5, 10
 
@@ -117,7 +117,7 @@ class Extremes:
     def _deviations(self) -> Floats:
         return self.parts - self.shares * self.total[:, None]
 
-    def leans_outwards(self) -> Array:
+    def is_skewed_outwards(self) -> Array:
         """Say whether the largest units are skewed to the total's own side of zero."""
         return (self._deviations**3).sum(axis=1) * self.total > 0
 
@@ -128,19 +128,14 @@ class Extremes:
         rest = np.maximum(squares - 2 * total * products + total**2 * share_squares, 0)
         return np.sqrt(kept + rest) / abs(total)
 
-    def capped(self) -> "Extremes":
-        """Return the units with none counting for more than the `_CAPPED`-th largest does."""
-        cap = np.sort(self.shares, axis=1)[:, -_CAPPED, None]
-        factors = np.where((self.shares > cap) & (cap > 0), cap / self.shares, 1)
-        return replace(self, parts=self.parts * factors, shares=self.shares * factors)
-
-    def sign_flips(self, applies: Array, tails: Floats) -> tuple[Floats, Floats]:
-        """Return one-sided p-values, and by tail how much of the total is sure."""
-        totals = np.where(applies & (self.total != 0), self.total, np.inf)[:, None]
-        shares = (self.shares.sum(axis=1) + self.rest[:, 1])[:, None]
-        rest = self.rest / np.hstack(_terms(totals, shares))
-        found = sign_flips.margins(self.parts / totals, self.shares / shares, rest, np.log(tails))
-        return np.exp(found[:, 0]), found[:, 1:] * self.total[:, None] / shares
+    def normalised(self) -> tuple[Floats, Floats, Floats]:
+        """Return the parts, the shares and the rest, scaled so that each kind adds up to 1."""
+        total, weight = self.total[:, None], (self.shares.sum(axis=1) + self.rest[:, 1])[:, None]
+        return (
+            self.parts / total,
+            self.shares / weight,
+            self.rest / np.hstack(_terms(total, weight)),
+        )
 
     @cached_property
     def _by_size(self) -> Array:

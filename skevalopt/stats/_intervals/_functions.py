@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from skevalopt._base.checks import check_confidence_level, check_integer, check_option
@@ -12,11 +13,11 @@ from skevalopt._base.randomness import RandomState, draw_seed
 from skevalopt.stats._caveats import caveats_of, describe_caveats, warn_of
 from skevalopt.stats._intervals._binding import measure_arrays
 from skevalopt.stats._intervals._cells import Inference
+from skevalopt.stats._intervals._driver import CAUSE
 from skevalopt.stats._pvalues import check_alternative
 from skevalopt.stats._results import METHOD_NAMES, HypothesisTest
 
 MAX_RESAMPLES = 10_000_000
-_SIZES = "n_rows", "n_groups"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -31,8 +32,10 @@ class ConfidenceInterval:
         The value on the sample, the interval's ends, and the estimate's standard error.
     confidence_level : float
         The share of samples whose interval holds the true value.
-    method : {"analytic", "percentile", "bca"}
-        How the interval was found.
+    method : {"analytic", "wald", "percentile", "bca"}
+        The kind of interval, as :func:`confidence_interval` takes it.
+    method_name : str
+        The published methods that gave it, such as ``"Wilson"``.
     caveats : tuple of Caveat
         Why the interval may not hold its level on these data; empty if there is no such sign.
     decided_by : tuple
@@ -52,11 +55,12 @@ class ConfidenceInterval:
     decided_by: tuple[Any, ...] = ()
     n_rows: int | None = None
     n_groups: int | None = None
+    method_name: str = ""
 
     def __repr__(self) -> str:
         return (
             f"{self.metric}: {self.estimate:.4g}, {100 * self.confidence_level:g}% interval "
-            f"[{self.low:.4g}, {self.high:.4g}] ({METHOD_NAMES[self.method]})"
+            f"[{self.low:.4g}, {self.high:.4g}] ({self.method_name or METHOD_NAMES[self.method]})"
         ) + describe_caveats(self.caveats, self.decided_by)
 
 
@@ -64,7 +68,7 @@ def _inference(
     method: str, level: float, n_resamples: int, random_state: RandomState, alternative: str
 ) -> Inference:
     check_alternative(alternative)
-    check_option(method, "method", ("auto", "analytic", "percentile", "bca"))
+    check_option(method, "method", ("auto", "analytic", "wald", "percentile", "bca"))
     n_resamples = check_integer(n_resamples, "n_resamples", low=2, high=MAX_RESAMPLES)
     seed = None if random_state is None else draw_seed(random_state)
     return Inference(check_confidence_level(level), method, alternative, n_resamples, seed)
@@ -97,8 +101,10 @@ def confidence_interval(
         Importance weights: scaling them all changes nothing.
     groups : array-like, optional
         Each row's cluster, where rows depend on each other, such as those of one day or user.
-    method : {"auto", "analytic", "percentile", "bca"}
+    method : {"auto", "analytic", "wald", "percentile", "bca"}
         ``"auto"`` takes the closed form where the metric has one, else a bootstrap.
+        ``"wald"`` is the plain delta method, which other tools can reproduce: the estimate plus
+        and minus so many standard errors, with no allowance for small or awkward samples.
     confidence_level : float
         The share of samples whose interval should hold the true value.
     n_resamples : int
@@ -116,21 +122,27 @@ def confidence_interval(
     --------
     >>> from skevalopt.stats import confidence_interval
     >>> confidence_interval("accuracy", [1] * 50, [1] * 45 + [0] * 5)
-    accuracy: 0.9, 95% interval [0.7864, 0.9565] (closed form)
+    accuracy: 0.9, 95% interval [0.7864, 0.9565] (Wilson)
     """
     inference = _inference(method, confidence_level, n_resamples, random_state, "two-sided")
     sample = y_true, {"y_pred": y_pred}, sample_weight, groups
     name, _, method, found = measure_arrays(metric, options, *sample, inference)
-    fields = {key: found[key] for key in ("estimate", "low", "high", "standard_error", *_SIZES)}
-    fields |= _doubts(found, f"The interval of {name}")
-    return ConfidenceInterval(
-        metric=name, confidence_level=float(confidence_level), method=method, **fields
-    )
+    fields = _fields(found, inference, f"The interval of {name}")
+    return ConfidenceInterval(metric=name, method=method, **fields)
 
 
-def _doubts(found: dict[str, Any], subject: str) -> dict[str, Any]:
-    cause = (found[key] for key in ("cause", "cause_count", "cause_side", "decided_by"))
-    return {"caveats": warn_of(caveats_of(*cause), subject), "decided_by": found["decided_by"]}
+def _fields(found: dict[str, Any], inference: Inference, subject: str) -> dict[str, Any]:
+    """Return what an interval and a test both have."""
+    estimate, cause = found["estimate"], (found[key] for key in (*CAUSE, "decided_by"))
+    low, high = estimate.interval(inference.level, inference.alternative)[:, 0].tolist()
+    return {key: found[key] for key in ("standard_error", "decided_by", "n_rows", "n_groups")} | {
+        "estimate": found["value"],
+        "low": low,
+        "high": high,
+        "confidence_level": inference.level,
+        "method_name": estimate.method_names()[0],
+        "caveats": warn_of(caveats_of(*cause), subject),
+    }
 
 
 def compare_predictions(
@@ -169,10 +181,9 @@ def compare_predictions(
     inference = _inference(method, confidence_level, n_resamples, random_state, alternative)
     sample = y_true, {"y_pred_a": y_pred_a, "y_pred_b": y_pred_b}, sample_weight, groups
     name, direction, method, found = measure_arrays(metric, options, *sample, inference)
-    numbers = "estimate", "low", "high", "standard_error", "statistic", "pvalue", *_SIZES
-    fields: dict[str, Any] = {key: found[key] for key in numbers}
-    method = "Sign-flip test" if found.get("is_flipped") else method
+    fields, estimate = _fields(found, inference, f"The test of {name}"), found["estimate"]
+    with np.errstate(divide="ignore"):
+        fields["statistic"] = found["value"] and float(found["value"] / estimate.error[0])
     fields["df"] = found["df"] if method == "analytic" and found["df"] < math.inf else None
-    fields |= _doubts(found, f"The test of {name}")
-    fields |= {"confidence_level": float(confidence_level), "alternative": alternative}
+    fields |= {"pvalue": float(estimate.pvalue(0, alternative)[0]), "alternative": alternative}
     return HypothesisTest(method=method, effect=name, greater_is_better=direction, **fields)

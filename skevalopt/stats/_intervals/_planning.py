@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.checks import InvalidOptionError, check_confidence_level, check_number
-from skevalopt.stats._intervals._conclusions import CLUSTER_ALLOWANCE
+from skevalopt.stats._intervals._variance import cluster_allowance
 from skevalopt.stats._pvalues import quantile
 
 DEFAULT_POWER = 0.8
@@ -24,7 +24,7 @@ def units_needed(
     variance = n_units * (error / margin) ** 2  # That of one unit, over the margin squared.
     sizes = np.arange(2, _SMALL_STUDY + 1)
     reach = quantile(sizes - 1, tail) + quantile(sizes - 1, 1 - power)
-    needed = reach**2 * variance * (1 + is_clustered * CLUSTER_ALLOWANCE / sizes)
+    needed = reach**2 * variance * (cluster_allowance(sizes) if is_clustered else 1)
     is_enough = needed <= sizes
     return int(sizes[is_enough.argmax()]) if is_enough.any() else math.ceil(min(needed[-1], 1e300))
 
@@ -51,8 +51,7 @@ def rows_needed(
     power : float
         The chance that the study shows it.
     confidence_level : float, optional
-        The study's level; by default the result's. A report's row does not record its level, and
-        is taken to have this one, or 0.95.
+        The study's level; by default the result's. For a report's row it is 0.95.
 
     Returns
     -------
@@ -72,9 +71,8 @@ def rows_needed(
         confidence_level = getattr(result, "confidence_level", 0.95)
     tail = 1 - check_confidence_level(confidence_level)
     tail /= 2 if getattr(result, "alternative", "two-sided") == "two-sided" else 1
-    if isinstance(result, Mapping) and {"low", "high", "n"} <= result.keys():
-        low, high = (math.nan if result[x] is None else result[x] for x in ("low", "high"))
-        error, n_rows, n_groups = (high - low) / 2 / quantile(math.inf, tail), result["n"], None
+    if isinstance(result, Mapping) and {"standard_error", "n"} <= result.keys():
+        error, n_rows, n_groups = result["standard_error"] or 0, result["n"], None
     elif getattr(result, "n_rows", None):
         error, n_rows, n_groups = result.standard_error, result.n_rows, result.n_groups
     else:

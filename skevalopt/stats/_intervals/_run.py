@@ -22,9 +22,9 @@ from skevalopt._summaries import (
     with_counted_weights,
     with_unit_weights,
 )
-from skevalopt.stats._intervals._analytic import rounding_noise, without_noise
+from skevalopt.stats._estimates import Estimate
 from skevalopt.stats._intervals._cells import Cell, Finding, Inference, Result, Source
-from skevalopt.stats._intervals._conclusions import Judge
+from skevalopt.stats._intervals._choice import IntervalEstimator
 from skevalopt.stats._intervals._dominated import centres_of
 from skevalopt.stats._intervals._extremes import Query, find_extremes
 from skevalopt.stats._intervals._influence import (
@@ -38,6 +38,7 @@ from skevalopt.stats._intervals._influence import (
     without_view,
 )
 from skevalopt.stats._intervals._sample import survey
+from skevalopt.stats._intervals._variance import rounding_noise, without_noise
 
 _SHARED = "weight", "count", "cluster", "unit"
 
@@ -63,7 +64,8 @@ class _Run:
         self.shards = with_counted_weights(self.shards)
         self.is_clustered = "cluster" in shards.outline()[0]
         if inference.level is not None:
-            self.sample = survey(self.shards, [x for x in cells if not x.is_curve], equal)
+            sample = survey(self.shards, [x for x in cells if not x.is_curve], equal)
+            self.sample = replace(sample, has_leverage=inference.method != "wald")
 
     def measure_in_turn(self, *needs: str) -> None:
         """Take a source at a time, the baselines' first. Rows carry their influence values on."""
@@ -127,8 +129,8 @@ class _Run:
         cell, value = self.cells[i], self.cells[i].known
         if value is None:
             value = cell.statistic.summary.read(state, cell.statistic.formula)
-        estimate = value if cell.is_curve else np.where(self.has_weight, value, np.nan)
-        self.results[i] = [{"estimate": estimate}]
+        defined = value if cell.is_curve else np.where(self.has_weight, value, np.nan)
+        self.results[i] = [{"value": defined}]
 
     def _measure_source(
         self,
@@ -157,7 +159,7 @@ class _Run:
                 slope = summary.slope(
                     state, formula, sample.is_plain & cell.statistic.is_u_statistic
                 )
-                if cell.statistic.class_scores is not None:
+                if cell.statistic.class_scores is not None and inference.method != "wald":
                     row = sample.whole.rows.typical
                     slope = summary.for_rare_classes(slope, state, cell.statistic, row)
                 jobs[i] = Job(
@@ -198,13 +200,13 @@ class _Run:
         """Yield a cell's estimate and its difference from any baseline, which gets a result."""
         cell, (own,) = self.cells[i], self.results[i]
         spreads = spreads if i in self.jobs else repeat((None, None))
-        noise = rounding_noise(cell.statistic, own["estimate"])
-        yield Finding(own["estimate"], noise, *next(spreads))
+        noise = rounding_noise(cell.statistic, own["value"])
+        yield Finding(own["value"], noise, *next(spreads))
         if cell.baseline is not None:
             other = self.results[cell.baseline][0]
-            noise = rounding_noise(cell.statistic, own["estimate"], other["estimate"])
-            gap = without_noise(own["estimate"] - other["estimate"], noise)
-            self.results[i].append({"estimate": gap})
+            noise = rounding_noise(cell.statistic, own["value"], other["value"])
+            gap = without_noise(own["value"] - other["value"], noise)
+            self.results[i].append({"value": gap})
             yield replace(Finding(gap, noise, *next(spreads)), models=(own, other))
 
     def _conclude(self, states: dict[int, Any], views: Shards, laden: Shards) -> None:
@@ -212,25 +214,28 @@ class _Run:
         inference = self.inference
         spreads = iter(self._spreads(laden, [self.jobs[i] for i in states if i in self.jobs]))
         findings = [(i, found) for i in states for found in self._findings(i, spreads)]
-        if inference.level is None:
-            return
         begun, queries = [], []
         for i, found in findings:
             cell, is_paired = self.cells[i], bool(found.models)
-            asked = self.sample.classes_of(cell), inference.level, inference.alternative
-            judge = Judge(cell.statistic, states[i], self.sample, *asked, cell.inflation[is_paired])
-            if (method := str(cell.method(inference, is_paired))) == "analytic":
-                result, chosen = judge.spread(found)
-                begun.append((i, judge, found, result, chosen))
+            result = self.results[i][is_paired]
+            if (method := cell.method(inference, is_paired)) is None:
+                result["estimate"] = Estimate.bare(found.value)
+                continue
+            asked = self.sample.classes_of(cell), inference, found, cell.inflation[is_paired]
+            estimator = IntervalEstimator(cell.statistic, states[i], self.sample, *asked)
+            if method == "analytic":
+                spread, chosen = estimator.spread()
+                begun.append((result, estimator, spread, chosen))
                 queries += [self._query(i, found, chosen)] if chosen.any() else []
             else:
                 draw = partial(self._replicates, i, states[i], views, is_paired)
                 reader = Reader(cell.statistic.summary, states[i], views, inference.seed)
-                self.results[i][is_paired] |= judge.bootstrap(found, method, draw, reader)
+                result |= estimator.bootstrap(method, draw, reader)
         extremes = iter(find_extremes(laden, queries, self.sample) if queries else ())
-        for i, judge, found, result, chosen in begun:
-            own = next(extremes) if chosen.any() else None
-            self.results[i][bool(found.models)] |= judge.analytic(found, result, chosen, own)
+        for result, estimator, spread, chosen in begun:
+            result |= estimator.closed_form(
+                spread, chosen, next(extremes) if chosen.any() else None
+            )
 
     def _query(self, i: int, found: Finding, chosen: Array) -> Query:
         cell, job = self.cells[i], self.jobs[i]

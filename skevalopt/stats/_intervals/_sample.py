@@ -33,6 +33,7 @@ class Sample:
     has_equal_weights: Array
     is_clustered: bool
     has_few_clusters: bool  # They can be added up without a shuffle.
+    has_leverage: bool = True  # Whether large clusters are allowed for.
 
     @property
     def n_units(self) -> Floats:
@@ -46,7 +47,7 @@ class Sample:
     @cached_property
     def is_uneven(self) -> Array:
         """Whether some clusters are so large that they pull the estimate towards themselves."""
-        if not self.is_clustered:
+        if not (self.is_clustered and self.has_leverage):
             return np.zeros(len(self.n_units), bool)
         total, squares, cubes, _ = self.whole.units.powers
         return 2 * (cubes / squares / total - 1 / self.n_units) > _UNEVEN

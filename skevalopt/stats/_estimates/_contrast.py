@@ -1,0 +1,70 @@
+"""One estimate plus a multiple of another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtr
+
+from skevalopt._base.arrays import Floats
+from skevalopt.stats._estimates._estimate import Estimate, Use
+from skevalopt.stats._estimates._method import SIDES, Method
+from skevalopt.stats._pvalues import welch_df
+
+_LARGEST_Z, _HALVINGS = 8.0, 24
+
+
+@dataclass(frozen=True, eq=False)
+class Mover(Method):
+    """The method of variance estimates recovery, which keeps each estimate's own asymmetry.
+
+    Zou and Donner (2008), Statistics in Medicine 27, 1693. Of two normal estimates it gives the
+    normal interval, and so Fieller's test of a ratio.
+    """
+
+    first: Estimate
+    second: Estimate
+    factor: Floats
+    correlation: Floats
+
+    @property
+    def value(self) -> Floats:
+        return self.first.value + self.factor * self.second.value
+
+    def bounds(self, tail: Floats) -> Floats:
+        first, second = (abs(x.bounds(tail) - x.value) for x in (self.first, self.second))
+        second = abs(self.factor) * np.where(self.factor < 0, second[::-1], second)
+        second = np.where(self.factor == 0, 0, second)
+        unit = np.maximum(first, second)  # In which no square overflows.
+        a, b, r = first / unit, second / unit, self.correlation * np.sign(self.factor)
+        reach = unit * np.sqrt(np.maximum(a * a + b * b + 2 * r * a * b, 0))
+        return self.value + SIDES * np.where((unit == 0) | np.isinf(unit), unit, reach)
+
+    def tails(self, null: Floats) -> Floats:
+        gap = null - self.value
+        z = np.zeros(len(gap))
+        for step in _LARGEST_Z / 2 ** np.arange(1, _HALVINGS + 1):
+            low, high = self.bounds(ndtr(-z - step))
+            z += step * ((null < low) | (null > high))
+        return np.where(np.isnan(low + high), np.nan, np.where(SIDES * gap > 0, ndtr(-z), 0.5))
+
+
+def contrast(
+    first: Estimate, second: Estimate, factor: ArrayLike = -1.0, correlation: ArrayLike = 0.0
+) -> Estimate:
+    """Return ``first + factor * second``, scope by scope, given the two estimates' correlation."""
+    factor, correlation = (np.full(len(first.value), x, float) for x in (factor, correlation))
+    method = Mover(first, second, factor, correlation)
+    with np.errstate(all="ignore"):
+        a, b = first.error, factor * second.error
+        error = np.hypot(a + correlation * b, b * np.sqrt(1 - correlation**2))
+        df = welch_df([(a / error) ** 2, (b / error) ** 2], [first.df, second.df])
+    units = np.minimum(first.units, second.units)
+    return Estimate.of(method.value, error, df, units, [Use("MOVER", True, method)])
+
+
+def correlation(first: Floats, second: Floats, of_sum: Floats) -> Floats:
+    """Return that of two estimates, from their standard errors and their sum's; 0 if unknown."""
+    with np.errstate(all="ignore"):
+        found = ((of_sum / first) * (of_sum / second) - first / second - second / first) / 2
+    return np.where(np.isfinite(found), found, 0).clip(-1, 1)

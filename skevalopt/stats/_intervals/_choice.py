@@ -1,0 +1,301 @@
+"""Which methods an estimate gets. Each function that yields `Use` is a part of one table."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from skevalopt._base.arrays import Array, Floats
+from skevalopt._summaries import LossQuantile, Reader, Statistic
+from skevalopt.stats._caveats import Cause
+from skevalopt.stats._estimates import (
+    FEWEST_UNITS,
+    Estimate,
+    Newcombe,
+    SignTest,
+    Student,
+    Tabulated,
+    Use,
+    Wilson,
+    tails_to_tabulate,
+)
+from skevalopt.stats._intervals._bootstrap import (
+    BootstrapDistribution,
+    jackknife_spread,
+    order_statistics,
+)
+from skevalopt.stats._intervals._cells import Finding, Inference, Result
+from skevalopt.stats._intervals._diagnostics import Check, check_sample, first_cause
+from skevalopt.stats._intervals._dominated import DominantUnits, find_dominated
+from skevalopt.stats._intervals._extremes import Extremes
+from skevalopt.stats._intervals._sample import Sample, Sizes
+from skevalopt.stats._intervals._variance import (
+    cluster_allowance,
+    satterthwaite,
+    skewness,
+    standard_error,
+    without_noise,
+)
+from skevalopt.stats._pvalues import tail_shares
+from skevalopt.stats._results import METHOD_NAMES
+
+# With this many of each class, DeLong's variance counts as known.
+_MANY_OF_A_CLASS = 50
+# Fewer rows of a class often miss its hard cases altogether, and then show too little spread.
+_FEW_FOR_RANKS, _FEW_FOR_COUNTS = 40, 15
+_FEW_TO_RESAMPLE = 15  # Degrees of freedom.
+
+
+@dataclass(frozen=True)
+class IntervalEstimator:
+    """Makes the estimate of one statistic, or of its difference between two models.
+
+    A result's "error" is its standard error with the allowance for few clusters. A single result
+    also has a "step": about how far one more unit could move it.
+    """
+
+    statistic: Statistic
+    state: Any
+    sample: Sample
+    classes: dict[str, Sizes]
+    inference: Inference
+    found: Finding
+    inflation: float = 1.0  # The variance is this many times what the rows show.
+
+    @property
+    def _is_paired(self) -> bool:
+        return bool(self.found.models)
+
+    @cached_property
+    def _support(self) -> Floats:
+        """The number of units that a rate rests on; NaN for other metrics."""
+        summary, weight = self.statistic.summary, self.sample.whole.units.typical
+        support = summary.support(self.state, self.statistic, weight) / self.inflation
+        return np.full(len(weight), support, float)
+
+    @cached_property
+    def _most_df(self) -> Floats:
+        """The variance of a class, or of a few heavy units, rests on them, however it looks."""
+        units = self.sample.whole.units
+        sizes = [units.count, 1 + 3 * units.dominant_count]
+        if self._is_paired or not self.statistic.names_rows:  # A loss's own rows show their worth.
+            sizes += [each.units.effective_size for each in self.classes.values()]
+        return np.maximum(np.fmin.reduce(sizes) - 1, 1)
+
+    @cached_property
+    def _fewest(self) -> Floats:
+        """The number of units, or of those in the rarer class that the metric rests on."""
+        counts = (each.units.count for each in self.classes.values())
+        return np.minimum.reduce([self.sample.n_units, *counts])
+
+    def spread(self) -> tuple[Result, Array]:
+        """Begin a closed-form result, and mark the scopes whose largest units it needs."""
+        sample, statistic, found = self.sample, self.statistic, self.found
+        is_delong = sample.is_plain & statistic.is_u_statistic
+        is_wilson = sample.is_plain & statistic.is_proportion & (not self._is_paired)
+        error = standard_error(
+            found.influence, sample.n_units, is_delong | is_wilson, sample.is_uneven
+        )
+        error = np.where(np.isfinite(found.value), without_noise(error, found.noise), np.nan)
+        error = error * math.sqrt(self.inflation)
+        result = {"standard_error": error, "error": error, "n_units": sample.n_units}
+        if self.inference.method == "wald":
+            return result | {"df": np.full(len(error), math.inf)}, np.zeros(len(error), bool)
+        own_df = np.where(error > 0, satterthwaite(found.influence, sample.n_units), math.inf)
+        is_known = is_delong & (self._most_df >= _MANY_OF_A_CLASS - 1) & self._is_paired
+        result["df"] = np.where(is_wilson | is_known, math.inf, np.minimum(own_df, self._most_df))
+        if sample.is_clustered:
+            result["error"] = error * np.sqrt(cluster_allowance(sample.n_units))
+        return result, find_dominated(found, result, statistic, sample, self._fewest)
+
+    def closed_form(self, result: Result, chosen: Array, extremes: Extremes | None) -> Result:
+        """Finish what `spread` began."""
+        found, error, df = self.found, result["error"], result["df"]
+        dominant = extremes and DominantUnits(found, self.statistic, self.sample, chosen, extremes)
+        if self.inference.method == "wald":
+            uses = [Use("Wald", ~np.isnan(error), Student(found.value, error, df))]
+        elif self._is_paired:
+            error = np.maximum(error, self._least_error(error))
+            error = np.maximum(error, dominant.error_of_parts()) if dominant else error
+            uses = [*self._student(found.value, error, df), *self._sign_test(error)]
+            if dominant and self.inflation == 1:  # Flipping signs needs independent units.
+                uses.append(dominant.sign_flips())
+        else:
+            uses = [*self._of_one_model(error, df), *self._for_rare_classes(error, df)]
+            result |= self._step(error, found.influence.largest)
+        result |= dominant.deciders() if dominant else {}
+        return self._finish(result, error, uses, dominant.checks() if dominant else [])
+
+    def _student(self, value: Floats, error: Floats, df: Floats) -> Iterator[Use]:
+        statistic, found = self.statistic, self.found
+        method, applies = Student(value, error, df), ~np.isnan(error)
+        if not self._is_paired:
+            method = replace(method, low=statistic.low, high=statistic.high)
+        if (
+            found.influence is None
+            or statistic.summary.is_discrete
+            or (statistic.is_bounded and not self._is_paired)
+        ):
+            yield Use(method.name, applies, method)
+        else:
+            skew = skewness(found.influence)
+            if statistic.is_bounded:  # The only long tail is that of the rows where models differ.
+                skew *= skew * value > 0
+            yield Use(f"skew-adjusted {method.name}", applies, replace(method, skewness=skew))
+
+    def _of_one_model(self, error: Floats, df: Floats) -> Iterator[Use]:
+        """A sample may show no spread, as when every prediction is right. A rate still has one."""
+        value, low, high = self.found.value, self.statistic.low, self.statistic.high
+        is_flat = ~(error > 0) | (value <= low) | (value >= high)
+        is_rate, trials = np.full(len(value), self.statistic.is_proportion), value
+        if self.statistic.is_bounded:
+            trials = (value - low) / error * (high - value) / error
+            if is_flat.any():
+                trials = np.where(is_flat, self._support, trials)
+                is_rate = np.where(is_flat, ~np.isnan(trials), is_rate)
+        rate = Wilson(value, trials, np.where(is_flat, math.inf, df), low, high)
+        yield Use("Wilson", is_rate & (self.sample.is_plain | ~np.isnan(error)), rate)
+        for name, applies, method in self._student(value, np.where(is_flat, 0 * error, error), df):
+            yield Use(name, applies & ~is_rate, method)
+
+    def _for_rare_classes(self, error: Floats, df: Floats) -> Iterator[Use]:
+        """Add intervals whose variance follows from the value and the classes' sizes alone."""
+        statistic, sample, value = self.statistic, self.sample, self.found.value
+        low, high, has_spread = statistic.low, statistic.high, sample.is_plain | ~np.isnan(error)
+        rows = [each.rows for each in self.classes.values()]
+        sizes = [each.effective_size for each in rows]
+        is_thinned = np.zeros(len(value), bool)
+        if statistic.reads_precision and len(rows) == 2:
+            # Where negatives are down-sampled, a single one outweighs many positives.
+            is_thinned = rows[1].typical > 2 * rows[0].typical
+            sizes[0] = np.where(is_thinned, rows[0].total / rows[1].typical, sizes[0])
+        if statistic.is_u_statistic and sizes:
+            positives, negatives = np.divide(sizes, self.inflation)
+            area = Newcombe(value, positives, math.inf, low, high, negatives)
+            yield Use("Newcombe", has_spread & (np.min(sizes, axis=0) < _FEW_FOR_RANKS), area)
+        elif (statistic.reads_ranks and sizes) or (
+            statistic.summary.is_discrete and statistic.is_bounded
+        ):
+            fewest = np.minimum.reduce([sample.whole.rows.effective_size, *sizes])
+            is_few = fewest < (_FEW_FOR_RANKS if statistic.reads_ranks else _FEW_FOR_COUNTS)
+            is_few &= ~(sample.is_plain & statistic.is_proportion)  # That one is Wilson's already.
+            rate = Wilson(value, fewest / self.inflation, math.inf, low, high)
+            yield Use("Wilson on the rarer class", has_spread & (is_few | is_thinned), rate)
+        if statistic.class_scores is not None and self.found.influence is not None:
+            # The jackknife's influence values sum to its estimate of the bias (Quenouille, 1956).
+            unbiased = value + self.found.influence.total
+            applies = (error > 0) & (low < unbiased) & (unbiased < high) & ~sample.is_uneven
+            applies &= abs(unbiased - value) > 1e-9
+            yield Use("jackknife", applies, Student(unbiased, error, df, 0.0, low, high))
+
+    def _step(self, error: Floats, step: Floats) -> Result:
+        if (error == 0).any():
+            span = self.statistic.high - self.statistic.low
+            step = np.where(error == 0, span / self._support, step)
+        return {"step": np.where(np.isfinite(step), step, 0)}
+
+    def _least_error(self, error: Floats) -> Floats:
+        """Models that disagree on no unit of the sample may on about four of another as large."""
+        least = 2 * np.maximum(*(model["step"] for model in self.found.models))
+        if_flat = np.maximum(least, abs(self.found.value) / np.sqrt(self.sample.n_units))
+        return np.where(error == 0, if_flat, least * self.statistic.summary.is_discrete)
+
+    def _sign_test(self, error: Floats) -> Iterator[Use]:
+        is_few = (self._fewest < FEWEST_UNITS) & ~np.isnan(error)
+        yield Use("sign test", is_few, SignTest(self.found.value, self._fewest))
+
+    def bootstrap(self, method: str, draw: Callable[[bool], Floats], reader: Reader) -> Result:
+        """`draw(leave_out)` gives the replicates of a single scope, or its jackknife."""
+        found, df = self.found, self._most_df
+        (value,), (noise,), (n_units,) = found.value, found.noise, self.sample.n_units
+        drawn = draw(False) if math.isfinite(value) and n_units >= 2 else np.empty(0)
+        defined = without_noise(drawn[np.isfinite(drawn)], noise * self._is_paired)
+        if self.inflation != 1 and len(defined):
+            defined = defined.mean() + math.sqrt(self.inflation) * (defined - defined.mean())
+        distribution = BootstrapDistribution(defined, float(df[0]))
+        if method == "bca" and len(defined):
+            influence = found.influence or jackknife_spread(draw(True))
+            distribution = distribution.corrected(value, influence, noise)
+        error = without_noise(np.array([distribution.standard_error]), found.noise)
+        result: Result = {"standard_error": error, "error": error, "df": df}
+        result |= {"n_units": [n_units], "n_undefined": [len(drawn) - len(defined)]}
+        tails = tails_to_tabulate(max(tail_shares(self._level, self.inference.alternative)))
+        name, bounds = METHOD_NAMES[method], distribution.bounds(tails)
+        if self._is_paired:
+            uses = list(self._drawn_difference(name, bounds, tails, error))
+            error = np.maximum(error, self._least_error(error))
+        else:
+            result |= self._step(error, error / np.sqrt(n_units)) | {"bias": np.zeros(1)}
+            if self.statistic.excess and error > 0:
+                most, result["bias"][0] = self.statistic.excess(value, defined, tails, reader)
+                bounds[0] = np.fmin(bounds[0], value - most)
+            uses = list(self._drawn_value(name, bounds, tails, error, reader))
+        # Few units make any resamples lopsided, and get a wider interval instead.
+        is_erratic = distribution.is_erratic and df[0] >= _FEW_TO_RESAMPLE
+        is_erratic &= not self.statistic.summary.is_extreme
+        is_erratic &= self._is_paired or not self._has_order_statistics
+        return self._finish(result, error, uses, [Check(Cause.ERRATIC, is_erratic)])
+
+    @property
+    def _level(self) -> float:
+        return float(self.inference.level or 0)
+
+    @property
+    def _has_order_statistics(self) -> bool:
+        return self.inference.is_automatic and isinstance(self.statistic.summary, LossQuantile)
+
+    def _ranks(self, tails: Floats) -> Floats:
+        summary: Any = self.statistic.summary
+        n_rows = self.sample.whole.rows.effective_size[0] / self.inflation
+        return order_statistics(n_rows, summary.share, tails)
+
+    def _drawn_value(
+        self, name: str, bounds: Floats, tails: Floats, error: Floats, reader: Reader
+    ) -> Iterator[Use]:
+        statistic, df = self.statistic, self._most_df
+
+        def table(ends: Floats) -> Tabulated:
+            return Tabulated.of(ends.clip(statistic.low, statistic.high)[None], tails)
+
+        if self._has_order_statistics and np.isfinite(self.found.value[0]):
+            summary: Any = statistic.summary
+            ends = summary.values_at(reader.shards, self._ranks(tails))
+            yield Use("order statistics", True, table(ends))
+            if self.sample.is_plain[0]:
+                return
+        yield Use(name, error > 0, table(bounds))
+        yield from self._for_rare_classes(error, df)
+        if error == 0 or df < _FEW_TO_RESAMPLE:  # No resample goes beyond the units that were seen.
+            yield from self._of_one_model(error * np.sqrt(cluster_allowance(df)), df)
+
+    def _drawn_difference(
+        self, name: str, bounds: Floats, tails: Floats, error: Floats
+    ) -> Iterator[Use]:
+        """Either model's value may be too high by its "bias", and the other's not."""
+        first, second = (model["bias"][0] for model in self.found.models)
+        bounds, least = bounds + np.array([[-first], [second]]), self._least_error(error)
+        if self._has_order_statistics:  # Where the sample cannot bound a quantile, nothing can.
+            is_open = np.isinf(self._ranks(tails)).any(axis=0)
+            bounds = np.where(is_open, [[-np.inf], [np.inf]], bounds)
+        if least > error:
+            yield Use("Student's t", True, Student(self.found.value, least, self._most_df))
+        if not least > error or np.isinf(bounds).any():
+            yield Use(name, ~np.isnan(error), Tabulated.of(bounds[None], tails))
+        yield from self._sign_test(error)
+
+    def _finish(
+        self, result: Result, error: Floats, uses: list[Use], checks: list[Check]
+    ) -> Result:
+        found, statistic = self.found, self.statistic
+        estimate = Estimate.of(found.value, error, result["df"], self._fewest, uses)
+        if self._is_paired and self.inference.method != "wald":
+            estimate = replace(estimate, widest=statistic.high - statistic.low)
+        checks += check_sample(statistic, self.state, self.sample, self.classes, found)
+        if (is_flat := error == 0).any():
+            checks.append(
+                Check(Cause.NO_SPREAD, is_flat & np.equal(*estimate.interval(self._level)))
+            )
+        return result | {"estimate": estimate} | first_cause(checks, np.isfinite(found.value))
