@@ -18,6 +18,8 @@ Matrix = Any  # an array or a CSR matrix, of float32 or float64
 LARGEST_VALUE = 1e140  # Sums of squares must stay finite.
 MOST_COLUMNS = 1 << 28  # Their coefficients alone take 2 GB.
 THREAD_WORK = 1 << 18  # Less work than this does not repay the start of a thread.
+_GATHER_COST = 4  # of a coefficient that is picked out, in coefficients that are copied in order
+_SMALL_FRAME = 1 << 16  # values
 _NUMBER = re.compile(r"\s*[-+]?\d*\.?\d+(e[-+]?\d+)?\s*$")
 
 
@@ -39,14 +41,20 @@ def as_features(model: Any, X: Any, *, reset: bool) -> Matrix:
             model.n_features_in_ = X.shape[1]
         if getattr(model, "n_features_in_", None) == X.shape[1]:
             return X
+    if not reset and (values := _values_of_known_frame(model, X)) is not None:
+        return values
     if issparse(X):
         X = _checked_sparse(X)
     elif np.ma.is_masked(X):
         raise ValueError("X has masked values; remove or fill them.")
+    is_ready = issparse(X) and X.format == "csr" and X.dtype.char in "fd" and all(X.shape)
+    is_known = is_ready and not reset and not hasattr(model, "feature_names_in_")
     options = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "reset": reset}
     try:
-        is_ready = issparse(X) and X.format == "csr" and X.dtype.char in "fd" and all(X.shape)
-        X = validate_data(model, X, skip_check_array=is_ready, ensure_all_finite=False, **options)
+        if not (is_known and getattr(model, "n_features_in_", None) == X.shape[1]):
+            X = validate_data(
+                model, X, skip_check_array=is_ready, ensure_all_finite=False, **options
+            )
     except (ValueError, TypeError) as error:
         if "feature names" not in str(error) and (column := _text_column(X)) is not None:
             raise ValueError(
@@ -69,6 +77,18 @@ def _is_plain(X: Any) -> bool:
     """Say whether X needs none of the conversions, which small fits feel."""
     is_table = type(X) is np.ndarray and X.ndim == 2 and X.size > 0
     return is_table and X.dtype in (np.float64, np.float32) and X.flags.aligned
+
+
+def _values_of_known_frame(model: Any, X: Any) -> Array | None:
+    """Return the numbers of a small pandas frame that has the very columns of the fit."""
+    if not (hasattr(X, "iloc") and X.ndim == 2 and 0 < X.size <= _SMALL_FRAME):
+        return None
+    names = getattr(model, "feature_names_in_", None)
+    if names is None or X.columns.tolist() != names.tolist():
+        return None
+    values = X.to_numpy()
+    values = values.astype(np.float64) if values.dtype.kind in "biu" else values
+    return values if _is_plain(values) else None
 
 
 def _text_column(X: Any) -> Any:
@@ -206,6 +226,10 @@ def spans_of(n_rows: int, work_a_row: float, work_a_span: float) -> list[tuple[i
 def linear_outputs(X: Matrix, model: Model, rows: Array | None = None) -> Floats:
     """Return ``X[rows] @ coef.T + intercept`` in float64, without a copy of X."""
     n_rows, n_outputs = X.shape[0] if rows is None else len(rows), len(model.coef)
+    if n_outputs > 1 and issparse(X) and 0 < _GATHER_COST * X.nnz < X.shape[1]:
+        # The kernel's layout of all the coefficients would take longer than these few rows.
+        model = Model(model.coef.take(X.indices[: X.nnz], axis=1), model.intercept)
+        X = csr_of(X.data, np.arange(X.nnz, dtype=X.indices.dtype), X.indptr, X.nnz)
     first = batch.Reader(X, n_outputs)
     coef = np.require(model.coef.T, np.float64, ["C", "A"]).ravel()
     if len(coef) < first.n_read:

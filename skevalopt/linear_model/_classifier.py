@@ -6,18 +6,21 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from skevalopt._base.arrays import Array, Floats, check_length
 from skevalopt._base.checks import check_option
+from skevalopt._base.threads import map_chunks
 from skevalopt.linear_model._classes import as_labels, class_numbers, find_classes, weigh_classes
 from skevalopt.linear_model._estimator import can_stream, with_init
 from skevalopt.linear_model._path import PathModel
 from skevalopt.linear_model._problem import LOSSES, Options, Response, check_options
 from skevalopt.linear_model._solvers import SOLVERS, predicted_classes
+
+_CHUNK_VALUES = 1 << 15
 
 
 def _has_probabilities(model: Any) -> bool:
@@ -26,6 +29,24 @@ def _has_probabilities(model: Any) -> bool:
             f"loss={model.loss!r} gives no probabilities; use 'log_loss' or 'modified_huber'."
         )
     return True
+
+
+def _softmax(outputs: Floats) -> Floats:
+    """Return the classes' probabilities, in chunks that fit the cache."""
+    n_rows, n_outputs = outputs.shape
+    chances = np.empty((n_rows, max(n_outputs, 2)))
+
+    def fill(start: int, stop: int) -> None:
+        own, found = outputs[start:stop], chances[start:stop]
+        if n_outputs > 1:
+            odds = np.exp(own - own.max(axis=1, keepdims=True))
+            np.divide(odds, odds.sum(axis=1, keepdims=True), out=found)
+            return
+        with np.errstate(over="ignore"):
+            found[:, 0], found[:, 1] = 1 / (1 + np.exp(own[:, 0])), 1 / (1 + np.exp(-own[:, 0]))
+
+    map_chunks(fill, n_rows, max(_CHUNK_VALUES // n_outputs, 1))
+    return chances
 
 
 @with_init
@@ -111,9 +132,9 @@ class GradientDescentClassifier(ClassifierMixin, PathModel):
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Floats:
         """Return the probability of each class, for "log_loss" and "modified_huber"."""
-        scores = self._class_scores(X)
         if self.loss == "log_loss":
-            return softmax(scores, axis=1)
+            return _softmax(self._outputs(X))
+        scores = self._class_scores(X)
         shares = np.clip(scores * (2 if len(self.classes_) == 2 else 1), -1, 1) + 1
         shares[~shares.any(axis=1)] = 1  # Every class rejects the row.
         return shares / shares.sum(axis=1, keepdims=True)

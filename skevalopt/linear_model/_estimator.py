@@ -48,7 +48,7 @@ SHARED_PARAMETERS = """update_rule : str or UpdateRule, default="auto"
         :mod:`skevalopt.optim`, whose settings a search can tune (``update_rule__beta1``); or a
         solver of the whole table: "lbfgs", "newton", "cholesky", "dual_cholesky",
         "coordinate_descent", "gram_coordinate_descent", "dual_coordinate_descent" or
-        "interior_point". "auto" is the solver with the lowest estimate of time. It is "adam" in
+        "interior_point". "auto" is a solver that suits the loss and the table. It is "adam" in
         `partial_fit`, and with any of `batch_size`, `eta0`, `learning_rate`, ``tol=None``,
         `average`, `early_stopping` or ``precondition=False``.
     batch_size : int, None or "auto", default="auto"
@@ -429,7 +429,8 @@ class GradientDescentModel(Parameters):
     def _outputs(self, X: Any) -> Floats:
         if isinstance(X, KnownOutputs):
             return X.values
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         X = as_features(self, X, reset=False)
         coef = self.coef_ if "coef_" in vars(self) else self._coef
         if np.atleast_2d(coef).shape[1:] != X.shape[1:]:

@@ -113,7 +113,7 @@ def _follow_path(
         values = -np.sort(-as_finite_floats(np.atleast_1d(given), f"{name}s"), axis=None)
     if not len(values) or values[-1] < 0:
         raise InvalidOptionError(f"{name}s must hold one or more numbers of at least 0.")
-    copies = [clone(model).set_params(**{name: float(value)}) for value in values]
+    copies = [model._twin(**{name: float(value)}) for value in values]
     fits = [fit for _, _, fit in sorted(fit_together(copies, X, y, weights, [None]))]
     for fit in fits:
         if isinstance(fit, Exception):
@@ -160,9 +160,9 @@ def _emptying_factor(problem: Problem) -> float:
         stronger = problem.stronger(factor)
         return choose_solver(stronger).solve([stronger], None)[0].model
 
-    top = problem.emptying_factors().max(initial=0) or 1.0
+    top = problem.emptying_factor()
     empty = solve(_EMPTYING * top)  # Free columns and offsets change the gradient.
-    top = (1 + 1e-6) * problem.emptying_factors(empty).max(initial=0) or top
+    top = (1 + 1e-6) * problem.emptying_factor(empty)
     # At a kink, the gradient of the rows that lie on it is only one of many.
     while not problem.options.loss.smooth and solve(top).coef[empty.coef == 0].any():
         top *= 1.25

@@ -130,21 +130,24 @@ class UpdateRule(BaseEstimator):
         if params.size:
             # float32 parameters stay narrow only if that does not round the gradient.
             dtype = np.result_type(params.dtype, slopes.dtype).newbyteorder("=")
-            work = np.require(params, dtype, ["C", "A", "E"])
-            slots = np.require(state.slots, np.float64, ["C", "A", "W"])
-            arguments = (
-                formula.for_kernel(state.t),
-                rate,
-                work.reshape(-1),
-                np.require(slopes, dtype, ["C", "A"]).reshape(-1),
-                slots.reshape(len(slots), params.size),
-            )
-            check_finite(work.reshape(-1), "params")
+            work, slots = _plain(params, dtype), _plain(state.slots, np.dtype(np.float64))
+            vectors = work.reshape(-1), _plain(slopes, dtype).reshape(-1)
+            if not all(map_chunks(partial(stepping.are_finite, *vectors), params.size)):
+                check_finite(np.atleast_1d(slopes), "gradient")
+                check_finite(vectors[0], "params")
+            arguments = formula.for_kernel(state.t), rate, *vectors, slots.reshape(-1, params.size)
             map_chunks(partial(formula.stepper.step, *arguments), params.size)
             if work is not params:
                 params[...] = work
             state.slots = slots
         state.t += 1
+
+
+def _plain(array: Array, dtype: np.dtype) -> Array:
+    """Return the array as the kernel takes it, with a quick way for one that already is so."""
+    if type(array) is np.ndarray and array.dtype == dtype and array.flags.carray:
+        return array
+    return np.require(array, dtype, ["C", "A", "E", "W"])
 
 
 def _check_params(params: Any) -> None:
@@ -177,6 +180,4 @@ def _as_gradient(gradient: ArrayLike, params: Array) -> Array:
         )
     if slopes.dtype.char not in "fd" or np.may_share_memory(slopes, params):
         slopes = slopes.astype(np.float64)
-    if slopes.size:
-        check_finite(np.atleast_1d(slopes), "gradient")
     return slopes

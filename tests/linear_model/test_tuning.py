@@ -71,7 +71,7 @@ def test_ridge_trials_equal_fits_without_each_row(n_rows, n_columns, intercept):
     trial = RidgeTrials(cases := cases_of(problem), problem).ladder[2]
     scaled, errors = X / problem.penalty.units, []
     for kept in ~np.eye(n_rows, dtype=bool):
-        peer = Ridge(10 * weights.mean(), fit_intercept=intercept)
+        peer = Ridge(10 * (weights @ weights) / weights.sum(), fit_intercept=intercept)
         errors += list(
             peer.fit(scaled[kept], y[kept], weights[kept]).predict(scaled[~kept]) - y[~kept]
         )
@@ -273,6 +273,39 @@ def test_a_tall_table_keeps_the_usual_strength_unless_that_holds_it_back():
     y += 1e3 * (X[:, 1] - X[:, 0])
     assert Regressor().fit(X, y).score(X, y) > Regressor(penalty=None).fit(X, y).score(X, y) - 0.005
     assert Regressor(strength=1).fit(X, y).score(X, y) < 0.5
+
+
+@pytest.mark.parametrize("shape", [(30, 20), (100, 50)])
+def test_a_nearly_exact_fit_gets_a_weak_penalty(shape):
+    X, noise = noisy_table(shape[0] + 500, shape[1], signal=0)
+    y, n = X[:, :5].sum(axis=1) + 0.01 * noise, shape[0]
+    assert mean_squared_error(y[n:], Regressor().fit(X[:n], y[:n]).predict(X[n:])) < 1e-3
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson", "gamma"])
+def test_a_column_of_ones_can_stand_in_for_the_intercept(loss):
+    X, y = noisy_table(580, 20, signal=2)
+    X, y = np.column_stack([X, np.ones(580)]), 1000 + 10 * y
+    assert Regressor(loss, fit_intercept=False).fit(X[:80], y[:80]).score(X[80:], y[80:]) > 0.65
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_handful_of_weighted_positives_is_not_learnt_by_heart(seed):
+    X, y = noisy_table(4000, 20, seed)[0], np.r_[np.arange(2000) < 5, np.arange(2000) % 2]
+    X[:, :3] += 2 * y[:, None]
+    model = Classifier(class_weight="balanced").fit(X[:2000], y[:2000])
+    assert log_loss(y[2000:], model.predict_proba(X[2000:])) < 0.55
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_a_hinge_on_several_classes_keeps_its_accuracy(penalty):
+    X, y = noisy_table(2600, 30, signal=2)
+    y = np.argsort(np.argsort(y)) // 520
+    fits = (
+        Classifier("hinge", penalty=penalty, strength=x).fit(X[:600], y[:600]) for x in ("auto", 1)
+    )
+    chosen, usual = (fit.score(X[600:], y[600:]) for fit in fits)
+    assert chosen > usual - 0.03 > 0.25
 
 
 def test_few_rare_events_make_a_table_short():

@@ -12,6 +12,21 @@ cdef enum:
     BLOCK = 512
 
 
+def are_finite(
+    const cython.floating[::1] params, const cython.floating[::1] gradient, Py_ssize_t start,
+    Py_ssize_t stop,
+):
+    """Say whether both are finite from `start` to `stop`."""
+    if not 0 <= start <= stop <= params.shape[0] == gradient.shape[0]:
+        raise ValueError("params and gradient do not match.")
+    cdef Py_ssize_t j
+    cdef int faults = 0
+    with nogil:
+        for j in range(start, stop):  # Only NaN and infinity differ from themselves by anything.
+            faults |= (params[j] - params[j] != 0) | (gradient[j] - gradient[j] != 0)
+    return not faults
+
+
 cdef class Stepper:
     """The compiled step of the rule whose struct in rules.pxd has this name."""
 

@@ -61,7 +61,6 @@ class LogLoss(MarginLoss, name="log_loss"):
 
 class Hinge(MarginLoss, name="hinge"):
     curvature, slope, smooth = 1.0, 1.0, False
-    dual_epochs = 2.5  # Most of its duals soon reach a bound, and sit out.
 
     def dual_form(self, targets: Floats, offsets: Floats | float, parameter: float) -> DualForm:
         return _margin_dual(targets, offsets, steepest=1.0, softness=0.0)

@@ -134,6 +134,15 @@ class Dataset:
         """The rows that the automatic penalty counts: their weight, but no fewer than there are."""
         return max(self.weight, self.n_weighted)
 
+    @property
+    def n_used(self) -> float:
+        """The columns in which the mean row differs from the baseline, however X is stored."""
+        return float(len(self.moments.ties) - self.moments.ties.sum() / self.weight)
+
+    def leave_out(self, columns: Array) -> None:
+        """Give these columns the coefficient 0 in all fits that are posed from now on."""
+        self.moments = self.moments.with_constant(columns)
+
     def weighted_rows(self) -> Array:
         """Return the numbers of the rows that have weight."""
         return np.arange(self.X.shape[0]) if self.weights is None else np.flatnonzero(self.weights)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import starmap
 from math import log
 from statistics import fmean
 from typing import ClassVar
@@ -75,7 +74,7 @@ class Tweedie(Loss, name="tweedie"):
         score = partial(d2_tweedie_score, sample_weight=weights, power=self.parameter)
         if predictions.ndim == 1:
             return score(y, predictions)
-        return fmean(starmap(score, zip(np.asarray(y).T, predictions.T, strict=True)))
+        return fmean([score(*pair) for pair in zip(np.asarray(y).T, predictions.T, strict=True)])
 
     def locate(self, sample: Sample, centred: bool, earlier: Location) -> Location:
         (y, weights, offsets, _, share, _), centre = sample, 0.0

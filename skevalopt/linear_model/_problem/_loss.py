@@ -76,7 +76,6 @@ class Loss:
     smooth: ClassVar[bool] = True  # The first derivative has no jumps.
     piecewise: ClassVar[bool] = False  # The second derivative has jumps.
     is_quadratic: ClassVar[bool] = False  # It is half the squared residual.
-    dual_epochs: ClassVar[float] = 20  # of a kink on sparse rows, for each unit of a row's length
     competes: ClassVar[bool] = False  # Adding one number to all of several outputs changes nothing.
     of_classes: ClassVar[bool] = False
     has_log_link: ClassVar[bool] = False

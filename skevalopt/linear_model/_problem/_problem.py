@@ -91,7 +91,14 @@ class Problem(NamedTuple):
             params = np.zeros(objective.shape)
             params[-1] = self.target.best_outputs * coordinates.shift[-1]
         gradient, thresholds = objective.at(params).gradient, objective.strengths.thresholds
-        return abs(gradient[thresholds > 0]).max(axis=1) / thresholds[thresholds > 0]
+        factors = np.full(len(thresholds), np.inf)
+        np.divide(abs(gradient).max(axis=1), thresholds, out=factors, where=thresholds > 0)
+        return factors[:-1]
+
+    def emptying_factor(self, empty: Model | None = None) -> float:
+        """Return the largest of those of the columns that have a penalty, or else 1."""
+        factors = self.emptying_factors(empty)
+        return float(factors.max(initial=0, where=factors < np.inf)) or 1.0
 
     def value_at(self, model: Model) -> float:
         """Return the objective of a model, at unit scale."""

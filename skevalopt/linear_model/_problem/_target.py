@@ -105,10 +105,10 @@ class Target:
         factor = self.gain / self.n_rows
         return np.full(len(self.y), factor) if self.weights is None else factor * self.weights
 
-    def dual_form(self, output: int) -> DualForm:
+    def dual_form(self) -> DualForm:
         values, offsets = self.values, 0.0 if self.offsets is None else self.offsets
-        if self.loss.of_classes:  # A lone output stands for the second class.
-            values = np.where(values == output + (self.n_outputs == 1), 1.0, -1.0)
+        if self.loss.of_classes:
+            values = 2 * values - 1
         return self.loss.dual_form(values, offsets, self.units.parameter)
 
     def losses(self, outputs: Floats, rows: Array | slice = slice(None)) -> Floats:

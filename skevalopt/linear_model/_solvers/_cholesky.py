@@ -14,7 +14,7 @@ from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import Model
 from skevalopt._kernels.fitting import lasso
 from skevalopt.linear_model._problem import Coordinates, Dataset, Problem, Strengths
-from skevalopt.linear_model._solvers._gram import MOST_SIDE, gram_cost, gram_sums, read_cost
+from skevalopt.linear_model._solvers._gram import MOST_SIDE, gram_sums
 from skevalopt.linear_model._solvers._lbfgs import minimise
 from skevalopt.linear_model._solvers._solver import (
     Solution,
@@ -58,18 +58,9 @@ class Cholesky:
     name, needs = "cholesky", f"squared error, no L1 penalty, and under {MOST_SIDE:,} columns"
     has_lasso = False
 
-    def cost(self, problem: Problem, n_penalties: int) -> float | None:
-        X, side = problem.data.X, problem.side
-        if not problem.options.loss.is_quadratic or bool(problem.penalty.l1) != self.has_lasso:
-            return None
-        if side > MOST_SIDE:
-            return None
-        reading, factoring = gram_cost(X, X.shape[0], side) / 2, 0.013 * side**3 + 6 * side**2
-        if self.has_lasso:
-            factoring = 30 * side**2 + 0.004 * min(side, X.shape[0]) ** 3 * (1 + 8 / n_penalties)
-        elif n_penalties == 1 and _suits_float32(problem):
-            return (reading + factoring) / 2 + read_cost(X, 1)
-        return reading + n_penalties * (factoring + 5e4)
+    def suits(self, problem: Problem) -> bool:
+        has_penalty = bool(problem.penalty.l1) == self.has_lasso
+        return problem.options.loss.is_quadratic and has_penalty and problem.side <= MOST_SIDE
 
     def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
         solutions = []

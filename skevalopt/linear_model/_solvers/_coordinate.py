@@ -15,7 +15,6 @@ from skevalopt._base.features import Model
 from skevalopt._base.threads import map_tasks
 from skevalopt._kernels.fitting import batch, gram, lasso
 from skevalopt.linear_model._problem import Point, Problem, Strengths
-from skevalopt.linear_model._solvers._gram import read_cost
 from skevalopt.linear_model._solvers._lbfgs import minimise
 from skevalopt.linear_model._solvers._newton import copied_columns, run_newton
 from skevalopt.linear_model._solvers._solver import (
@@ -29,26 +28,21 @@ from skevalopt.linear_model._solvers._solver import (
 
 _FIRST_SIZE, _FIRST_SPARSE_SIZE = 64, 1024
 _FAR_FROM_ZERO = 1e4  # standard deviations, at which sweeps over sparse columns lose digits
+_FLATTEST = 1e-4  # of a column's curvature, that any direction is taken to have
 _MOST_DENSE = 2048  # columns in a working set that needs their matrix
 _MOST_ITERATIONS, _MOST_STEPS, _MOST_SWEEPS = 60, 30, 300  # L-BFGS finishes what takes longer.
 
 
 class CoordinateDescent:
-    name, needs = "coordinate_descent", "a loss without kinks, one output, and an L1 penalty"
+    name, needs = "coordinate_descent", "an L1 penalty, and no kink or multinomial loss"
 
-    def cost(self, problem: Problem, n_penalties: int) -> float | None:
-        X, loss, side = problem.data.X, problem.options.loss, problem.side
-        if not (loss.smooth and loss.is_convex and problem.penalty.l1):
-            return None
-        if problem.target.n_outputs > 1:
-            return None
-        if issparse(X) and abs(problem.coordinates.shift).max() > _FAR_FROM_ZERO:
-            return None
-        reads, n_rows = (6 + 2 * n_penalties) * (read_cost(X, 1) + 30 * side), X.shape[0]
-        if issparse(X):
-            return reads + (1 + n_penalties / 2) * 60 * (X.nnz + 4 * n_rows)
-        size, n_matrices = min(side, n_rows), 1 if loss.is_quadratic else 6 + 4 * n_penalties
-        return reads + n_matrices * n_rows * size * (2 + 0.02 * size) + 0.02 * size**3
+    def suits(self, problem: Problem) -> bool:
+        loss = problem.options.loss
+        if not (loss.smooth and loss.is_convex and problem.penalty.l1) or problem.target.is_softmax:
+            return False
+        return (
+            not issparse(problem.data.X) or abs(problem.coordinates.shift).max() <= _FAR_FROM_ZERO
+        )
 
     def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
         paths = map_tasks(lambda path: self._follow(path, start), by_split(problems))
@@ -70,8 +64,11 @@ class CoordinateDescent:
                 gap = strengths.duality_gap(point.params, point.value, point.gradient)
                 # The free columns have just been solved for, so little of their gradient is left.
                 free = np.square(point.gradient[is_free]).sum() / max(point.curvatures[0], 1e-300)
-                gap += free * (2 if is_free.sum() == 1 else 1e4)
-                if is_done := gap <= tol * objective_size(point.value) / 2:
+                gap += free * (2 if is_free.sum() == 1 else 1 / _FLATTEST)
+                allowed = tol * objective_size(point.value) / 2
+                if is_done := gap <= allowed or working_set.is_stationary(
+                    point, strengths, allowed
+                ):
                     break
                 places, is_settled = working_set.choose(point, strengths)
                 if len(curve) == problem.options.max_iter or len(places) > working_set.most:
@@ -120,6 +117,10 @@ class _DenseSet:
         if len(near) > size:
             near = np.sort(near[np.argpartition(pulls[near], -size)[-size:]])
         return near, bool(n_new <= n_kept // 10)
+
+    def is_stationary(self, point: Point, strengths: Strengths, allowed: float) -> bool:
+        """Say whether the gradient ends the fit before the gap, which exact steps close, does."""
+        return False
 
     def solve(self, places: Array, point: Point, strengths: Strengths, tol: float) -> Floats:
         """Return the best parameters at these places, to within `tol` of the objective."""
@@ -178,6 +179,16 @@ class _SparseSet(_DenseSet):
     first_size, most, weakest = _FIRST_SPARSE_SIZE, 2**30, 0.5
     places: Array | None = None
     columns: lasso.SparseColumns
+
+    def is_stationary(self, point: Point, strengths: Strengths, allowed: float) -> bool:
+        """Judge by the KKT violations, since sweeps take long to close the gap.
+
+        The gap charges a frequent word's tiny violation to the whole loss. So ask what they promise
+        along a flat direction, and what they would if every coefficient were twice its size off.
+        """
+        violations = abs(strengths.least_slopes(point.params, point.gradient))
+        along_flat = np.square(violations).sum() / (2 * _FLATTEST * point.curvatures[0] + 1e-300)
+        return bool(max(along_flat, 2 * np.vdot(violations, abs(point.params))) <= allowed)
 
     def choose(self, point: Point, strengths: Strengths) -> tuple[Array, bool]:
         """Keep the last set if it has all that pull: sweeping its zeros costs less than a copy."""

@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import Model
 from skevalopt.linear_model._problem import Problem
-from skevalopt.linear_model._solvers._gram import MOST_SIDE, read_cost, row_products, visit_blocks
+from skevalopt.linear_model._solvers._gram import MOST_SIDE, row_products, visit_blocks
 from skevalopt.linear_model._solvers._lbfgs import minimise
 from skevalopt.linear_model._solvers._solver import Solution, solution_at
 from skevalopt.linear_model._solvers._spectrum import even_coordinates
@@ -25,15 +25,12 @@ class DualCholesky:
     name = "dual_cholesky"
     needs = f"squared error, an L2 penalty on every column, and under {MOST_SIDE:,} dense rows"
 
-    def cost(self, problem: Problem, n_penalties: int) -> float | None:
-        data, penalty, n = problem.data, problem.penalty, problem.data.X.shape[0]
-        if not (problem.options.loss.is_quadratic and penalty.is_ridge and problem.side > 1):
-            return None
-        if n > MOST_SIDE or data.lazy:
-            return None
-        factoring = min(n_penalties, 2 * _MOST_FACTORS) * (0.013 * n**3 + 6 * n**2)
-        products = problem.side * n * (0.018 * n + 0.04 * n_penalties)
-        return products + 3 * read_cost(data.X, 1) + factoring + 2e5 * n_penalties
+    def suits(self, problem: Problem) -> bool:
+        data, is_ridge = (
+            problem.data,
+            problem.options.loss.is_quadratic and problem.penalty.is_ridge,
+        )
+        return is_ridge and problem.side > 1 and data.X.shape[0] <= MOST_SIDE and not data.lazy
 
     def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
         groups: dict[Any, list[int]] = {}

@@ -6,10 +6,8 @@ the objective and the duality gap.
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
-from scipy.sparse import issparse
 
 from skevalopt._base.features import Model
 from skevalopt._base.threads import map_tasks
@@ -29,72 +27,63 @@ class DualDescent:
     name = "dual_coordinate_descent"
     needs = "an L2 penalty on every column that is not tiny, and no deviance or multinomial loss"
 
-    def cost(self, problem: Problem, n_penalties: int) -> float | None:
-        data, target, loss = problem.data, problem.target, problem.options.loss
-        if not problem.penalty.is_ridge or not loss.has_dual or target.is_softmax:
-            return None
-        moments, (n_rows, n_columns) = problem.moments, data.X.shape
-        inverses = problem.inverse_ridges
-        spreads, far = inverses * moments.variance, (inverses * moments.mean) @ moments.mean
-        if not far <= _FAR_FROM_ZERO**2 * (spread := spreads.sum()):
-            return None
-        length = (spread if problem.options.fit_intercept else spread + far) * target.gain
-        length *= data.weight / data.n_rows / data.n_weighted
-        if (
-            not data.lazy
-            and spread > 0
-            and 2 * data.n_weighted * np.square(spreads / spread).sum() < 1
-        ):
-            length = min(length, 4)  # Among so many columns, the rows are nearly orthogonal.
-        if not length < _LONGEST_ROW:
-            return None
-        is_sparse = issparse(data.X)
-        values = 2.2 * data.X.nnz if is_sparse else 0.5 * n_rows * n_columns
-        n_epochs = 5 + 8 * loss.curvature * length
-        if not loss.smooth:
-            n_epochs = 20 + length * (loss.dual_epochs if is_sparse else 40)
-        each = n_epochs * (values + 60 * n_rows) + 20 * n_columns
-        return n_penalties * each * (1 + target.n_outputs) / 2
+    def suits(self, problem: Problem) -> bool:
+        has_dual = problem.options.loss.has_dual and not problem.target.is_softmax
+        return has_dual and problem.penalty.is_ridge and row_length(problem) < _LONGEST_ROW
 
     def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
         return map_tasks(self._solve, problems)
 
     def _solve(self, problem: Problem) -> Solution:
-        data, target, _, options, moments = problem
-        inverses, weights = problem.inverse_ridges, target.row_weights()
-        features = dual.Features(data.X, inverses, moments.mean if options.fit_intercept else None)
-        intercepts = target.best_outputs * options.fit_intercept
-        kernels = [
-            dual.Dual(features, weights, *target.dual_form(output), intercept)
-            for output, intercept in enumerate(intercepts)
-        ]
+        target, options = problem.target, problem.options
+        intercept = target.best_outputs[0] * options.fit_intercept
+        features = _features(problem)
+        kernel = dual.Dual(features, target.row_weights(), *target.dual_form(), intercept)
         curve: list[float] = []
-        tol, is_done = (options.tol or 0.0) / 6, False
-        size = objective_size(target.null_objective) / len(kernels)
         gaps: list[float] = []
+        tol, is_done, size = (options.tol or 0.0) / 6, False, objective_size(target.null_objective)
         can_hand_over = options.loss.smooth or can_finish(problem)
         while not is_done and len(curve) < options.max_iter:
             if can_hand_over and _is_slow(gaps, options.loss.smooth):
                 break
-            allowed = tol * size / 1.5 ** min(len(curve), 5)
-            measures = map_tasks(partial(_iterate, allowed=allowed), kernels)
-            value, gap, slope = np.abs(measures).sum(axis=0)
-            record(problem, curve, float(value))
+            value, gap, slope = map(abs, _iterate(kernel, tol * size / 1.5 ** min(len(curve), 5)))
+            record(problem, curve, value)
             gaps.append(gap + slope)
+            size = objective_size(value)
             # The gap holds for this intercept, which at unit scale is well within 1 of the best.
-            is_done = gap + slope <= 3 * tol * objective_size(
-                value
-            ) and gap <= tol * objective_size(value)
-            size = objective_size(value) / len(kernels)
-        coef, intercept = zip(*(kernel.model() for kernel in kernels), strict=True)
+            is_done = gap + slope <= 3 * tol * size and gap <= tol * size
+        coef, intercept = kernel.model()
         model = Model(
-            target.stretch * np.array(coef), target.centre + target.stretch * np.array(intercept)
+            target.stretch * coef[None], target.centre + target.stretch * np.array([intercept])
         )
         if options.loss.smooth and not is_done:
             return minimise(problem, model, curve)
         if not is_done and len(curve) < options.max_iter:
             return finish(problem, curve)
         return Solution(model, Stop.CONVERGED if is_done else Stop.MAX_ITER, curve, self.name)
+
+
+def row_length(problem: Problem) -> float:
+    """Return a row's squared length over the penalty on the summed loss. Epochs grow with it."""
+    data, moments, inverses = problem.data, problem.moments, problem.inverse_ridges
+    spreads, far = inverses * moments.variance, (inverses * moments.mean) @ moments.mean
+    if not far <= _FAR_FROM_ZERO**2 * (spread := spreads.sum()):
+        return np.inf
+    length = (spread if problem.options.fit_intercept else spread + far) * problem.target.gain
+    length *= data.weight / data.n_rows / data.n_weighted
+    if not data.lazy and spread > 0 and 2 * data.n_weighted * np.square(spreads / spread).sum() < 1:
+        return float(min(length, 4))  # Among so many columns, the rows are nearly orthogonal.
+    return float(length)
+
+
+def _features(problem: Problem) -> dual.Features:
+    """Return X as the kernel reads it. The classes of one fit share it."""
+    penalty, features = problem.data.cache.get(DualDescent, (None, None))
+    if penalty is not problem.penalty:
+        means = problem.moments.mean if problem.options.fit_intercept else None
+        features = dual.Features(problem.data.X, problem.inverse_ridges, means)
+        problem.data.cache[DualDescent] = problem.penalty, features
+    return features
 
 
 def _is_slow(gaps: list[float], is_smooth: bool) -> bool:

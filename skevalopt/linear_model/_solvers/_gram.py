@@ -1,7 +1,4 @@
-"""Weighted sums of the rows' outer products, on all threads, and what reading X costs.
-
-Costs are rough nanoseconds on two cores. Only their ratios matter.
-"""
+"""Weighted sums of the rows' outer products, on all threads."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
-from skevalopt._base.features import Matrix, row_work
+from skevalopt._base.features import THREAD_WORK, Matrix, row_work
 from skevalopt._base.threads import map_tasks
 from skevalopt._kernels.fitting import gram
 from skevalopt.linear_model._problem import Coordinates
@@ -19,12 +16,8 @@ _WORK_A_CALL = 1 << 32  # multiplications between two looks for Ctrl-C
 _WORK_A_THREAD = 1 << 23
 _PART_VALUES = 1 << 18  # in the partial sums together, unless there are only two
 _BLOCK_COLUMNS, _BLOCKS_A_CALL = 512, 8
+_BLAS_SPEED = 20  # multiplications in the time that a value of X takes to read
 _ENTRY_COST = 30  # of a pair of stored values, in multiplications by BLAS
-
-
-def read_cost(X: Matrix, n_outputs: int) -> float:
-    """Return the cost of an objective and its gradient."""
-    return 0.36 * X.shape[0] * row_work(X, n_outputs) + 5e4
 
 
 def _reads_entries(X: Matrix, side: int) -> bool:
@@ -32,11 +25,16 @@ def _reads_entries(X: Matrix, side: int) -> bool:
     return hasattr(X, "nnz") and _ENTRY_COST * (X.nnz / X.shape[0] + 1) ** 2 < side * (side + 40)
 
 
-def gram_cost(X: Matrix, n_rows: int, side: int) -> float:
-    """Return the cost of `gram_matrix` on one thread."""
-    if _reads_entries(X, side):
-        return n_rows * (X.nnz / X.shape[0] + 4) ** 2 + 20 * side**2
-    return n_rows * (side * (1.2 + 0.034 * side) + 10) + 4 * side**2
+def gram_reads(X: Matrix, n_rows: int, side: int, n_outputs: int = 1, more: float = 0) -> float:
+    """Return the time of a Gram matrix of some rows and its factor, in reads of X.
+
+    A read may come with the work of reading `more` values.
+    """
+    a_row = side * (side + 40)
+    if hasattr(X, "nnz"):
+        a_row = min(a_row, _ENTRY_COST * (X.nnz / X.shape[0] + 1) ** 2)
+    read = X.shape[0] * row_work(X, n_outputs) + THREAD_WORK + more
+    return float(n_rows * a_row + side**3) / (_BLAS_SPEED * read)
 
 
 def gram_matrix(

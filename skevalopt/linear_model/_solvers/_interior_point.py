@@ -14,7 +14,7 @@ from skevalopt._base.arrays import Floats
 from skevalopt._base.features import Model, row_work, spans_of
 from skevalopt._base.threads import map_tasks
 from skevalopt.linear_model._problem import Problem
-from skevalopt.linear_model._solvers._gram import MOST_SIDE, gram_cost, gram_matrix, read_cost
+from skevalopt.linear_model._solvers._gram import MOST_SIDE, gram_matrix
 from skevalopt.linear_model._solvers._solver import (
     Solution,
     Stop,
@@ -31,12 +31,8 @@ _MARGIN = 50  # The last steps each gain two digits, so a small gap costs little
 class InteriorPoint:
     name, needs = "interior_point", f"a loss with a kink, and under {MOST_SIDE:,} columns"
 
-    def cost(self, problem: Problem, n_penalties: int) -> float | None:
-        X, side = problem.data.X, problem.side
-        if problem.options.loss.smooth or side > MOST_SIDE:
-            return None
-        step = gram_cost(X, X.shape[0], side) / 2 + 4 * read_cost(X, 1) + 0.013 * side**3
-        return n_penalties * problem.target.n_outputs * 20 * (step + 80 * X.shape[0] + 1e5)
+    def suits(self, problem: Problem) -> bool:
+        return not problem.options.loss.smooth and problem.side <= MOST_SIDE
 
     def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
         with np.errstate(all="ignore"):
@@ -44,16 +40,15 @@ class InteriorPoint:
 
     def solve_one(self, problem: Problem, curve: list[float]) -> Solution:
         """Solve afresh, after the iterations that `curve` already has."""
-        paths = [_Path(problem, output) for output in range(problem.target.n_outputs)]
-        most, going = min(problem.options.max_iter, len(curve) + _MOST_STEPS), paths
-        while len(curve) < most and (going or not curve):
-            going = [path for path in going if path.advance()]
-            record(problem, curve, sum(path.value for path in paths))
-        stop = Stop.CONVERGED if all(path.is_done for path in paths) else Stop.ROUNDING
-        params = np.column_stack([path.best for path in paths])
-        solution = solution_at(problem, problem.coordinates, params, [], self.name)
+        path, is_going = _Path(problem), True
+        most = min(problem.options.max_iter, len(curve) + _MOST_STEPS)
+        while len(curve) < most and is_going:
+            is_going = path.advance()
+            record(problem, curve, path.value)
+        solution = solution_at(problem, problem.coordinates, path.best[:, None], [], self.name)
+        stop = Stop.CONVERGED if path.is_done else Stop.ROUNDING
         solution.curve = curve
-        solution.stop = Stop.MAX_ITER if going and most == problem.options.max_iter else stop
+        solution.stop = Stop.MAX_ITER if is_going and most == problem.options.max_iter else stop
         return solution
 
 
@@ -79,12 +74,12 @@ def finish(problem: Problem, curve: list[float]) -> Solution:
 
 
 class _Path:
-    """The iterates of one output.
+    """The iterates.
 
     A term's dual is ``low + span * share``. Its r is `above - below`, and both are positive.
     """
 
-    def __init__(self, problem: Problem, output: int) -> None:
+    def __init__(self, problem: Problem) -> None:
         target, self.problem, self.coordinates = problem.target, problem, problem.coordinates
         X, self.rows = problem.data.X, problem.data.weighted_rows()
         self.view, n = self.coordinates.view(X), len(self.rows)
@@ -95,7 +90,7 @@ class _Path:
             np.flatnonzero(strengths.thresholds),
         )
         self.ridge[-1] = not problem.options.fit_intercept  # Its place must not look flat.
-        form, weights = target.dual_form(output), target.row_weights()[self.rows]
+        form, weights = target.dual_form(), target.row_weights()[self.rows]
         centre, low, high = (np.broadcast_to(part, len(target.y))[self.rows] for part in form[:3])
         terms = [(centre, weights * low, weights * high)]
         if form.width:  # A flat stretch has a kink at each end.
@@ -108,7 +103,7 @@ class _Path:
         self.centres, self.low, high = (np.concatenate(parts) for parts in zip(*terms, strict=True))
         self.span = high - self.low
         self.params = np.zeros(len(self.ridge))
-        self.params[-1] = target.best_outputs[output] * problem.options.fit_intercept
+        self.params[-1] = target.best_outputs[0] * problem.options.fit_intercept
         residuals = self._forwards(self.params) - self.centres
         self.share, self.rest = np.full((2, len(residuals)), 0.5)
         room = np.ones(len(residuals))

@@ -26,18 +26,10 @@ class Newton:
     name = "newton"
     needs = "the log loss or a deviance, and at most 4 million values"
 
-    def cost(self, problem: Problem, n_penalties: int) -> float | None:
-        n, loss = problem.data.n_weighted, problem.options.loss
-        side = problem.side * (n_outputs := problem.target.n_outputs)
-        if not (loss.smooth and loss.is_convex):
-            return None
-        if loss.piecewise or max(n, side) * side > _MOST_VALUES:
-            return None
-        step = (
-            n * (12 * n_outputs + side * (1.2 + 0.036 * side))
-            + (0.1 if problem.penalty.l1 else 0.013) * side**3
-        )
-        return 2 * n * side + (3 + 4 * n_penalties) * step + 1e5 * n_penalties
+    def suits(self, problem: Problem) -> bool:
+        size = problem.side * problem.target.n_outputs
+        n_values = max(problem.data.n_weighted, size) * size
+        return problem.options.loss.suits_newton and n_values <= _MOST_VALUES
 
     def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
         paths = map_tasks(lambda path: self._follow(path, start), by_split(problems))

@@ -42,14 +42,14 @@ class Solver(Protocol):
     name: str
     needs: str  # of a problem, in words
 
-    def cost(self, problem: Problem, n_penalties: int) -> float | None:
-        """Estimate the nanoseconds for the problem under this many penalties; None if unsuited."""
+    def suits(self, problem: Problem) -> bool:
+        """Say whether it can solve the problem, or each of its classes against the rest."""
 
     def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
         """Solve problems that differ only in their rows' weights and their penalties.
 
         Those of one split are neighbours, with the strongest penalty first. The caller keeps BLAS
-        to one thread, here and in `cost`: its idle threads would spin on the cores that ours need.
+        to one thread: its idle threads would spin on the cores that ours need.
         """
 
 

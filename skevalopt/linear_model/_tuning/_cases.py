@@ -14,7 +14,8 @@ from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import dense_rows
 from skevalopt.linear_model._problem import EXTREME_RATIO, Dataset, Problem, Response
 
-N_FOLDS = 3
+_N_PARTS = 3  # into which a count is thinned
+_SMALL_COPY = 1 << 22  # values
 _EQUAL = 1e-11  # standard deviations, within which two rows count as copies
 # One row must not choose the strength alone. Its loss counts for at most so many times the constant
 # model's mean or largest loss, and not at all if it is one of a few whose x is extreme.
@@ -27,6 +28,8 @@ class Trial(NamedTuple):
 
     losses: Floats
     is_empty: bool  # The model is as good as constant.
+    is_doubtful: bool = False  # It has too many parameters for leave-one-out to be relied on.
+    errors: Floats | None = None  # of a hinge: whether each case got the wrong class
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +44,12 @@ class Cases:
     ranks: Array  # in the order of y, by which they are dealt into folds
     cells: Array  # the same number for equal x
     clusters: Array | None = None  # the same number for those that leave together
+    are_events: bool = False  # The cases are parts of counts.
+
+    @cached_property
+    def effective_count(self) -> float:
+        """Kish's number of observations, which uneven weights lower. Events count as they are."""
+        return self.count if self.are_events else float(1 / (self.shares @ self.removed))
 
     @cached_property
     def strata(self) -> Array:
@@ -162,12 +171,18 @@ def thinned(cases: Cases) -> Cases | None:
         return None
     if not np.allclose(events, whole := np.rint(events), rtol=1e-9, atol=1e-6):
         return None
-    parts = np.random.default_rng(0).multinomial(whole.astype(np.int64), [1 / N_FOLDS] * N_FOLDS)
-    rates = (N_FOLDS * parts / (shares * problem.data.weight)[:, None]).ravel()
-    shares, places = np.repeat(shares / N_FOLDS, N_FOLDS), np.arange(len(rates))
-    data = Dataset(problem.data.X[np.repeat(rows, N_FOLDS)], shares, fixed=problem.data.fixed)
+    parts = np.random.default_rng(0).multinomial(whole.astype(np.int64), [1 / _N_PARTS] * _N_PARTS)
+    rates = (_N_PARTS * parts / (shares * problem.data.weight)[:, None]).ravel()
+    shares, places = np.repeat(shares / _N_PARTS, _N_PARTS), np.arange(len(rates))
+    data = Dataset(problem.data.X[np.repeat(rows, _N_PARTS)], shares, fixed=problem.data.fixed)
     of_parts = problem.on(data, Response(rates, 1))
-    return Cases(of_parts, places, shares, shares, whole.sum(), places, places // N_FOLDS)
+    cells = places // _N_PARTS
+    return Cases(of_parts, places, shares, shares, whole.sum(), places, cells, are_events=True)
+
+
+def is_too_sparse_to_copy(problem: Problem, n_values: int) -> bool:
+    """Say whether a dense table of this size would be large, and far larger than X's own values."""
+    return n_values > _SMALL_COPY and n_values > 16 * len(problem.target.y) * problem.data.n_used
 
 
 def strata_of(problem: Problem, rows: Array) -> Array:

@@ -14,7 +14,13 @@ from skevalopt.linear_model._solvers import (
     fits_spectrum,
     spectrum_solution,
 )
-from skevalopt.linear_model._tuning._cases import Cases, Trial, cases_of, have_own_columns, thinned
+from skevalopt.linear_model._tuning._cases import (
+    Cases,
+    cases_of,
+    have_own_columns,
+    is_too_sparse_to_copy,
+    thinned,
+)
 from skevalopt.linear_model._tuning._clusters import with_clusters
 from skevalopt.linear_model._tuning._folds import FoldTrials
 from skevalopt.linear_model._tuning._leave_one_out import NewtonTrials, RidgeTrials
@@ -30,8 +36,8 @@ from skevalopt.linear_model._tuning._walk import (
     RIDGE_STEP,
     best_rung,
     chosen_rung,
+    hinge_rung,
     is_tied,
-    usual_unless_beaten,
     walk,
 )
 
@@ -42,6 +48,7 @@ _SPECTRUM_TOL = 1e-8  # An eigendecomposition is at least this accurate.
 _FEWEST_CASES = 10
 _MOST_NEWTON_WORK = 1e8  # in the Hessian and its factor. Beyond it, folds are quicker.
 _DECADES = 8  # that a walk may cover on either side
+_REACH = round(log(10**_DECADES, RIDGE_STEP))
 _LIKE_UNITS = 1.5  # Where the largest is no more times the smallest, one unit would change nothing.
 
 
@@ -111,11 +118,15 @@ def tuned(problem: Problem) -> Choice:
 def _tuned(problem: Problem) -> Choice:
     if (cases := _cases_to_leave_out(problem)) is None:
         return Choice(problem)
-    # Rung 0 is what the strength 1 would be if each observation had the weight 1.
+    # Rung 0 is what the strength 1 would be if the weights added up to their effective count.
     own = cases.problem._replace(penalty=problem.penalty, options=problem.options)
-    own = own.stronger(problem.data.n_counted / cases.count)
+    own = own.stronger(problem.data.n_counted / cases.effective_count)
     ridge = _best_ridge_trials(cases, own)
     own = ridge.spectrum.problem if ridge else own
+    if own.options.loss.of_classes and not own.options.loss.smooth:
+        folds, rungs = _folds(cases, own, ridge), range(-_REACH, _REACH)
+        ladder = walk(cases, lambda rung: folds.attempt(RIDGE_STEP**rung), 0, rungs, patience=1)
+        return Choice(own.stronger(RIDGE_STEP ** hinge_rung(cases, ladder)))
     return _tuned_lasso(cases, own) if own.penalty.l1 else _tuned_ridge(cases, own, ridge)
 
 
@@ -139,12 +150,15 @@ def _best_ridge_trials(cases: Cases, problem: Problem) -> RidgeTrials | None:
     Columns of one kind, such as genes or pixels, vary least where they are mostly noise.
     """
     penalty = problem.penalty
-    if penalty.units is None or not fits_spectrum(problem, len(cases.rows)):
+    if penalty.units is None or not fits_spectrum(problem, n_rows := len(cases.rows)):
+        return None
+    if is_too_sparse_to_copy(problem, n_rows * min(n_rows, problem.side)):
         return None
     units = penalty.units[problem.coordinates.columns]
     is_wide = problem.data.n_counted < ROWS_A_COLUMN * len(units) and cases.clusters is None
     if not (is_wide and units.max() > _LIKE_UNITS * units.min()):
-        return None if penalty.l1 else RidgeTrials(cases, problem)
+        is_of_use = problem.options.loss.is_quadratic or is_wide or _suits_newton(cases, problem)
+        return RidgeTrials(cases, problem) if is_of_use and not penalty.l1 else None
     common = (penalty.units > 0) * (np.linalg.norm(units / units.max()) * units.max())
     as_given = problem._replace(penalty=penalty.with_units(common / len(units) ** 0.5))
     own, given = RidgeTrials.of_each(cases, [problem, as_given])
@@ -154,7 +168,7 @@ def _best_ridge_trials(cases: Cases, problem: Problem) -> RidgeTrials | None:
 
 def _tuned_lasso(cases: Cases, problem: Problem) -> Choice:
     folds = FoldTrials(cases, problem, cases.rows)
-    top = ceil(log(problem.emptying_factors().max(initial=1e-300), LASSO_STEP))
+    top = ceil(log(problem.emptying_factor(), LASSO_STEP))
     rungs = range(top - round(log(10**_DECADES, LASSO_STEP)), top + 2)
     ladder = walk(cases, lambda rung: folds.attempt(LASSO_STEP**rung), top, rungs, patience=3)
     factor = LASSO_STEP ** (rung := chosen_rung(cases, ladder))
@@ -167,34 +181,32 @@ def _tuned_lasso(cases: Cases, problem: Problem) -> Choice:
 
 
 def _tuned_ridge(cases: Cases, problem: Problem, ridge: RidgeTrials | None) -> Choice:
-    loss, n_rows = problem.options.loss, len(cases.rows)
-    # Ridge regression shows where to begin, unless the loss is one that resists outliers.
-    first = (
-        chosen_rung(cases, ridge.ladder) if ridge and (loss.suits_newton or loss.of_classes) else 2
-    )
-    may_leave_one_out = ridge is not None and cases.clusters is None
+    loss, first = problem.options.loss, 2
+    if ridge and loss.suits_newton:  # Ridge regression shows where to begin, if it is as sensitive.
+        first = chosen_rung(cases, ridge.ladder)
+    may_leave_one_out = cases.clusters is None
     if ridge and may_leave_one_out and loss.is_quadratic:
         return Choice(problem.stronger(RIDGE_STEP**first), ridge.model(first), is_optimum=True)
-    # The loss of classes bends about a tenth as much as squared error, and needs so much less.
-    first -= 2 if loss.of_classes else 0
-    reach = round(log(10**_DECADES, RIDGE_STEP))
-    rungs = range(min(first, 0) - reach, max(first, 0) + reach)
-    size = len(ridge.spectrum.values) * problem.target.n_outputs if ridge else 0
-    is_small = (n_rows + size) * size**2 <= _MOST_NEWTON_WORK
-    if ridge and may_leave_one_out and loss.suits_newton and is_small:
+    # The log loss bends about a tenth as much as squared error, and needs so much less.
+    first -= 2 if loss.of_classes and loss.suits_newton and ridge else 0
+    rungs = range(min(first, 0) - _REACH, max(first, 0) + _REACH)
+    if ridge and may_leave_one_out and _suits_newton(cases, problem):
         fits = NewtonTrials(cases, ridge.spectrum)
         rung = chosen_rung(cases, walk(cases, fits.attempt, first, rungs, patience=1))
         return Choice(problem.stronger(RIDGE_STEP**rung), fits.model(rung))
-    if ridge and ridge.spectrum.is_wide:
-        folds = FoldTrials(cases, ridge.spectrum.as_problem(), np.arange(n_rows))
-    else:
-        folds = FoldTrials(cases, problem, cases.rows)
+    folds = _folds(cases, problem, ridge)
+    ladder = walk(cases, lambda rung: folds.attempt(RIDGE_STEP**rung), first, rungs, patience=1)
+    return Choice(problem.stronger(RIDGE_STEP ** chosen_rung(cases, ladder)))
 
-    def attempt(rung: int) -> Trial:
-        return folds.attempt(RIDGE_STEP**rung)
 
-    if loss.of_classes and not loss.smooth:
-        rung = usual_unless_beaten(cases, walk(cases, attempt, 0, rungs, patience=1))
-    else:
-        rung = chosen_rung(cases, walk(cases, attempt, first, rungs, patience=1))
-    return Choice(problem.stronger(RIDGE_STEP**rung))
+def _suits_newton(cases: Cases, problem: Problem) -> bool:
+    size = (min(len(cases.rows), problem.side) - 1) * problem.target.n_outputs
+    is_small = (len(cases.rows) + size) * size**2 <= _MOST_NEWTON_WORK
+    return is_small and problem.options.loss.suits_newton
+
+
+def _folds(cases: Cases, problem: Problem, ridge: RidgeTrials | None) -> FoldTrials:
+    """Return the folds of the table or, under L2, of its components if those are fewer."""
+    if ridge and ridge.spectrum.is_wide and not problem.penalty.l1:
+        return FoldTrials(cases, ridge.spectrum.as_problem(), np.arange(len(cases.rows)))
+    return FoldTrials(cases, problem, cases.rows)

@@ -12,9 +12,10 @@ from scipy.sparse.csgraph import connected_components
 
 from skevalopt._base.arrays import Array
 from skevalopt.linear_model._solvers import even_coordinates
-from skevalopt.linear_model._tuning._cases import N_FOLDS, Cases, have_own_columns
+from skevalopt.linear_model._tuning._cases import Cases, have_own_columns, is_too_sparse_to_copy
 
 _FEWEST_CLUSTERS = 10  # Fewer are the table's structure, such as its classes, and not copies.
+_FEWEST_IN_A_CLASS = 3
 _GAP = 2.2  # between squared distances. Dummies alone give ratios of exactly 2.
 # Among independent rows, at most 43% of the probes have such a gap at one radius, and that only if
 # they lie on a line.
@@ -32,7 +33,7 @@ def with_clusters(cases: Cases) -> Cases:
     shares = np.bincount(clusters, cases.shares)
     in_strata = np.bincount(np.unique(clusters + len(shares) * cases.strata) // len(shares))
     is_spread = shares.max() <= 2 / _FEWEST_CLUSTERS and len(shares) >= _FEWEST_CLUSTERS
-    if not is_spread or in_strata[in_strata > 0].min() < N_FOLDS:
+    if not is_spread or in_strata[in_strata > 0].min() < _FEWEST_IN_A_CLASS:
         return cases
     if have_own_columns(cases.problem, cases.rows, cases.shares, clusters):
         return cases  # The model is meant to know them by heart.
@@ -52,6 +53,8 @@ def _equal_measures(cases: Cases) -> Array | None:
 def _near_copies(cases: Cases) -> Array | None:
     problem, n_rows = cases.problem, len(cases.rows)
     n_values = n_rows * problem.side
+    if is_too_sparse_to_copy(problem, n_values):
+        return None
     if n_rows < 2 * _FEWEST_CLUSTERS or n_values > _MOST_VALUES or n_values * n_rows > _MOST_WORK:
         return None
     coordinates = even_coordinates(problem, with_factors=False)

@@ -8,9 +8,11 @@ from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import THREAD_WORK, Model, linear_outputs, row_work
 from skevalopt._base.threads import map_tasks
 from skevalopt.linear_model._problem import Dataset, Problem
-from skevalopt.linear_model._solvers import choose_solver
-from skevalopt.linear_model._tuning._cases import N_FOLDS, Cases, Trial
+from skevalopt.linear_model._solvers import choose_solver, predicted_classes
+from skevalopt.linear_model._tuning._cases import Cases, Trial
 
+# A small table cannot spare a third of its rows, and more folds of it cost little.
+_FEWEST_FOLDS, _MOST_FOLDS, _FOLDED_ROWS = 3, 10, 300
 _MOST_COPIED = 1 << 23  # stored values, whose three folds take 134 MB
 _EMPTY = 0.03  # the range of nine outputs in ten, at unit scale
 
@@ -24,15 +26,16 @@ class Fold(NamedTuple):
 def _dealt(cases: Cases) -> Floats:
     """Return the part of each case's weight that each fold holds out; a row a fold."""
     ranks = cases.ranks
+    n_folds = int(np.clip(_FOLDED_ROWS // cases.count, _FEWEST_FOLDS, _MOST_FOLDS))
     if cases.clusters is not None:
         middles = np.bincount(cases.clusters, ranks) / np.bincount(cases.clusters)
         ranks = np.argsort(np.argsort(middles))[cases.clusters]
-    parts = (ranks % N_FOLDS == np.arange(N_FOLDS)[:, None]).astype(float)
+    parts = (ranks % n_folds == np.arange(n_folds)[:, None]).astype(float)
     counts = np.minimum(np.rint(cases.shares / cases.removed), 1e15).astype(np.int64)
     if len(several := np.flatnonzero(counts > 1)):
         several = several[np.argsort(ranks[several])]
         # Equal parts would make every fold a copy of the table, so each observation draws a fold.
-        draws = np.random.default_rng(0).multinomial(counts[several], [1 / N_FOLDS] * N_FOLDS)
+        draws = np.random.default_rng(0).multinomial(counts[several], [1 / n_folds] * n_folds)
         parts[:, several] = draws.T / counts[several]
     return parts
 
@@ -49,6 +52,19 @@ def _on_rows(problem: Problem, rows: Array, weights: Floats) -> Problem:
     return problem.on(Dataset(X, all_weights, fixed=fixed), response)
 
 
+def _screened(problem: Problem) -> Problem:
+    """Return a wide L1 problem with a kink on its most promising columns, since all would be slow.
+
+    This is sure independence screening (Fan and Lv, 2008). A lasso uses no more columns than rows.
+    """
+    n_kept, columns = problem.data.n_weighted, problem.coordinates.columns
+    if problem.options.loss.smooth or not problem.penalty.l1 or len(columns) <= 2 * n_kept:
+        return problem
+    data = Dataset(problem.data.X, problem.data.weights, fixed=problem.data.fixed)
+    data.leave_out(columns[np.argsort(-problem.emptying_factors(), kind="stable")[n_kept:]])
+    return problem.on(data, problem.target.response)
+
+
 class FoldTrials:
     """Fits the folds under one strength after another, each from its own nearest earlier fit.
 
@@ -63,7 +79,7 @@ class FoldTrials:
             kept = order[own[order] < 1]
             if own.any() and len(kept):
                 weights, held = (cases.shares * (1 - own))[kept], np.flatnonzero(own)
-                rest = _on_rows(problem, rows[kept], weights)
+                rest = _screened(_on_rows(problem, rows[kept], weights))
                 # An L2 penalty is a prior, which fewer rows outweigh less.
                 rest = rest if rest.penalty.l1 else rest.stronger(1 / weights.sum())
                 self.folds.append(Fold(rest, held, own[held]))
@@ -79,15 +95,21 @@ class FoldTrials:
         jobs, data = list(zip(self.folds, starts, strict=True)), self.problem.data
         is_small = data.X.shape[0] * row_work(data.X, self.problem.target.n_outputs) < THREAD_WORK
         self.fits[factor] = models = list(map(fit, jobs)) if is_small else map_tasks(fit, jobs)
-        target, losses = self.problem.target, np.zeros(len(self.rows))
-        is_empty = True
+        target, is_empty = self.problem.target, True
+        losses, errors = np.zeros((2, len(self.rows)))
         for (_, held, parts), model in zip(self.folds, models, strict=True):
-            outputs = linear_outputs(self.problem.data.X, model, self.rows[held])
+            rows = self.rows[held]
+            outputs = linear_outputs(self.problem.data.X, model, rows)
             with np.errstate(all="ignore"):
                 outputs = (outputs - target.centre) / target.stretch
-                losses[held] += parts * target.losses(outputs, self.rows[held])
+                losses[held] += parts * target.losses(outputs, rows)
+            if target.loss.of_classes:
+                shifted = (
+                    outputs if target.offsets is None else outputs + target.offsets[rows, None]
+                )
+                errors[held] += parts * (predicted_classes(shifted) != target.y[rows])
             is_empty = is_empty and _are_constant(outputs)
-        return self.cases.trial(losses, is_empty)
+        return self.cases.trial(losses, is_empty)._replace(errors=errors)
 
 
 def _are_constant(outputs: Floats) -> bool:

@@ -21,7 +21,7 @@ from skevalopt.linear_model._tuning._walk import RIDGE_STEP, best_rung
 
 _TOL, _MOST_STEPS = 1e-2, 50  # The step that promises less than this is still taken.
 # Below rung 0, each effective parameter needs this many rows. With fewer, rows that are only
-# somewhat alike fool leave-one-out, and a single Newton step no longer removes a row.
+# somewhat alike can fool leave-one-out, and a single Newton step no longer removes a row.
 _ROWS_AN_EFFECTIVE_PARAMETER = 5
 _EMPTY = 0.05  # effective parameters
 
@@ -48,9 +48,11 @@ def left_out_outputs(
     return outputs + removed[:, None] * moves, float(n_effective / max(target.n_outputs - 1, 1))
 
 
-def _is_trusted(cases: Cases, rung: Array | int, n_effective: Floats | float) -> Array:
-    is_determined = _ROWS_AN_EFFECTIVE_PARAMETER * n_effective <= cases.count
-    return np.logical_or(np.greater_equal(rung, 0), is_determined)
+def _is_doubtful(cases: Cases, rung: Array | int, n_effective: Floats | float) -> Array:
+    n_rows = cases.effective_count
+    if cases.problem.options.loss.of_classes:
+        n_rows = min(n_rows, 2 * (cases.stratum_sizes.sum() - cases.stratum_sizes.max()))
+    return np.logical_and(np.less(rung, 0), _ROWS_AN_EFFECTIVE_PARAMETER * n_effective > n_rows)
 
 
 class RidgeTrials:
@@ -73,17 +75,19 @@ class RidgeTrials:
         return map_tasks(lambda problem: cls(cases, problem), problems)
 
     def _ridges(self, rungs: Array | int) -> Floats:
-        return RIDGE_STEP ** np.asarray(rungs) / self.cases.count
+        return RIDGE_STEP ** np.asarray(rungs) / self.cases.effective_count
 
     def _try_all(self) -> dict[int, Trial]:
         cases, values, components = self.cases, self.spectrum.values, self.spectrum.components
         # Beyond a hundred times the eigenvalues on either side, the fit no longer changes.
         ends = max(100 * SMALLEST_VALUE * values[-1], values[0] / 100), 100 * values.sum()
-        low, high = (log(end * cases.count, RIDGE_STEP) for end in ends)
+        low, high = (log(end * cases.effective_count, RIDGE_STEP) for end in ends)
         rungs = np.arange(floor(low), max(ceil(high), floor(low), 0) + 1)
         inverses = 1 / (values + self._ridges(rungs)[:, None])
-        is_trusted = _is_trusted(cases, rungs, inverses @ values)
-        rungs, inverses = rungs[is_trusted], inverses[is_trusted]
+        are_doubtful = _is_doubtful(cases, rungs, inverses @ values)
+        if cases.problem.options.loss.of_classes:
+            rungs, inverses = rungs[~are_doubtful], inverses[~are_doubtful]
+            are_doubtful = are_doubtful[~are_doubtful]
         kept = 1 - cases.removed * (inverses @ np.square(components).T + self.has_intercept)
         losses = np.zeros(kept.shape)
         for centred, products in zip(self.centred, self.products, strict=True):
@@ -92,7 +96,10 @@ class RidgeTrials:
         np.fmin(losses, cases.ceiling(np.square(self.centred).sum(axis=0)), out=losses)
         losses *= cases.is_tested
         are_empty = (inverses @ values < _EMPTY).tolist()
-        return {rung: Trial(losses[at], are_empty[at]) for at, rung in enumerate(rungs.tolist())}
+        return {
+            rung: Trial(losses[at], are_empty[at], are_doubtful[at])
+            for at, rung in enumerate(rungs.tolist())
+        }
 
     @cached_property
     def best(self) -> Trial:
@@ -127,10 +134,16 @@ class NewtonTrials:
             found = left_out_outputs(
                 problem.target, cases.rows, self.columns, ridge, params, weights, cases.removed
             )
-            if found is None or not _is_trusted(cases, rung, found[1] - has_intercept):
+            if found is None:
                 return None
-            losses = problem.target.losses(found[0], cases.rows)
-        return cases.trial(losses, found[1] - has_intercept < _EMPTY)
+            losses, n_effective = (
+                problem.target.losses(found[0], cases.rows),
+                found[1] - has_intercept,
+            )
+        is_doubtful = bool(_is_doubtful(cases, rung, n_effective))
+        if is_doubtful and problem.options.loss.of_classes:  # They are then nearly separated.
+            return None
+        return cases.trial(losses, n_effective < _EMPTY)._replace(is_doubtful=is_doubtful)
 
     def model(self, rung: int) -> Model:
         params = self.fits.get(rung, self.constant)

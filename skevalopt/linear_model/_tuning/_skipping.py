@@ -45,6 +45,8 @@ def _sample_shows(problem: Problem, n_observations: int, n_uncommon: int) -> boo
     data, target, loss = problem.data, problem.target, problem.options.loss
     common, share = None, 0.25 if loss.has_log_link else 1.0  # a guess at that of the uncommon rows
     if (shares := target.location.shares) is not None:
+        if data.weights is not None:  # Weights can make a handful of rows the heaviest class.
+            shares = np.bincount(target.y.astype(np.intp), data.weights > 0) / data.n_weighted
         common, share = shares.argmax(), max(1 - shares.max(), 1e-9)
     size = 1.5 * max(n_observations, n_uncommon / share) + 16
     rows = np.arange(0, len(target.y), max(int(len(target.y) / size), 1))
@@ -78,9 +80,7 @@ def is_text(problem: Problem) -> bool:
     """Say whether an L2 penalty holds many columns, of which each row uses few."""
     if problem.side <= _TEXT_COLUMNS or problem.penalty.l1:
         return False
-    moments = problem.data.moments
-    n_used = len(moments.ties) - moments.ties.sum() / moments.weight
-    return bool(_TEXT_SPARSITY * n_used < problem.side)
+    return _TEXT_SPARSITY * problem.data.n_used < problem.side
 
 
 def text_overfits(problem: Problem, solution: Solution) -> bool:

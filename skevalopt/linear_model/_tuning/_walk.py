@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from skevalopt.linear_model._tuning._cases import Cases, Trial
 
 Ladder = Mapping[int, Trial]  # by rung; a higher one is stronger
@@ -10,13 +12,21 @@ RIDGE_STEP, LASSO_STEP = 10**0.5, 10**0.25  # between rungs. A lasso's loss chan
 # Of a standard error. A weaker penalty must gain more than this, for a noisy minimum errs to the
 # side on which the loss rises without limit.
 _TIE = 0.25
+_DECISIVE = 0.8  # of the loss of another rung
 NEGLIGIBLE = 0.01  # of the loss
 _LEAST_GAIN = 1e-3  # of the loss without its outliers, for which another fit is worth its time
 _LEAST_LIKELIHOOD_GAIN = 0.25  # in the loss of all rows together, of which one error costs 1
 
 
 def best_rung(cases: Cases, ladder: Ladder) -> int:
-    return min(ladder, key=lambda rung: cases.mean(ladder[rung]))
+    """Return the rung with the lowest loss. A doubtful one must be far better than the others."""
+
+    def loss_at(rung: int) -> float:
+        return cases.mean(ladder[rung]) / (_DECISIVE if ladder[rung].is_doubtful else 1)
+
+    if ladder[best := min(ladder, key=loss_at)].is_doubtful:
+        return min(ladder, key=lambda rung: cases.mean(ladder[rung]))
+    return best
 
 
 def chosen_rung(cases: Cases, ladder: Ladder) -> int:
@@ -27,14 +37,22 @@ def chosen_rung(cases: Cases, ladder: Ladder) -> int:
     return rung
 
 
-def usual_unless_beaten(cases: Cases, ladder: Ladder) -> int:
+def hinge_rung(cases: Cases, ladder: Ladder) -> int:
     """Return rung 0, or the best if it is better by a standard error.
 
-    This suits the hinge. Its mean is flat over a wide range, down to the model that puts every row
-    in one class, so the strongest of the tied would often be useless.
+    A hinge's mean is flat over a wide range, and often lowest for a model that ignores a class. So
+    the strongest of the tied would be useless, and no rung may clearly make more errors.
     """
-    useful = {rung: trial for rung, trial in ladder.items() if rung <= 0 or not trial.is_empty}
-    excess, error = cases.excess(ladder[0], ladder[best := best_rung(cases, useful)])
+
+    def errors(rung: int) -> Trial:
+        return Trial(np.asarray(ladder[rung].errors), False)
+
+    def is_useful(rung: int) -> bool:
+        excess, error = cases.excess(errors(rung), errors(0))
+        return rung == 0 or (excess <= error and not ladder[rung].is_empty)
+
+    best = best_rung(cases, {rung: ladder[rung] for rung in filter(is_useful, ladder)})
+    excess, error = cases.excess(ladder[0], ladder[best])
     return best if excess > error else 0
 
 

@@ -3,19 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from math import inf
 
 import numpy as np
 
 from skevalopt._base.blas import one_blas_thread
 from skevalopt._base.features import Model
 from skevalopt.linear_model._problem import LBFGS, Point, Problem, evaluate_together
-from skevalopt.linear_model._solvers._gram import read_cost
-from skevalopt.linear_model._solvers._lbfgs._costs import (
-    estimates_for,
-    iteration_cost,
-    plain_iterations,
-)
 from skevalopt.linear_model._solvers._lbfgs._search import Search
 from skevalopt.linear_model._solvers._solver import Solution, Stop, by_split
 
@@ -28,22 +21,8 @@ _MOST_PROBES = 100  # iterations, to judge the model of another rule
 class Lbfgs:
     name, needs = LBFGS, "a loss without kinks"
 
-    def cost(self, problem: Problem, n_penalties: int) -> float | None:
-        if not problem.options.loss.smooth:
-            return None
-        X, shape = problem.data.X, (problem.side, problem.target.n_outputs)
-        matrices = estimates_for(X, shape, bool(problem.penalty.l1))[1:2]
-        n_iterations = plain_iterations(problem) if not matrices or matrices[0].cost > 4 else inf
-        if matrices:
-            is_quadratic = problem.options.loss.is_quadratic
-            with_matrix = 1.5 * matrices[0].cost + (5 if is_quadratic else 10)
-            n_iterations = min(n_iterations, with_matrix)
-        reads = n_penalties if problem.data.lazy or problem.penalty.l1 else 0.8 + n_penalties / 5
-        own = n_penalties * (iteration_cost(X, shape) - read_cost(X, shape[1]))
-        if matrices and problem.penalty.l1:
-            own += n_penalties * 15 * (shape[0] * shape[1]) ** 2
-        sampling = 3e5 + 20 * min(getattr(X, "nnz", 0), 2e5)
-        return n_iterations * (reads * read_cost(X, shape[1]) + own) + sampling * n_penalties
+    def suits(self, problem: Problem) -> bool:
+        return problem.options.loss.smooth
 
     def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
         """Each model starts from its own rows alone, or it could keep traces of held-out ones."""

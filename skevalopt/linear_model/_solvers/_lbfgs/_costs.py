@@ -1,4 +1,4 @@
-"""What L-BFGS's iterations and its estimates of the curvature cost."""
+"""What L-BFGS's estimates of the curvature cost, in iterations."""
 
 from enum import Enum, auto
 from typing import NamedTuple
@@ -7,12 +7,13 @@ import numpy as np
 
 from skevalopt._base.features import Matrix
 from skevalopt.linear_model._problem import Problem, sample_rows
-from skevalopt.linear_model._solvers._gram import gram_cost, read_cost
+from skevalopt.linear_model._solvers._gram import gram_reads
 
 _MOST_PARAMETERS, _MOST_WITH_LASSO = 2049, 1025  # in a matrix: 34 MB and 8 MB
 NARROW_SIDE = 300  # From here on, a matrix that only guides the steps is summed in float32.
 _LEAST_SAMPLE = 2048
 _ROWS_A_COLUMN = 24  # in the smallest sample, whose eigenvalues are then within 50% of the truth
+_SWEEPS = 30  # over the matrix, that a step with an L1 penalty takes
 _PROBED_ROWS = 48
 
 
@@ -28,30 +29,23 @@ class Estimate(NamedTuple):
     sample_size: int = 0
 
 
-def iteration_cost(X: Matrix, shape: tuple[int, int]) -> float:
-    return read_cost(X, shape[1]) + 20 * shape[0] * shape[1] + 8e4
-
-
 def estimates_for(X: Matrix, shape: tuple[int, int], has_lasso: bool) -> list[Estimate]:
     """Return the estimates that suit this problem's size, the closest last."""
-    (side, n_outputs), n_rows, iteration = shape, X.shape[0], iteration_cost(X, shape)
+    (side, n_outputs), n_rows = shape, X.shape[0]
     size, most = side * n_outputs, _MOST_WITH_LASSO if has_lasso else _MOST_PARAMETERS
-    if has_lasso and size <= most:
-        iteration += 10 * size**2  # for the step on the matrix
     kinds = []
     if n_outputs > 1 and (size if has_lasso else side) <= _MOST_WITH_LASSO:
-        kinds.append((Kind.SHARED, side, 0.3))
+        kinds.append((Kind.SHARED, side))
     if size <= most:
-        kinds.append((Kind.FULL, size, 0.03 if n_outputs > 1 or side < NARROW_SIDE else 0.015))
+        kinds.append((Kind.FULL, size))
     estimates = [Estimate(0.0, Kind.DIAGONAL)]
-    for kind, width, factoring in kinds:
+    for kind, width in kinds:
         sample_size = max(_LEAST_SAMPLE, _ROWS_A_COLUMN * side)
         while True:
             sample_size = min(sample_size, n_rows)
-            cost = gram_cost(X, sample_size, side) / (4 if side >= NARROW_SIDE else 2)
-            cost += 25 * sample_size + factoring * width**3
-            cost += (width > side) * sample_size * width * (4 + 0.02 * width)
-            estimates.append(Estimate(cost / iteration, kind, sample_size))
+            cost = gram_reads(X, sample_size, width, n_outputs, has_lasso * _SWEEPS * size**2)
+            cost /= 2 if width == side >= NARROW_SIDE else 1  # float32
+            estimates.append(Estimate(cost, kind, sample_size))
             if sample_size == n_rows:
                 break
             sample_size *= 4

@@ -228,11 +228,16 @@ class Search:
         squares = np.concatenate([np.square(block @ newton.step).max(axis=1) for _, block in parts])
         if squares.max() < 0.1:
             return Stop.CONVERGED
-        if -newton.slope * share > _SEPARATED_GAIN * objective_size(self.point.value):
-            self.tol /= 100
-            return None
-        gains = self.objective.row_curvatures(self.point, rows) * squares
-        return Stop.SEPARATED if gains @ squares > 0.01 * gains.sum() else Stop.CONVERGED
+        promised = -newton.slope * share / objective_size(self.point.value)
+        if promised <= _SEPARATED_GAIN:
+            gains = self.objective.row_curvatures(self.point, rows) * squares
+            if gains @ squares > 0.01 * gains.sum():
+                return Stop.SEPARATED
+            # The other rows' last gains can hide those of the rows that run off.
+            if promised <= _SEPARATED_GAIN / 100:
+                return Stop.CONVERGED
+        self.tol /= 100
+        return None
 
     def _duality_gap(self) -> float:
         params, value, gradient, curvatures, _ = self.point

@@ -28,8 +28,8 @@ _HEAD_START_EPOCHS = 50
 class Stochastic:
     name, needs = "adam", "nothing"
 
-    def cost(self, problem: Problem, n_penalties: int) -> float:
-        return float("inf")  # It suits every problem, but only nears the optimum.
+    def suits(self, problem: Problem) -> bool:
+        return True  # It only nears the optimum, though.
 
     def solve(self, problems: Sequence[Problem], start: Model | None) -> list[Solution]:
         return [_fit_whole(problem, start) for problem in problems]
