@@ -11,6 +11,7 @@ import numpy as np
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.blas import one_blas_thread
+from skevalopt._base.features import Matrix
 from skevalopt.linear_model._estimator import GradientDescentModel, training_weights
 from skevalopt.linear_model._fit import Fit
 from skevalopt.linear_model._problem import Dataset, Location, Options, Problem, pose
@@ -20,6 +21,7 @@ from skevalopt.linear_model._tuning import Choice, choose_penalty
 from skevalopt.linear_model._whole_fit import fit_choice, reviewed
 
 _FIRST_ROWS = 256  # of a split. They usually have every class, which spares a look at the others.
+_FITS_FOR_A_COPY, _MOST_COPIED = 8, 1 << 25  # of a table that is stored by column: 256 MB
 _SMALLEST_SHARE = 1 / 3  # of the rows. A smaller split is sooner copied than read in place.
 # Splits share a scale, which must not be set by values far beyond those of a split's own rows.
 _Y_RATIO, _X_RATIO = 10, 1e5
@@ -65,6 +67,10 @@ def _size(options: Options) -> float:
     return options.alpha or options.strength or 0
 
 
+def _is_small_and_strided(X: Matrix) -> bool:
+    return isinstance(X, np.ndarray) and not X.flags.c_contiguous and X.size <= _MOST_COPIED
+
+
 class Family:
     """The checked data of estimators that differ in neither their loss nor their class weights."""
 
@@ -72,6 +78,9 @@ class Family:
         self.candidates, self.options = candidates, replace(candidates[0].options, alpha=0.0)
         self.reader = reader = copy(candidates[0].estimator)
         self.data, self.response = reader._read(X, y, sample_weight, self.options)
+        if len(candidates) >= _FITS_FOR_A_COPY and _is_small_and_strided(self.data.X):
+            X = np.ascontiguousarray(self.data.X)  # Rows are read several times as fast.
+            self.data = Dataset(X, self.data.weights, fixed=self.data.fixed)
         self.weights = training_weights(sample_weight, len(self.response.y))
         self.learnt = {name: vars(reader)[name] for name in _LEARNT & vars(reader).keys()}
         self.whole = pose(self.data, self.response, self.options)
