@@ -290,7 +290,7 @@ def evaluate(
         clock=Clock(timezone, time_format).checked(),
         memory_limit=parse_limit(memory_limit),
         work_bytes=request.work_bytes,
-        may_repeat=request.kind is None or request.allows_grades,
+        kind=None if request.allows_grades else request.kind,
     )
     if model_column is None:  # Else only the rows can tell the models.
         _check_gates(gates, request)

@@ -33,7 +33,7 @@ class ReadSpec:
     clock: Clock
     memory_limit: int | None
     work_bytes: int  # What measuring needs for each row, besides the row itself.
-    may_repeat: bool  # Whether the labels may turn out to be numbers, and be read again.
+    kind: Kind | None  # None if the labels may turn out to be numbers, and be read again.
 
     def __post_init__(self) -> None:
         check_names(self, "encoding", "model_column")

@@ -400,3 +400,32 @@ def test_a_ranker_that_returns_nothing_fails_its_gate():
     report = evaluate(log, label="y", scores=["old", "new"], baseline="old", query="q")
     assert {row["estimate"] for row in report.to_dicts() if row["model"] == "new"} == {0}
     assert report.check(Gate("grouped_ndcg", no_worse_by=0.05)).status == "fail"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz"])
+@pytest.mark.parametrize("row", ['1,0.5,"x"', "1,0.5,x,", "", "1,NA,y", "1,0,5,x", "1,high,x"])
+def test_the_careful_reader_takes_over_at_any_row(row, suffix, tmp_path, monkeypatch):
+    def outcome():
+        try:
+            return evaluate(path, **OPTIONS, where="region <> 'y'").to_dicts()
+        except ValueError as error:
+            return str(error)
+
+    rows = "".join(f"{i % 2},0.{i + 1}, x\r\n" for i in range(50))
+    data = f"Title\r\ny,a,region\r\n{rows}{row}\r\n{rows.strip()}".encode()
+    (path := tmp_path / f"log.{suffix}").write_bytes(
+        gzip.compress(data) if "gz" in suffix else data
+    )
+    expected = outcome()
+    assert expected[0]["n"] in (100, 101) if isinstance(expected, list) else " 5" in expected
+    monkeypatch.setattr("skevalopt.offline._read._formats._unquoted._RUN_BYTES", 100)
+    assert outcome() == expected
+
+
+def test_a_late_word_among_the_scores_of_json(tmp_path):
+    lines = ['{"y": 1, "a": 0.5, "ok": 1}'] * 300_000 + ['{"y": 0, "a": "none", "ok": 0}']
+    (path := tmp_path / "log.jsonl").write_text("\n".join([*lines, lines[0]]))
+    options = {"label": "y", "scores": "a", "metrics": "brier_score"}
+    assert evaluate(path, **options, where="ok = 1").to_dicts()[0]["n"] == 300_001
+    with pytest.raises(ValueError, match="row 300001: 'none' is not a plain number"):
+        evaluate(path, **options)

@@ -31,6 +31,7 @@ class Reading:
     may_hold: "Callable[[Batch, Batch], Array] | None" = None
     tested: tuple[str, ...] = ()
     numeric: tuple[str, ...] = ()  # Columns that may hold numbers with decimal commas.
+    floats: tuple[str, ...] = ()  # Columns that are wanted only as floats.
     repetitive: tuple[str, ...] = ()  # Columns that are cheaper to read as dictionaries.
     nullable: tuple[str, ...] = ()  # Columns whose key a part in JSON may never have.
     # Columns that a file may lack, since its folder or table gives their one value.

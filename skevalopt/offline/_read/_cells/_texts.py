@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Array
-from skevalopt.offline._libraries import pc
+from skevalopt.offline._libraries import pa, pc
 
 
 def offsets_of(column: Any) -> Array:
@@ -34,7 +34,28 @@ def lengths_of(column: Any) -> Array:
     return np.diff(offsets_of(column))
 
 
+def may_be_padded(column: Any) -> bool:
+    """Say whether a value starts or ends with white space, or with a letter beyond ASCII."""
+    offsets, data = offsets_of(column), buffer_of(column).view(np.int8)  # Those are then negative.
+    if data[offsets[0] : offsets[-1]].min(initial=127) > ord(" "):
+        return False
+    return any(data.take(x, mode="clip").min() <= ord(" ") for x in (offsets[:-1], offsets[1:] - 1))
+
+
 def trimmed(text: Any) -> Any:
-    """Return text without white space at its ends. Most columns have none at all."""
-    has_none = bytes_of(text).view(np.int8).min(initial=127) > ord(" ")  # Beyond ASCII is negative.
-    return text if has_none else pc.utf8_trim_whitespace(text)
+    """Return text without white space at its ends."""
+    return pc.utf8_trim_whitespace(text) if may_be_padded(text) else text
+
+
+def encoded(column: Any) -> Any:
+    """Return a column with a dictionary. Labels of one letter need no hash table."""
+    if (
+        str(column.type) != "string"
+        or column.null_count
+        or len(letters := bytes_of(column)) != len(column)
+        or not lengths_of(column).all()
+    ):
+        return column.dictionary_encode()
+    lowest, highest = int(letters.min(initial=127)), int(letters.max(initial=0))
+    words = pa.array(map(chr, range(lowest, highest + 1)), pa.string())
+    return pa.DictionaryArray.from_arrays(letters - np.uint8(lowest), words, safe=False)

@@ -11,7 +11,7 @@ from skevalopt._summaries import count_parts
 from skevalopt.offline._libraries import pa, pc
 from skevalopt.offline._read._batch import Batch
 from skevalopt.offline._read._cells._identity import name_keys, spelled
-from skevalopt.offline._read._cells._texts import buffer_of, lengths_of, offsets_of
+from skevalopt.offline._read._cells._texts import buffer_of, encoded, lengths_of, offsets_of
 
 MISSING_WORDS = frozenset(["na", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
 NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
@@ -104,6 +104,11 @@ def without_missing_words(texts: Any, *more: str) -> Any:
     return null_where(is_missing, texts)
 
 
+def without_empty(texts: Any) -> Any:
+    """Return text with null for each empty value."""
+    return texts if (lengths := lengths_of(texts)).all() else null_where(lengths == 0, texts)
+
+
 def null_where(is_null: Any, column: Any) -> Any:
     """Return a column with more nulls. Given a null scalar, Arrow 17 corrupts sliced text."""
     return pc.if_else(is_null, pa.nulls(len(column), column.type), column)
@@ -147,7 +152,7 @@ def read_names(batch: Batch, name: str) -> tuple[Array, list[str | None]]:
     if not pa.types.is_dictionary(column.type):
         if not (pa.types.is_integer(column.type) or column.type == pa.float64() or is_text(column)):
             column = as_text(batch, name, column)
-        column = column.dictionary_encode()
+        column = encoded(column)
     n_codes = len(column.dictionary) + 1
     codes = column.indices.cast(pa.int32()).fill_null(n_codes - 1).to_numpy()
     codes = np.require(codes, requirements="A")

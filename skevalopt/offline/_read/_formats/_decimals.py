@@ -17,7 +17,10 @@ class DecimalMarks:
 
     def respell(self, batch: Batch, name: str) -> Any:
         """Return a column with points for the decimal commas of its numbers."""
-        column, data = batch.columns[name], bytes_of(batch.columns[name]).tobytes()
+        column = batch.columns[name]
+        if self._certain == {"."} and bytes_of(column).min(initial=255) > ord(","):
+            return column
+        data = bytes_of(column).tobytes()
         for mark in ".,":
             if mark.encode() not in data or (self._certain == {"."} and b"," not in data):
                 continue

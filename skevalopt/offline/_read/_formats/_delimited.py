@@ -14,11 +14,19 @@ import numpy as np
 from skevalopt.offline._libraries import pa, pc, pcsv
 from skevalopt.offline._names import first_line
 from skevalopt.offline._read._batch import Batch, Reading, find_columns
-from skevalopt.offline._read._cells import bytes_of, lengths_of, null_where, with_fields
+from skevalopt.offline._read._cells import (
+    bytes_of,
+    is_text,
+    may_be_padded,
+    trimmed,
+    with_fields,
+    without_empty,
+)
 from skevalopt.offline._read._formats._decimals import DecimalMarks
 from skevalopt.offline._read._formats._files import File
 from skevalopt.offline._read._formats._header import ROW_BYTES, Header, find_header
 from skevalopt.offline._read._formats._streams import NAME_THE_ENCODING, open_bytes, read_ahead
+from skevalopt.offline._read._formats._unquoted import read_unquoted
 
 _CELLS_EXAMINED = 100
 _NAME_THE_QUOTE = "if quotes are ordinary characters there, pass quote=None (--quote none)"
@@ -48,50 +56,70 @@ class DelimitedFile:
             raise ValueError(f"{self.file} is empty; it needs a header and rows.")
         found = find_columns(reading.columns, header.names, self.file.name, reading.optional)
         positions = {name: position for name, (position, _) in found.items()}
-        marks, row = DecimalMarks(str(header.dialect.delimiter)), 1
-        with closing(read_ahead(_Blocks(self.file, header, reading.encoding).read())) as blocks:
-            for block in blocks:
-                for cells in block.to_batches(reading.batch_rows):
-                    numbers = range(row, row := row + len(cells))
-                    batch = with_fields(
-                        self._batch(cells, numbers, positions, header), found, reading
-                    )
-                    numeric = (name for name in reading.numeric if name in positions)
-                    batch.columns.update({name: marks.respell(batch, name) for name in numeric})
-                    yield batch
+        titles = {name: header.names[position].strip() for name, position in positions.items()}
+        marks = DecimalMarks(str(header.dialect.delimiter))
+        with closing(read_ahead(self._parse(header, positions, reading))) as batches:
+            for batch in batches:
+                _refuse_repeated_header(batch, titles)
+                batch = with_fields(batch, found, reading)
+                numeric = (x for x in reading.numeric if x in found and is_text(batch.columns[x]))
+                batch.columns.update({name: marks.respell(batch, name) for name in numeric})
+                yield batch
         marks.check()
 
-    def _batch(
-        self, cells: Any, numbers: range, positions: dict[str, int], header: Header
-    ) -> Batch:
-        """Return the wanted columns, trimmed, without the rows that are empty in every column."""
-        try:
-            columns = {x: _as_text(cells[i], header.dialect.quote) for x, i in positions.items()}
-        except pa.ArrowInvalid as error:
-            raise ValueError(f"{self.file} is not UTF-8 text; {NAME_THE_ENCODING}.") from error
-        batch = Batch(self.file.name, numbers, columns, True, frozenset(columns))
-        _refuse_repeated_header(batch, {x: header.names[i].strip() for x, i in positions.items()})
-        if any(not column.null_count for column in columns.values()):
-            return batch
-        return batch.take(np.flatnonzero(_is_filled(cells.columns)))
+    def _parse(
+        self, header: Header, positions: dict[str, int], reading: Reading
+    ) -> Generator[Batch, None, None]:
+        """Yield the wanted columns, trimmed, without the rows that are empty in every column."""
+        row, start, untyped = 1, 0, frozenset(positions)
+        for rows, rest in read_unquoted(self.file, header, positions, reading):
+            if rest is None:
+                return
+            for cells in rows.to_batches(reading.batch_rows):
+                columns = dict(zip(positions, cells.columns, strict=True))
+                yield Batch(
+                    self.file.name, range(row, row := row + len(cells)), columns, True, untyped
+                )
+            start = rest
+        for block in _Blocks(self.file, header, reading.encoding, row - 1).read(start):
+            for cells in block.to_batches(reading.batch_rows):
+                try:
+                    columns = {
+                        x: _as_text(cells[i], header.dialect.quote) for x, i in positions.items()
+                    }
+                except pa.ArrowInvalid as error:
+                    raise ValueError(
+                        f"{self.file} is not UTF-8 text; {NAME_THE_ENCODING}."
+                    ) from error
+                batch = Batch(
+                    self.file.name, range(row, row := row + len(cells)), columns, True, untyped
+                )
+                is_full = any(not column.null_count for column in columns.values())
+                yield batch if is_full else batch.filter(_is_filled(cells.columns))
 
 
 class _Blocks:
     """All of a file's cells as bytes. Untidy rows are set aside, tidied, and parsed again."""
 
-    def __init__(self, file: File, header: Header, encoding: str | None) -> None:
+    def __init__(self, file: File, header: Header, encoding: str | None, n_done: int) -> None:
         self.file, self.header, self.encoding = file, header, encoding
-        self._line = header.n_lines + 1  # Of the next row.
+        self._line = header.n_lines + n_done + 1  # Of the next row.
+        self._line_offset = 0  # The lines above those that Arrow counts.
         self._tidied: deque[tuple[int, str]] = deque()
         self._n_in_lines = 0  # Cells of several lines, less those whose lines look like rows.
         self._fault: tuple[int, str] | None = None
 
-    def read(self) -> Generator[Any, None, None]:
+    def read(self, n_bytes: int) -> Generator[Any, None, None]:
+        """Yield the blocks of rows after this many bytes."""
         if not self.header.n_cells:
             return
+        n_above = 0 if n_bytes else self.header.n_lines
+        self._line_offset = self._line - 1 - n_above
         with open_bytes(self.file, self.encoding) as data, _without_arrows_echo():
+            while n_bytes and (skipped := len(data.read(min(n_bytes, ROW_BYTES)))):
+                n_bytes -= skipped
             try:
-                with self._parse(data, self.header.n_lines, self.encoding, self._tidy) as reader:
+                with self._parse(data, n_above, self.encoding, self._tidy) as reader:
                     blocks = map(self._with_tidied, map(pa.Table.from_batches, zip(reader)))
                     yield from map(self._checked, blocks)
                     yield self._checked(self._with_tidied(reader.schema.empty_table()))
@@ -144,8 +172,8 @@ class _Blocks:
         elif surplus > 0 and f" {quote}" in text:
             text = re.sub(f"(?:^|(?<={re.escape(mark)})) +(?={re.escape(quote)})", "", text)
         else:
-            return self._note_fault(row.number, row)
-        self._tidied.append((row.number, text))
+            return self._note_fault(row.number + self._line_offset, row)
+        self._tidied.append((row.number + self._line_offset, text))
         return "skip"
 
     def _note_fault(self, line: int, row: Any) -> str:
@@ -229,6 +257,9 @@ def _refuse_repeated_header(batch: Batch, titles: dict[str, str]) -> None:
     """Stop where two files were joined, since a header would pass for a row of classes."""
     repeats = pa.scalar(True)
     for name, title in titles.items():
+        texts = getattr(batch.columns[name], "dictionary", batch.columns[name])
+        if not is_text(texts) or title.encode() not in bytes_of(texts).tobytes():
+            return
         spellings = pa.array([title, f"\ufeff{title}", f'\ufeff"{title}"'])
         repeats = pc.and_(repeats, pc.is_in(batch.columns[name], spellings))
         if not pc.any(repeats).as_py():
@@ -249,19 +280,11 @@ def _is_filled(columns: list[Any]) -> Any:
 
 
 def _as_text(cells: Any, quote: str | None) -> Any:
-    """Return cells as text, with null for the empty ones."""
-    text = _trimmed(cells, quote)
-    return text if (lengths := lengths_of(text)).all() else null_where(lengths == 0, text)
-
-
-def _trimmed(cells: Any, quote: str | None) -> Any:
-    """Return text without outer spaces. Arrow leaves the quotes on a cell that starts with one."""
-    data = bytes_of(cells).view(np.int8)  # Bytes beyond ASCII are then negative.
-    if data.min(initial=127) > ord(" "):
-        return cells.view(pa.string())
-    text = cells.cast(pa.string())
-    if quote and f" {quote}".encode() in data.tobytes():
+    """Return trimmed text, or null. Arrow leaves the quotes on a cell that starts with a space."""
+    data = bytes_of(cells)
+    text = cells.view(pa.string()) if data.max(initial=0) < 128 else cells.cast(pa.string())
+    if quote and may_be_padded(text) and f" {quote}".encode() in data.tobytes():
         is_quoted = pc.match_substring_regex(text, "^ +{0}.*{0} *$".format(re.escape(quote)))
         inner = pc.utf8_slice_codeunits(pc.utf8_trim_whitespace(text), 1, -1)
         text = pc.if_else(is_quoted, pc.replace_substring(inner, 2 * quote, quote), text)
-    return pc.utf8_trim_whitespace(text)
+    return without_empty(trimmed(text))

@@ -1,22 +1,34 @@
 """JSON Lines files, parsed by DuckDB into columns of text."""
 
 import glob
+import json
 import os
 import re
 import shutil
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-from skevalopt.offline._libraries import duckdb, pa
+from skevalopt.offline._libraries import duckdb, pa, pc
 from skevalopt.offline._names import first_line
 from skevalopt.offline._read._batch import Batch, Reading, find_columns, head_among
-from skevalopt.offline._read._cells import NO_SUCH_FIELD, as_pointer, json_as_text, trimmed
+from skevalopt.offline._read._cells import (
+    NO_SUCH_FIELD,
+    as_pointer,
+    bytes_of,
+    encoded,
+    is_text,
+    json_as_text,
+    null_where,
+    trimmed,
+)
 from skevalopt.offline._read._formats._files import File
 from skevalopt.offline._read._formats._streams import NAME_THE_ENCODING, decompressor, open_text
-from skevalopt.offline._read._sql import file_reader, interruptible, stream
+from skevalopt.offline._read._sql import file_reader, interruptible, project, stream
 from skevalopt.offline._temporary import temporary_folder
+
+Places = dict[str, tuple[str, str]]  # Each column's key, and its dotted path below that.
 
 _END_BYTES = 1 << 16
 _MAX_TEXT_ROWS = 1 << 17
@@ -47,7 +59,9 @@ class JsonFile:
         if reading.is_for_schema:
             yield Batch.untyped_start(self.file.name, reading.columns)
         with self._opened(reading) as (database, plain, path):
-            keys = _first_keys(database, path)
+            keys = _keys_of_first_line(plain)
+            if not (keys and set(keys).issuperset(reading.columns)):
+                keys = _first_keys(database, path)
             if not keys and not _outer_characters(plain):
                 return
             # DuckDB takes an array that ends after a comma for whole.
@@ -55,18 +69,21 @@ class JsonFile:
                 raise ValueError(f"{self.file.name} is cut off inside an array; export it again.")
             stored, lacking = self._find_keys(reading, keys)
             row = 1
-            with closing(_stream(database, path, list(stored.values()), reading)) as batches:
-                for rows in batches:
-                    columns = dict(zip(stored, map(trimmed, rows.columns), strict=False))
-                    absent = {x: lacking[x] for x in lacking if columns[x].null_count == len(rows)}
-                    numbers, untyped = range(row, row := row + len(rows)), frozenset(columns)
-                    yield Batch(self.file.name, numbers, columns, untyped=untyped, lacking=absent)
+            with closing(_with_floats_if_possible(database, path, stored, reading)) as batches:
+                for columns in batches:
+                    size = len(next(iter(columns.values())))
+                    absent = {x: lacking[x] for x in lacking if columns[x].null_count == size}
+                    numbers, columns = (
+                        range(row, row := row + size),
+                        {x: columns[x] for x in stored},
+                    )
+                    yield Batch(
+                        self.file.name, numbers, columns, untyped=frozenset(stored), lacking=absent
+                    )
 
-    def _find_keys(
-        self, reading: Reading, keys: list[str]
-    ) -> tuple[dict[str, tuple[str, str]], dict[str, str]]:
-        """Return each column's key and its path below that, and the errors if no row has it."""
-        stored: dict[str, tuple[str, str]] = {}
+    def _find_keys(self, reading: Reading, keys: list[str]) -> tuple[Places, dict[str, str]]:
+        """Return the columns' places, and the error to raise if no row has one."""
+        stored: Places = {}
         lacking = {}
         for name in reading.columns:
             try:
@@ -91,6 +108,13 @@ def _first_keys(database: Any, path: str) -> list[str]:
     return [key for rows in stream(database, query, {"path": path}) for key in rows[0].to_pylist()]
 
 
+def _keys_of_first_line(path: str) -> list[str]:
+    """These are mostly all that is wanted, and spare a query."""
+    with open(path, "rb") as file, suppress(ValueError, AttributeError, RecursionError):
+        return list(json.loads(file.readline(_END_BYTES)).keys())
+    return []
+
+
 def _outer_characters(path: str) -> bytes:
     """Return the first and the last byte of a file, white space aside."""
     with open(path, "rb") as file:
@@ -108,28 +132,66 @@ def _literal_path(path: str, links: ExitStack) -> str:
     return glob.escape(str(link))
 
 
+def _with_floats_if_possible(
+    database: Any, path: str, stored: Places, reading: Reading
+) -> Generator[dict[str, Any], None, None]:
+    """DuckDB makes floats faster than their text, but stops at a word, which may do no harm."""
+    n_read = 0
+    for floats in dict.fromkeys([reading.floats, ()]):
+        try:
+            with closing(_stream(database, path, stored, replace(reading, floats=floats))) as found:
+                start = 0
+                for rows in found:
+                    if (start := start + len(rows)) > n_read:
+                        rows, n_read = rows[len(rows) - (start - n_read) :], start
+                        yield {
+                            x: _as_cells(x, rows[i], reading) for i, x in enumerate(stored or [""])
+                        }
+            return
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            if not (floats and "transform error" in str(error)):
+                raise
+
+
+def _as_cells(name: str, column: Any, reading: Reading) -> Any:
+    if not is_text(column):
+        return column
+    if name not in reading.repetitive:
+        return trimmed(column)
+    coded = encoded(column)  # It is still JSON, so that each distinct string is decoded once.
+    if b"\\" in bytes_of(values := coded.dictionary).tobytes():
+        texts = project(json_as_text("value", reading), {"value": values})
+    else:
+        texts = null_where(pc.is_in(values, pa.array(["NaN", "null"])), pc.ascii_trim(values, '"'))
+    return pa.DictionaryArray.from_arrays(coded.indices, trimmed(texts), safe=False)
+
+
 def _stream(
-    database: Any, path: str, places: list[tuple[str, str]], reading: Reading
+    database: Any, path: str, stored: Places, reading: Reading
 ) -> Generator[Any, None, None]:
-    """Yield the values at these keys and paths as text."""
-    keys = list(dict.fromkeys(key for key, _ in places)) or ["unread"]
-    names = [f"c{position}" for position in range(len(keys))]
+    """Yield the values at these keys and paths. They go by position, so no key enters the query."""
+    keys = list(dict.fromkeys(key for key, _ in stored.values())) or ["unread"]
+    names, floats = [f"c{position}" for position in range(len(keys))], set[str]()
     if len({key.lower() for key in keys}) == len(keys):
         rows = f"read_json($path, format='auto', records=true, columns=$keys, {_OPTIONS})"
-        wanted: Any = dict.fromkeys(keys, "JSON")
+        texts = {
+            key for name, (key, below) in stored.items() if below or name not in reading.floats
+        }
+        floats = set(keys) - texts if stored else floats
+        wanted: Any = {key: "DOUBLE" if key in floats else "JSON" for key in keys}
     else:  # DuckDB's names of columns ignore case, and its slower paths do not.
         values = ", ".join(f"found[{position + 1}]" for position in range(len(keys)))
         objects = f"read_json_objects($path, format='auto', {_OPTIONS})"
         rows = f"(SELECT {values} FROM (SELECT json_extract(json, $keys) AS found FROM {objects}))"
         wanted = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
-    cells = (
-        f"json_extract({names[keys.index(key)]}, {as_pointer(below)})"
-        if below
-        else names[keys.index(key)]
-        for key, below in places
-    )
-    texts = ", ".join(json_as_text(cell, reading) for cell in cells) or "NULL::VARCHAR"
-    query = f"SELECT {texts} FROM {rows} AS log({', '.join(names)})"
+    cells = []
+    for name, (key, below) in stored.items():
+        cell = names[keys.index(key)]
+        cell = f"json_extract({cell}, {as_pointer(below)})" if below else cell
+        if key not in floats:
+            cell = f"{cell}::VARCHAR" if name in reading.repetitive else json_as_text(cell, reading)
+        cells.append(cell)
+    query = f"SELECT {', '.join(cells) or 'true'} FROM {rows} AS log({', '.join(names)})"
     batch_rows = min(reading.batch_rows, _MAX_TEXT_ROWS)
     return stream(database, query, {"path": path, "keys": wanted}, batch_rows)
 

@@ -106,6 +106,19 @@ class Database:
         self._n_bytes = 0
         pa.default_memory_pool().release_unused()
 
+    def _hand_over(self) -> None:
+        if self._stored:
+            self._insert()
+        for table in list(self._held):
+            self._connection.register(table, self._whole(table))
+
+    def create(self, table: str, query: str) -> None:
+        """Keep a query's rows as a table."""
+        self._hand_over()
+        with self._explaining():
+            self._connection.execute(f"CREATE TABLE {table} AS {query}")
+            self.sizes[table] = self._connection.fetchall()[0][0]
+
     def rows(
         self, query: str, batch_rows: int, whole: Sequence[str] = ()
     ) -> Generator[dict[str, Any], None, None]:
@@ -113,10 +126,7 @@ class Database:
 
         A run of rows that are equal in the columns `whole` stays in one batch.
         """
-        if self._stored:
-            self._insert()
-        for table in list(self._held):
-            self._connection.register(table, self._whole(table))
+        self._hand_over()
         known = {own: pair for pair, own in self._columns.items()}
         with (
             self._explaining(),

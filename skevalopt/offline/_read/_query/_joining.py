@@ -46,27 +46,42 @@ def join_rows(
     order = [key_name(i) for i in range(len(schema.spec.on))] * (schema.long is not None)
     if schema.lists:
         order.insert(0, LIST if schema.lists.key is None else key_name(schema.lists.key))
-    # A repeated key multiplies rows. Between two tables, the count of rows shows that in time.
-    can_wait = len(schema.tables) == schema.n_joined == 2 and not order
-    if not can_wait and _note_repeats(database, join, tally):
+    tables = range(len(schema.tables))
+    # A repeated key multiplies rows. Between two tables, the counts of rows show that in time.
+    can_wait = len(tables) == schema.n_joined == 2 and not order
+    if not can_wait and _note_repeats(database, join, tally, tables):
         return
     batch_rows = min(_MOST_ROWS, schema.spec.with_roles(join.roles).rows_within(limit) // 4)
     density = sum(manifest.sizes.values()) // max([1, *manifest.sizes.values()]) or 1
     n_rows = min(_MOST_ROWS >> 2 * (not order), max(_FEWEST_ROWS, batch_rows * density))
-    sizes, n_found = [database.sizes[f"kept{table}"] for table in range(len(schema.tables))], 0
-    with closing(
-        database.rows(_query(database, schema, order), n_rows, order[:1] if schema.lists else order)
-    ) as found:
+    sizes = np.array([_count_keys(database, schema, table) for table in tables])
+    n_found, n_absent = 0, np.zeros(len(tables), int)
+    query, whole = _query(database, schema, order), order[:1] if schema.lists else order
+    with closing(database.rows(query, n_rows, whole)) as found:
         for columns in found:
             n_found += len(columns[place_name(0)])
-            if can_wait and n_found > database.sizes.total():
+            n_absent += [columns[place_name(table)].null_count for table in tables]
+            if can_wait and (n_found - n_absent > sizes).any():
                 break
             batch = match(columns, join, tally)
             if batch and not tally.stops(schema.spec):
                 starts = range(0, len(batch), batch_rows)
                 yield from (batch.slice(start, start + batch_rows) for start in starts)
-    if can_wait and {*sizes, tally.n_joined} != {n_found}:
-        _note_repeats(database, join, tally)
+    if can_wait:  # Either a row came twice, or the key repeats where it has no partner.
+        is_twice = (n_found - n_absent > sizes).any()
+        _note_repeats(database, join, tally, [i for i in tables if is_twice or n_absent[1 - i]])
+
+
+def _count_keys(database: Database, schema: Schema, table: int) -> int:
+    """Return a table's rows in the join: the kept ones, and one for each key that has none left."""
+    if database.sizes[f"removed{table}"]:
+        keys = _names(own_keys(schema, table))
+        database.create(
+            f"gone{table}",
+            f"SELECT DISTINCT {keys}, {REMOVED}::BIGINT AS {place_name(table)[1:]} "
+            f"FROM removed{table} ANTI JOIN kept{table} USING ({keys})",
+        )
+    return database.sizes[f"kept{table}"] + database.sizes[f"gone{table}"]
 
 
 def _names(names: Iterable[str]) -> str:
@@ -77,11 +92,8 @@ def _query(database: Database, schema: Schema, order: list[str]) -> str:
     query = ""
     for table in range(len(schema.tables)):
         rows, keys = f"kept{table}", _names(own_keys(schema, table))
-        if database.sizes[f"removed{table}"]:
-            rows = (
-                f"(FROM {rows} UNION ALL BY NAME SELECT DISTINCT {keys}, {REMOVED}::BIGINT AS "
-                f"{place_name(table)[1:]} FROM removed{table} ANTI JOIN {rows} USING ({keys}))"
-            )
+        if database.sizes[f"gone{table}"]:
+            rows = f"(FROM {rows} UNION ALL BY NAME FROM gone{table})"
         kind = "FULL" if table < schema.n_joined else "LEFT"
         query += f" {kind} JOIN {rows} USING ({keys})" if table else f"FROM {rows}"
     if database.sizes.total() <= _FEW_ROWS:
@@ -89,9 +101,9 @@ def _query(database: Database, schema: Schema, order: list[str]) -> str:
     return f"{query} ORDER BY {_names(dict.fromkeys(order))}" if order else query
 
 
-def _note_repeats(database: Database, join: Join, tally: Tally) -> bool:
-    """Note the keys that repeat in each table, and say whether any do."""
-    for table in range(len(join.schema.tables)):
+def _note_repeats(database: Database, join: Join, tally: Tally, tables: Iterable[int]) -> bool:
+    """Note the keys that repeat in these tables, and say whether any do."""
+    for table in tables:
         if not (keys := own_keys(join.schema, table)):
             continue
         names, place = _names(keys + [MODEL] * (table == join.schema.long)), place_name(table)

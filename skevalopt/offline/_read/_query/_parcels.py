@@ -22,6 +22,7 @@ from skevalopt.offline._read._cells import (
     read_key,
     read_names,
     refuse_missing,
+    spelled,
     without_missing_words,
 )
 from skevalopt.offline._read._query._computing import with_names
@@ -171,7 +172,7 @@ def _values(batch: Batch, schema: Schema, position: int) -> dict[str, Any]:
             with suppress(pa.ArrowException):
                 column = column.cast(pa.large_list(pa.float64()))
         elif name in (roles.label, *roles.predictions) and batch.is_delimited:
-            column = without_missing_words(column)
+            column = without_missing_words(spelled(column))
         if name in (*roles.scores, roles.weight) and is_text(column):
             with suppress(pa.ArrowInvalid):
                 column = column if name in roles.dimensions else column.cast(pa.float64())

@@ -146,7 +146,7 @@ class _Draft:
         names = *roles.dimensions, *roles.features, *(roles.scores if roles.query else ())
         nullable = [*self._stored(table, *map(roles.column_of, names)), *self.evidence[table]]
         reading = self.tables.reading(table, self._read[table] or self.tables.present[:1])
-        return replace(reading, nullable=tuple(nullable), may_repeat=self.spec.may_repeat)
+        return replace(reading, nullable=tuple(nullable), may_repeat=self.spec.kind is None)
 
     def _stored(self, table: int, *names: str | None) -> list[str]:
         found = (self._sources.get((table, name or "")) for name in names)
@@ -292,12 +292,22 @@ class _Draft:
             *(x for x in features if x not in roles.dimensions),
         )
         lists = [own.columns[0] for own in roles.probabilities.values() if not own.columns[1:]]
-        named = roles.label, self.spec.model_column, *roles.dimensions, *roles.explore
+        shares = [x for own in roles.probabilities.values() for x in own.columns if x not in lists]
+        are_floats = self.spec.kind == "values"
+        floats = [
+            x
+            for x in numeric
+            if x in roles.outcomes and (are_floats or x in (*roles.scores, *shares))
+        ]
+        others = self._stored(table, *set(self._values).difference(floats), *roles.dimensions)
+        named = roles.label, self.spec.model_column, *roles.dimensions
+        named += tuple(name for name in roles.explore if forms.get(name) == "names")
         return replace(
             self.reading(table),
             numeric=(
                 *self._stored(table, *(x for x in numeric if x not in lists)),
                 *self._numeric[table],
             ),
+            floats=tuple({*self._stored(table, *floats)}.difference(others, self.evidence[table])),
             repetitive=tuple(self._stored(table, *named)),
         )
