@@ -78,7 +78,7 @@ def load(
     limit = spec.memory_limit or default_limit()
     status.begin("Reading rows")
     if spec.is_joined:
-        database, tally = Database(limit, reading), Tally()
+        database, tally = Database(schema, limit, reading), Tally()
         join = _gather_all(sources, schema, database, spec.rows_within(limit), status)
         status.begin("Joining rows")
         spec = spec.with_roles(join.roles)

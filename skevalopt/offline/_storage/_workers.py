@@ -192,7 +192,7 @@ def _match(
     join: Join, limit: int, empty: list[Parcel], parcels: tuple[list[Parcel], Any]
 ) -> tuple[list[Batch], Tally]:
     with ExitStack() as cleanup:
-        database, tally = Database(limit, cleanup), Tally()
+        database, tally = Database(join.schema, limit, cleanup), Tally()
         store(database, chain(empty, parcels[0], *parcels[1]))
         return [batch.compact() for batch in join_rows(database, join, limit, tally)], tally
 

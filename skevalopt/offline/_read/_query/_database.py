@@ -16,13 +16,13 @@ from skevalopt.offline._libraries import duckdb, pa, pc
 from skevalopt.offline._names import first_line
 from skevalopt.offline._read._batch import in_one_chunk
 from skevalopt.offline._read._cells import is_text, spelled
+from skevalopt.offline._read._schema import Schema
 from skevalopt.offline._read._sql import connect, interruptible, stream
 from skevalopt.offline._temporary import temporary_folder
 
 # Of the memory limit: what DuckDB may use, and the rows that it reads in place as Arrow's.
-_DUCKDB_SHARE, _ARROW_SHARE = 0.4, 0.2
-_BYTES_A_THREAD = 64 << 20  # With less, DuckDB cannot spill.
-_FEWEST_BYTES = 128 << 20
+_DUCKDB_SHARE, _ARROW_SHARE = 0.3, 0.2
+_BYTES_A_STEP = 80 << 20  # What a thread needs for each table, and for a sort, even as it spills.
 _FEWEST_HELD = 1 << 20  # In bytes, since each insertion has its cost.
 _THREAD_ROWS = 1 << 17  # Each of its threads takes a whole batch.
 _MOST_CODES = 1 << 16
@@ -35,11 +35,12 @@ class Database:
     have another type in each file. Each type then gets its own column, and `rows` merges those.
     """
 
-    def __init__(self, memory_limit: int, cleanup: ExitStack) -> None:
-        allowed = max(_FEWEST_BYTES, int(_DUCKDB_SHARE * memory_limit))
+    def __init__(self, schema: Schema, memory_limit: int, cleanup: ExitStack) -> None:
+        least = _BYTES_A_STEP * (len(schema.tables) + bool(schema.lists or schema.long is not None))
+        allowed = max(least, int(_DUCKDB_SHARE * memory_limit))
         self._folder = cleanup.enter_context(temporary_folder())
         self._connection = connect(
-            min(thread_count(), allowed // _BYTES_A_THREAD),
+            min(thread_count(), round(allowed / least)),
             memory_limit=f"{allowed}B",
             temp_directory=str(self._folder / "spilt"),
             preserve_insertion_order=False,
