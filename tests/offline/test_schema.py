@@ -115,9 +115,9 @@ def test_missing_values(text):
 
 
 def test_lists_in_json_are_lists(tmp_path):
-    log = {"tags": [["a", "b"], [], ["abc"]], "m": [1, 1, 1]}
+    log = {"tags": [["a", "b"], [], ["abc"]], "ns": [[], [9, 10], [2]], "m": [1, 1, 1]}
     pl.DataFrame(log).write_ndjson(path := tmp_path / "log.jsonl")
-    for where in "len(tags) > 1", "list_contains(tags, 'a')", "tags[2] = 'b'":
+    for where in "len(tags) > 1", "list_contains(tags, 'a')", "tags[2] = 'b'", "list_max(ns) = 10":
         assert count(path, where) == count(log, where) == 1
 
 

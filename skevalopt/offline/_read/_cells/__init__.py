@@ -25,7 +25,7 @@ from skevalopt.offline._read._cells._probabilities import (
     pick_from_vectors,
     read_probabilities,
 )
-from skevalopt.offline._read._cells._texts import bytes_of, encoded, may_be_padded, trimmed
+from skevalopt.offline._read._cells._texts import bytes_of, decoded, encoded, may_be_padded, trimmed
 from skevalopt.offline._read._cells._times import note_zone, read_times
 from skevalopt.offline._read._cells._types import Column, conform, is_number, is_time
 from skevalopt.offline._read._cells._values import (

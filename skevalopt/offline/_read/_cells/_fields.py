@@ -5,6 +5,7 @@ from typing import Any
 
 from skevalopt.offline._libraries import duckdb, pa, pc
 from skevalopt.offline._read._batch import Batch, Found, Reading, find_columns
+from skevalopt.offline._read._cells._texts import decoded
 from skevalopt.offline._read._cells._types import is_time
 from skevalopt.offline._read._cells._values import NUMBER, is_text
 from skevalopt.offline._read._sql import literal, project
@@ -65,7 +66,7 @@ def with_fields(batch: Batch, found: dict[str, Found], reading: Reading) -> Batc
 
 
 def _from_json(batch: Batch, name: str, column: Any, path: str, reading: Reading) -> Any:
-    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    column = decoded(column)
     if not (is_text(column) or pa.types.is_null(column.type)):
         raise ValueError(
             f"{batch.origin} has no column {name!r}, and {name.removesuffix(f'.{path}')!r} has no "

@@ -11,6 +11,7 @@ from skevalopt.offline._libraries import pa, pc
 from skevalopt.offline._options import Clock
 from skevalopt.offline._read._batch import Batch
 from skevalopt.offline._read._cells._identity import name_keys
+from skevalopt.offline._read._cells._texts import decoded
 from skevalopt.offline._read._cells._times import LACKS_ZONE, read_times
 from skevalopt.offline._read._cells._types import Column
 from skevalopt.offline._read._cells._values import as_text, hash_texts, is_bytes, null_where
@@ -23,10 +24,9 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 def read_key(batch: Batch, key: Column, clock: Clock) -> Any:
     """Return a key in its type, which all the tables share, with null where it is missing."""
     name, kind, _ = key
-    column = batch.columns[name]
+    column = decoded(batch.columns[name])
     if column.null_count == len(column):
         return pa.nulls(len(column), kind)
-    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     if pa.types.is_floating(column.type):
         sizes = abs(column.to_numpy(zero_copy_only=False))
         if (is_coarse := sizes >= 2.0 ** (np.finfo(sizes.dtype).nmant + 1)).any():

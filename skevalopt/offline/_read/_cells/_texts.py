@@ -59,3 +59,8 @@ def encoded(column: Any) -> Any:
     lowest, highest = int(letters.min(initial=127)), int(letters.max(initial=0))
     words = pa.array(map(chr, range(lowest, highest + 1)), pa.string())
     return pa.DictionaryArray.from_arrays(letters - np.uint8(lowest), words, safe=False)
+
+
+def decoded(column: Any) -> Any:
+    """Return a column without its dictionary, if it has one."""
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column

@@ -208,6 +208,7 @@ def _explain(text: str) -> str:
 
 def note_zone(batch: Batch, name: str, times: Any, clock: Clock) -> None:
     """Tell the report in which zone a column's times count."""
+    name = batch.homes.get(name, (None, name))[1]
     if times.type.tz is None and clock.zone and times.null_count < len(times):
         batch.notes[f"no zone {name}"] = (
             f"Times in {name!r} have no zone, so they are taken to be in {clock.zone} as written."

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from skevalopt.offline._libraries import pa, pc
 from skevalopt.offline._options import Clock
 from skevalopt.offline._read._batch import Batch
+from skevalopt.offline._read._cells._texts import decoded
 from skevalopt.offline._read._cells._times import note_zone, read_times
 from skevalopt.offline._read._cells._values import (
     as_text,
@@ -37,10 +38,9 @@ def is_time(kind: Any) -> bool:
 def conform(batch: Batch, wanted: Column, clock: Clock) -> Any:
     """Return a column in its type, with null for NaN, or refuse the first cell that is not."""
     name, kind, drops_words = wanted
-    column = batch.columns[name]
+    column = decoded(batch.columns[name])
     if column.null_count == len(column):
         return pa.nulls(len(column), kind)
-    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     if is_time(kind):
         note_zone(batch, name, times := read_times(batch, name, clock), clock)
         return times.cast(kind, safe=False) if pa.types.is_date(kind) else times
@@ -58,7 +58,8 @@ def conform(batch: Batch, wanted: Column, clock: Clock) -> Any:
 
 def _parsed(batch: Batch, name: str, texts: Any, kind: Any) -> Any:
     if pa.types.is_list(kind):
-        return project("""from_json(text, '["VARCHAR"]')""", {"text": texts})
+        item = "DOUBLE" if is_number(kind.value_type) else "VARCHAR"
+        return project(f"""from_json(text, '["{item}"]')""", {"text": texts})
     if pa.types.is_boolean(kind):
         words = pa.array(["false", "0", "true", "1"], texts.type)
         places = pc.index_in(pc.ascii_lower(texts), words)

@@ -1,10 +1,7 @@
-"""From batches of raw columns to checked blocks, and what is learnt of the log on the way."""
+"""From batches of raw columns to checked blocks."""
 
-import re
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
-from operator import itemgetter
-from typing import Any, NoReturn
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +13,6 @@ from skevalopt.offline._names import feature_key, list_names, model_key, natural
 from skevalopt.offline._read._batch import Batch, naming_damage
 from skevalopt.offline._read._cells import (
     MISSING_WORDS,
-    THOUSANDS,
     class_key,
     find_top,
     is_vector,
@@ -31,195 +27,16 @@ from skevalopt.offline._read._cells import (
 )
 from skevalopt.offline._read._decoding._counts import COUNT
 from skevalopt.offline._read._decoding._features import Feature, read_feature
-from skevalopt.offline._read._query import UNLABELLED, Account
+from skevalopt.offline._read._decoding._kinds import (
+    FRACTION,
+    NotAClassError,
+    are_grades,
+    positive_key,
+)
+from skevalopt.offline._read._decoding._survey import Segment, Survey
+from skevalopt.offline._read._query import UNLABELLED
 from skevalopt.offline._read._schema import Schema
 from skevalopt.offline._roles import Kind, Roles
-
-MAX_SEGMENTS = 250_000
-MAX_CLASSES = 100_000
-
-_ROWS_TO_JUDGE_BY = 65_536
-MOST_NUMBERED_CLASSES = 10  # More different whole numbers may well be counts.
-_TRUTH_LETTERS = {"t": "f", "T": "F"}  # As PostgreSQL and R write them.
-_FRACTION = re.compile(rf"(?!{THOUSANDS}$)[+-]?(\d*[.,]\d+([eE][+-]?\d+)?|\d+[eE]-\d+)")
-
-Segment = tuple[str | None, ...]
-
-
-@dataclass
-class Survey:
-    """What some rows show of a log. Codes follow the order in which names first appear."""
-
-    n_rows: int = 0
-    n_counted: float = 0  # The sum of the counts, if rows stand for many.
-    has_weight: bool = False
-    classes: dict[str, int] = field(default_factory=dict)
-    spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # By column and class.
-    segments: dict[int, dict[Segment, int]] = field(default_factory=dict)  # By slicing.
-    not_probabilities: dict[str, str] = field(default_factory=dict)  # By column: the first place.
-    # By column of numbers: the lowest and the highest, each with its place.
-    extremes: dict[str, list[tuple[float, str]]] = field(default_factory=dict)
-    names: dict[str, dict[str, str]] = field(default_factory=dict)  # By column: each text's key.
-    notes: dict[str, str] = field(default_factory=dict)
-    features: dict[str, Feature] = field(default_factory=dict)
-    # By column of measurements: the first word such as "pass", and the first number but 0 and 1.
-    words: dict[str, str] = field(default_factory=dict)
-    amounts: dict[str, str] = field(default_factory=dict)
-
-    def __add__(self, other: "Survey") -> "Survey":
-        merged = Survey(
-            self.n_rows + other.n_rows,
-            self.n_counted + other.n_counted,
-            self.has_weight or other.has_weight,
-            dict(self.classes),
-            {
-                column: other.spellings.get(column, {}) | self.spellings.get(column, {})
-                for column in self.spellings | other.spellings
-            },
-            {slicing: dict(codes) for slicing, codes in self.segments.items()},
-            other.not_probabilities | self.not_probabilities,
-            dict(self.extremes),
-            {x: self.names.get(x, {}) | other.names.get(x, {}) for x in self.names | other.names},
-            other.notes | self.notes,
-            self.features
-            | other.features
-            | {
-                x: own + other.features[x]
-                for x, own in self.features.items()
-                if x in other.features
-            },
-            other.words | self.words,
-            other.amounts | self.amounts,
-        )
-        for column, ends in other.extremes.items():
-            merged.note_extremes(column, ends)
-        merged.code_classes(list(other.classes))
-        for slicing, codes in other.segments.items():
-            merged.code_segments(slicing, list(codes))
-        return merged
-
-    @property
-    def is_pass_or_fail(self) -> bool:
-        """Whether every measurement is 0 or 1."""
-        return not self.amounts
-
-    def finish(self, account: Account, kind: Kind) -> None:
-        """Refuse, or keep from `explore`, what only all the rows together show to be unfit."""
-        roles = account.roles
-        for name, feature in self.features.items():
-            if name in account.unsuited or (feature.form == "names" and not feature.codes):
-                feature.form = "other"
-        if not self.n_rows:
-            counts = roles.count or roles.out_of
-            raise ValueError(
-                f"The counts in {counts!r} are all zero, so the log stands for no rows."
-            )
-        if kind == "binary" and len(self.classes) > 2:  # No one piece had them all.
-            raise NotAClassError(f"scores need two classes, but the log has {self.list_classes()}.")
-        for name in (name for name in self.words if name in self.amounts):
-            raise ValueError(
-                f"{self.words[name]} would count as 0 or 1, among other numbers "
-                f"({self.amounts[name]}); replace the word, or leave its row out with where."
-            )
-
-    def shown_names(self, column: str) -> dict[str | None, str | None]:
-        """Return each key's name: the log's spelling of it or, if there are several, the key."""
-        shown: dict[str | None, str | None] = {None: None}
-        for text, key in self.names.get(column, {}).items():
-            shown[key] = key if key in shown else text
-        return shown
-
-    def note_extremes(self, column: str, found: list[tuple[float, str]]) -> None:
-        """Keep the lowest and the highest of these values and the earlier ones."""
-        found = self.extremes.get(column, []) + found
-        self.extremes[column] = [pick(found, key=itemgetter(0)) for pick in (min, max)]
-
-    def code_classes(self, keys: list[str]) -> Array:
-        """Return the codes of classes, adding the new ones."""
-        codes = [self.classes.setdefault(key, len(self.classes)) for key in keys]
-        if len(self.classes) > MAX_CLASSES:
-            raise ValueError(
-                f"The log has more than {MAX_CLASSES:,} classes, which is the limit. If these are "
-                "values, name a regression metric, such as mean_squared_error."
-            )
-        return np.array(codes, np.int32)
-
-    def code_segments(self, slicing: int, segments: list[Segment]) -> Array:
-        """Return the codes of one slicing's segments, adding the new ones."""
-        known = self.segments.setdefault(slicing, {})
-        codes = [known.setdefault(segment, len(known)) for segment in segments]
-        if len(known) > MAX_SEGMENTS:
-            raise ValueError(
-                f"by (--by) or one of slices (--slice) makes more than {MAX_SEGMENTS:,} segments, "
-                "which is the limit; choose a coarser column, or a period such as ts:day. For rows "
-                "that depend on each other, use groups (--groups) instead."
-            )
-        return np.array(codes, np.int32)
-
-    def list_classes(self) -> str:
-        """Quote the classes as the log spells them, for a message."""
-        spelt = {key: text for column in self.spellings.values() for key, text in column.items()}
-        return list_names(sorted(spelt.values()))
-
-
-def positive_key(roles: Roles, classes: Collection[str]) -> str:
-    """Return the key of the positive class."""
-    if roles.pos_label is not None:
-        return class_key(roles.pos_label)
-    return next((x for x, y in _TRUTH_LETTERS.items() if {*classes} <= {x, y}), "1")
-
-
-def are_usual(keys: Collection[str]) -> bool:
-    """Say whether classes are 0 and 1, or -1 and 1, however they are written, or t and f."""
-    return any({*keys} <= {*pair} for pair in [("0", "1"), ("-1", "1"), *_TRUTH_LETTERS.items()])
-
-
-def are_grades(keys: Collection[str]) -> bool:
-    """Say whether classes are other whole numbers than the usual two."""
-    return not are_usual(keys) and all(key.lstrip("-").isdecimal() for key in keys)
-
-
-def refuse_whole_numbers(n_distinct: int) -> NoReturn:
-    """Ask what the models predict, since the metrics of classes would mislead on counts."""
-    raise ValueError(
-        f"The labels and predictions are {n_distinct:,} different whole numbers, which may be "
-        "classes or values. Say which by naming metrics, such as --metric accuracy or --metric "
-        "mean_absolute_error."
-    )
-
-
-class NotAClassError(ValueError):
-    """A column of classes holds a fraction, or a third class where scores need two."""
-
-
-@dataclass
-class Guess:
-    """Tells classes from values or grades by a log's first rows, however it is cut."""
-
-    roles: Roles
-    rows_left: int = _ROWS_TO_JUDGE_BY
-    keys: set[str] = field(default_factory=set)
-    has_fraction: bool = False
-
-    def is_settled_by(self, batch: Batch) -> bool:
-        """Look at more rows, and say whether that was enough."""
-        head = batch.slice(0, self.rows_left)
-        self.rows_left -= min(self.rows_left, len(batch))
-        for name in (*self.roles.predictions, self.roles.label):
-            with naming_damage(batch):
-                texts = read_names(head, name)[1]
-            for text in filter(None, texts):
-                self.keys.add(key := class_key(text))
-                if _FRACTION.fullmatch(key):
-                    self.has_fraction, self.rows_left = True, 0
-                    return True
-        return not self.rows_left
-
-    def kind(self) -> Kind:
-        """Return "values" after a fraction. Later ones raise `NotAClassError` in `decode`."""
-        if self.roles.scores:
-            return "grades" if self.has_fraction or are_grades(self.keys) else "binary"
-        return "values" if self.has_fraction else "classes"
 
 
 def decode(batch: Batch, schema: Schema, roles: Roles, kind: Kind, survey: Survey) -> Block:
@@ -351,7 +168,7 @@ def _read_classes(batch: Batch, name: str, roles: Roles, kind: Kind, survey: Sur
     words = MISSING_WORDS if batch.is_delimited else ()
     if any(missing := [not key or key.casefold() in words for key in keys]):
         refuse_missing(batch, name, first_row(missing))
-    if any(fractions := [bool(_FRACTION.fullmatch(key)) for key in keys]):
+    if any(fractions := [bool(FRACTION.fullmatch(key)) for key in keys]):
         position = first_row(fractions)
         raise NotAClassError(
             f"{batch.describe(name, position)}: {texts[codes[position]]} is not a class. Name "

@@ -15,7 +15,7 @@ from skevalopt._base.config import thread_count
 from skevalopt.offline._libraries import duckdb, pa, pc
 from skevalopt.offline._names import first_line
 from skevalopt.offline._read._batch import in_one_chunk
-from skevalopt.offline._read._cells import is_text, spelled
+from skevalopt.offline._read._cells import decoded, is_text, spelled
 from skevalopt.offline._read._schema import Schema
 from skevalopt.offline._read._sql import connect, interruptible, stream
 from skevalopt.offline._temporary import temporary_folder
@@ -74,7 +74,7 @@ class Database:
             if len(known := self._names.get(name, words[:0])) + len(words) <= _MOST_CODES:
                 known = self._names[name] = pa.concat_arrays([known, words]).unique()
                 return self._column(name, None), pc.index_in(words, known).take(column.indices)
-        column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        column = decoded(column)
         if isinstance(kind := column.type, pa.BaseExtensionType) and pa.types.is_nested(
             kind.storage_type
         ):

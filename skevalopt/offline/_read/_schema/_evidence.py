@@ -27,6 +27,7 @@ from skevalopt.offline._read._cells import (
 )
 
 NUMBERS = frozenset(["whole", "huge", "number"])
+LISTS = frozenset(["list", "list of numbers"])
 TIMES = frozenset(["date", "time"])
 
 # Runs a task on each piece, on a cluster's workers.
@@ -38,6 +39,7 @@ _PATTERNS = {
     "number": r"[-+−]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf|infinity)",
     "quoted": f'"{NUMBER}"',  # In JSON.
     "truth": "true|false",
+    "list of numbers": r"\[[-+\d.e, ]*\]",
     "list": r"\[.*\]",
 }
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -80,7 +82,7 @@ class Evidence:
         if use in ("key", "time key"):
             return not seen <= TIMES
         if use == "text or list":
-            return bool(seen)
+            return not seen <= LISTS
         return use in ("loose", "null") and "text" in seen
 
     def merge(self, later: "Evidence") -> None:
@@ -129,7 +131,7 @@ class Evidence:
 
         rest = distinct
         for kind, pattern in _PATTERNS.items():
-            if (kind in ("list", "quoted") and batch.is_delimited) or (
+            if (kind in (*LISTS, "quoted") and batch.is_delimited) or (
                 kind == "whole" and "number" in self.cells
             ):
                 continue

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from skevalopt.offline._libraries import pa
 from skevalopt.offline._read._cells import Column, is_bytes, is_number, is_time
-from skevalopt.offline._read._schema._evidence import NUMBERS, TIMES, Evidence
+from skevalopt.offline._read._schema._evidence import LISTS, NUMBERS, TIMES, Evidence
 from skevalopt.offline._read._schema._mentions import Mention
 from skevalopt.offline._read._sql import quoted
 
@@ -29,7 +29,7 @@ def type_of_mention(
     if use == "null":
         has_names = own.stored is not None or "text" in _pooled([own]) or not own.cells
         return Column(name, text, drops_words=not has_names)
-    if use in ("text", "cast") or (use == "text or list" and "list" not in own.cells):
+    if use in ("text", "cast") or (use == "text or list" and not own.cells.keys() <= LISTS):
         return Column(name, text)
     for kind in (peer.stored for peer in peers if peer.is_typed):
         if is_time(kind):
@@ -54,8 +54,9 @@ def _pooled(found: Sequence[Evidence]) -> dict[str, str]:
 def _type_of_cells(cells: dict[str, str], mention: Mention) -> Any:
     types = [
         ({"text"}, pa.large_string()),
-        ({"list"}, pa.list_(pa.string())),
-        ({"text", "list"}, pa.large_string()),
+        ({"list of numbers"}, pa.list_(pa.float64())),
+        (LISTS, pa.list_(pa.string())),
+        (LISTS | {"text"}, pa.large_string()),
         ({"truth"}, pa.bool_()),
         ({"whole"}, pa.int64()),
         ({"whole", "huge"}, pa.decimal128(38)),
