@@ -163,6 +163,8 @@ def test_a_column_is_cut_in_the_zone_that_its_type_names(tmp_path):
     assert count(path, "ts = tokyo") == 47
     with pytest.raises(ValueError, match="zones 'Asia/Tokyo', 'Europe/Berlin'.*--timezone"):
         count(path, "hour(ts) = hour(tokyo)")
+    with pytest.raises(ValueError, match="zones 'Europe/Berlin', 'UTC'"):
+        count(path, "ts > '2026-03-01' and utc::date = '2026-03-28'")
 
 
 def test_the_schema_of_a_delta_table_is_applied(tmp_path):

@@ -38,8 +38,8 @@ def connect(
     )
     database.execute("SET enable_progress_bar = false")
     database.execute(f"SET streaming_buffer_size = '{_STREAM_BUFFER}'")
-    database.execute(f"SET GLOBAL TimeZone = {literal(zone)}")
     if not reads_files:
+        database.execute(f"SET GLOBAL TimeZone = {literal(zone)}")
         database.execute("SET enable_external_access = false")
     database.execute("SET lock_configuration = true")
     return database

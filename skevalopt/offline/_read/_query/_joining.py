@@ -29,7 +29,7 @@ from skevalopt.offline._read._schema import Schema
 
 # Sorting so few costs nothing, and a small join then gives the same last digits in every run.
 _FEW_ROWS = 1 << 16
-_FEWEST_ROWS, _MOST_ROWS = 1 << 12, 1 << 20
+_FEWEST_ROWS, _FETCHED_ROWS, _MOST_ROWS = 1 << 12, 1 << 18, 1 << 20
 
 
 def store(database: Database, parcels: Iterable[Parcel]) -> None:
@@ -42,18 +42,20 @@ def join_rows(
     database: Database, join: Join, limit: int, tally: Tally
 ) -> Generator[Batch, None, None]:
     """Yield the joined rows in any order until a fault shows, and note the faults in the tally."""
-    schema, manifest = join.schema, join.manifest
-    order = [key_name(i) for i in range(len(schema.spec.on))] * (schema.long is not None)
+    schema, order = join.schema, []
     if schema.lists:
-        order.insert(0, LIST if schema.lists.key is None else key_name(schema.lists.key))
+        order.append(LIST if schema.lists.key is None else key_name(schema.lists.key))
+    if schema.long is not None:
+        order += map(key_name, range(len(schema.spec.on)))
     tables = range(len(schema.tables))
     # A repeated key multiplies rows. Between two tables, the counts of rows show that in time.
     can_wait = len(tables) == schema.n_joined == 2 and not order
     if not can_wait and _note_repeats(database, join, tally, tables):
         return
     batch_rows = min(_MOST_ROWS, schema.spec.with_roles(join.roles).rows_within(limit) // 4)
-    density = sum(manifest.sizes.values()) // max([1, *manifest.sizes.values()]) or 1
-    n_rows = min(_MOST_ROWS >> 2 * (not order), max(_FEWEST_ROWS, batch_rows * density))
+    n_rows = max(_FEWEST_ROWS, min(_FETCHED_ROWS, batch_rows))
+    if counts := join.manifest.sizes.values():  # A key of a long table has a row for each model.
+        n_rows = min(_MOST_ROWS, n_rows * (sum(counts) // max(counts)))
     sizes = np.array([_count_keys(database, schema, table) for table in tables])
     n_found, n_absent = 0, np.zeros(len(tables), int)
     query, whole = _query(database, schema, order), order[:1] if schema.lists else order

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from skevalopt.offline._libraries import duckdb, pa
 from skevalopt.offline._names import list_names
@@ -93,12 +94,14 @@ class _Draft:
                 column = column._replace(drops_words=True)
             if is_number(column.type) or mention.use == "cast":
                 self._numeric[home].append(stored)
-            zones.add(None if peers and mention.use == "any" else zone_of(column.type))
+            # Instants that are only compared with each other need no zone.
+            if getattr(column.type, "tz", None) and not (peers and mention.use == "any"):
+                zones.add(zone_of(column.type) or "UTC")
             if table == JOINED:  # Its own table gives it its type, and it goes by its alias.
                 self._made[home].sources[alias] = column
                 self._made[home].values.append(alias)
             operands[alias] = column._replace(name=alias) if table == JOINED else column
-        clock, named = self.spec.clock, sorted(filter(None, zones))
+        clock, named = self.spec.clock, sorted(zones)
         if clock.zone is None and named[1:]:
             raise ValueError(
                 f"{parts[0].argument} has times in the zones {list_names(named)}; name the one "
@@ -108,7 +111,7 @@ class _Draft:
             parts[0].argument,
             " AND ".join(f"({part.sql})" for part in parts),
             operands,
-            clock._replace(zone=clock.zone or min(named, default=None)),
+            clock._replace(zone=clock.zone or min(zones - {"UTC"}, default=None)),
             " AND ".join(f"({part.bounds})" for part in parts if part.bounds),
         )
 
@@ -134,10 +137,10 @@ class _Draft:
 
     def _fix_conditions(self) -> None:
         """Removing a key from every table, or a whole model, leaves no partner to excuse."""
+        chooses = self.tables.inputs(self.spec.model_column or "")
         for table, made in zip([*range(len(self._made) - 1), JOINED], self._made, strict=True):
             plain, excusing = list[Parsed](), list[Parsed]()
             for parsed in (x for home, x in self.placed.conditions if home == table):
-                chooses = [*self.tables.inputs(self.spec.model_column or "")]
                 is_plain = all(
                     self.placed.is_key(x) or matching_columns(x, chooses) for x in parsed.columns
                 )
@@ -180,36 +183,23 @@ class _Draft:
         return Lists(keys.get(roles.query), labels, optional, frozenset(blank), keys)
 
     def _final_reading(self, table: int, forms: dict[str, Form]) -> Reading:
-        roles = self.spec.roles
-        features = (roles.column_of(x) for x, form in forms.items() if form == "numbers")
-        numeric = (
-            *roles.outcomes,
-            *roles.amounts,
-            *(x for x in features if x not in roles.dimensions),
-        )
-        lists = [own.columns[0] for own in roles.probabilities.values() if not own.columns[1:]]
-        shares = [x for own in roles.probabilities.values() for x in own.columns if x not in lists]
-        are_floats = self.spec.kind == "values"
-        floats = [
-            x
-            for x in numeric
-            if x in roles.outcomes and (are_floats or x in (*roles.scores, *shares))
-        ]
-        others = self.placed.stored(
-            table, *set(self.placed.values).difference(floats), *roles.dimensions
-        )
-        named = roles.label, self.spec.model_column, *roles.dimensions
-        named += tuple(name for name in roles.explore if forms.get(name) == "names")
+        """Tell the readers what each column is for, so that they can take a faster way."""
+        roles, stored = self.spec.roles, partial(self.placed.stored, table)
+        classes = roles.probabilities.values()
+        lists = {own.columns[0] for own in classes if not own.columns[1:]}
+        outcomes = set(roles.outcomes) - lists
+        floats = outcomes
+        if self.spec.kind != "values":
+            floats = outcomes - {roles.label, *roles.predictions, *roles.measurements.values()}
+        as_written = stored(*set(self.placed.values) - floats, *roles.dimensions)
+        features = {roles.column_of(name) for name, form in forms.items() if form == "numbers"}
+        numeric = stored(*outcomes, *roles.amounts, *features.difference(roles.dimensions))
+        names = (name for name in roles.explore if forms.get(name) == "names")
         return replace(
             self.placed.reading(table),
-            numeric=(
-                *self.placed.stored(table, *(x for x in numeric if x not in lists)),
-                *self._numeric[table],
+            numeric=(*numeric, *self._numeric[table]),
+            floats=tuple(set(stored(*floats)).difference(as_written, self.placed.evidence[table])),
+            repetitive=tuple(
+                stored(roles.label, self.spec.model_column, *roles.dimensions, *names)
             ),
-            floats=tuple(
-                {*self.placed.stored(table, *floats)}.difference(
-                    others, self.placed.evidence[table]
-                )
-            ),
-            repetitive=tuple(self.placed.stored(table, *named)),
         )
