@@ -247,7 +247,7 @@ def test_damaged_and_unsuitable_parquet(tmp_path):
             "'SOUTH', 'south', 'south.'",
         ),
         ({"v": ["1", "1.0", "2"]}, {"scores": "s", "by": "v"}, "written otherwise: '1.0'"),
-        ({}, {"scores": "s"}, "No score of 's' reaches"),
+        ({}, {"scores": "s", "metrics": "f1"}, "No score of 's' reaches"),
         ({"y": [0, 3, 1], "p": [1, 2, 1]}, {"predictions": "p"}, "taken for classes"),
     ],
 )
