@@ -151,6 +151,40 @@ def stated_drop(rng: np.random.Generator) -> tuple[Log, Any]:
     return planted_log(rng, stated["drop"], 50_000, oldest=29)
 
 
+def stated_drop_as_noise(rng: np.random.Generator) -> tuple[Log, Any]:
+    """The same, where near twins differ by noise in the segment."""
+
+    def twins(own: np.random.Generator, drop: float) -> tuple[Log, Any]:
+        (log, options), planted = planted_log(own, 0, 50_000, oldest=29)
+        spread = brentq(lambda x: auc(SKILL / np.hypot(1, x)) - auc(SKILL) + drop, 0, 99)
+        noise = np.where(planted, spread, 0.05) * own.normal(size=len(log))
+        log["new"] = log.old + noise
+        log.attrs["skills"] = np.where(planted, SKILL / np.hypot(1, spread), SKILL)
+        return (log, options), planted
+
+    return twins(
+        rng, explore(*twins(np.random.default_rng(0), 0)[0])._explored["detectable"]["drop"]
+    )
+
+
+def incident(size: float, spread: float, run: int) -> list[float]:
+    """Of 3 sites, one loses `size` of its skill on the last 38 of 100 days, by a log-normal factor.
+
+    Return whether its slice is worse, whether a finding names it, and whether there is any.
+    """
+    rng = np.random.default_rng([4, run])
+    day, site = rng.integers(100, size=NULL_ROWS), rng.choice(list("abc"), NULL_ROWS)
+    log = make_columns(rng, NULL_ROWS).iloc[:, :4]
+    log = log.assign(day=day, date=np.datetime64("2026-01-01") + day, site=site)
+    loss = size * rng.lognormal(-(spread**2) / 2, spread, 100)[day] * ((site == "a") & (day >= 62))
+    add_scores(log, rng, 0.3, SKILL + rng.normal(0, 0.05, 100)[day] - loss)
+    options = {"label": "y", "scores": ["old", "new"], "baseline": "old", "metrics": "roc_auc"}
+    options |= {"groups": "day"}
+    found = explore(log, options).found
+    is_worse = evaluate(log, by="site", **options).differences[1]["outcome"] == "worse"
+    return [is_worse, any(row["segment"].get("site") == "a" for row in found), bool(found)]
+
+
 def planned_study(kind: str, run: int) -> list[float]:
     """Plan from a pilot, and say whether the study then shows the effect that is there."""
     rng, cluster_rows = np.random.default_rng([3, run]), 20 if "clusters" in kind else 1
@@ -177,6 +211,13 @@ PLANTED = {
     "The same on flights": partial(flights_log, noise=FLIGHT_NOISE),
     "A drop of 0.06 in 3% of 50,000 rows": partial(planted_log, drop=0.06, n_rows=50_000),
     "The drop that an empty search states": stated_drop,
+    "The same, as noise between near twins": stated_drop_as_noise,
+}
+INCIDENTS = {
+    "Large, and much the same each day": partial(incident, 1, 0.5),
+    "Large, and very uneven": partial(incident, 1, 1),
+    "Half as large": partial(incident, 0.5, 0.7),
+    "None": partial(incident, 0, 0),
 }
 STUDIES = "AUC", "Mean error", "Mean error in clusters", "Mean error in few clusters"
 
@@ -189,6 +230,11 @@ def main(n_runs: str = "200", *words: str) -> None:
             "Planted | Found first | Interval covers | Further findings",
             {name: partial(detection, make) for name, make in PLANTED.items()},
             0.5,
+        ),
+        (
+            "Incident among 100 days | Its slice is worse | Site is found | Any finding",
+            INCIDENTS,
+            1,
         ),
         ("Study planned for 0.8 | Power", {x: partial(planned_study, x) for x in STUDIES}, 5),
     ]:

@@ -74,6 +74,8 @@ class Metric:
         """Whether it sets one of two classes against the other."""
         if self.prediction != "label":
             return self.prediction != "value"
+        if self.accepts("false_positive"):  # A table of costs has no positive class.
+            return not self.options.keys().isdisjoint(("false_positive", "false_negative"))
         return self.accepts("pos_label") and self.options.get("average", "binary") == "binary"
 
     def accepts(self, keyword: str) -> bool:

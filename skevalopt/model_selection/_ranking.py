@@ -17,8 +17,11 @@ from skevalopt.model_selection._with_the_best import effective_rivals
 from skevalopt.scoring import name_of, range_of
 from skevalopt.stats import (
     Cause,
+    Estimate,
     HypothesisTest,
     PairwiseTests,
+    Student,
+    Use,
     caveats_of,
     cv_ttest,
     describe_caveats,
@@ -189,20 +192,16 @@ def paired_test_on(design: Design, name: str, level: float) -> PairedTest:
 
 
 def interval_ends(
-    estimate: float, half_width: float, lowest: float, highest: float
+    estimate: float, error: float, df: float, level: float, bounds: tuple[float, float]
 ) -> tuple[float, float]:
-    """Return an interval that is even on the scale of the logarithm or logit of a bounded score."""
-    below, above = estimate - lowest, highest - estimate
-    if not (math.isfinite(below) or math.isfinite(above)) or min(below, above) <= half_width / 10:
-        return max(estimate - half_width, lowest), min(estimate + half_width, highest)
-    factors = np.exp(half_width * (1 / below + 1 / above) * np.array([-1, 1]))
-    if math.isinf(below):
-        ends = highest - above / factors
-    elif math.isinf(above):
-        ends = lowest + below * factors
-    else:
-        ends = highest - (highest - lowest) / (1 + factors * below / above)
-    return float(ends[0]), float(ends[1])
+    """Return Student's interval of a score, on a scale that keeps it within its bounds."""
+    value, errors, dfs = np.array([[estimate], [error], [df]], float)
+    # Next to a bound, that scale would stretch the interval over the whole range.
+    is_inside = min(estimate - bounds[0], bounds[1] - estimate) > error / 5
+    method = Student(value, errors, dfs, 0.0, *(bounds if is_inside else ()))
+    found = Estimate.of(value, errors, dfs, dfs + 1, [Use(method.name, True, method)])
+    low, high = found.interval(level)[:, 0].clip(*bounds).tolist()
+    return low, high
 
 
 def repeat_caveats(design: Design) -> tuple[str, ...]:

@@ -166,7 +166,7 @@ class Check:
         adjusted = own.pvalues(failed) * 2 * own.tail / self.tails_to_fail[failed]
         pvalues = dict(zip(failed, adjusted.tolist(), strict=True))
         for scope, evidence in against.items():
-            if own.is_judged[scope]:
+            if scope in pvalues or (own.is_judged[scope] and not failed):
                 reason = self._with_deciders(scope, _REASONS[evidence])
                 yield self._row(
                     scope, FAIL if scope in pvalues else INCONCLUSIVE, reason, pvalues.get(scope)

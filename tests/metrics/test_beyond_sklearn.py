@@ -189,3 +189,14 @@ def test_quantile_bins():
     np.testing.assert_allclose(
         metrics.calibration_curve(y, proba, **options), calibration_curve(y, proba, **options)
     )
+
+
+def test_named_costs_follow_the_positive_class():
+    true, predicted = ["bad"] * 3 + ["good"] * 2, ["good", "good", "bad", "bad", "good"]
+    costs = {"false_positive": 1, "false_negative": 10}
+    assert metrics.cost_sensitive_error(true, predicted, **costs, pos_label="bad") == 21 / 5
+    assert metrics.cost_sensitive_error(true, predicted, **costs, pos_label="good") == 12 / 5
+    with pytest.raises(ValueError, match="pos_label=1 is not among"):
+        metrics.cost_sensitive_error(true, predicted, **costs)
+    with pytest.raises(ValueError, match="in place of cost"):
+        metrics.cost_sensitive_error([0, 1], [1, 1], **costs, cost=[[0, 1], [1, 0]])

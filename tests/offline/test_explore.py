@@ -262,3 +262,31 @@ def test_false_alarms_are_rare_and_a_planted_drop_is_found():
     assert sum(alarms) <= 3 and not false_alarm("Zipf users", 0)[0]
     runs = [detection(lambda rng: planted_log(rng, 0.2, 30_000), run) for run in range(4)]
     assert np.mean(runs, axis=0)[0] == 1 and np.mean(runs, axis=0)[1] >= 0.75
+
+
+def test_a_bug_that_raises_the_metric_does_not_make_the_sound_rows_a_finding():
+    log = make_log()
+    log["new"] = log.old + 2 * log.y * (log.ts >= "2026-07-01")
+    assert evaluate(log, **PAIR, explore=["ts", "age"]).found == []
+
+
+def test_other_models_scores_are_not_explored():
+    log = make_log().assign(
+        third=lambda x: x.old + np.sin(np.arange(len(x))), hint=lambda x: 50 + 9 * x.old
+    )
+    report = evaluate(log, **PAIR, explore=True)
+    assert "third" not in report.explored and "hint" in report.explored
+    assert "other models' scores and columns of one value: 'third'" in " ".join(report.notes)
+    assert "third" in evaluate(log, **PAIR, explore=["third"]).explored
+
+
+def test_a_site_that_broke_by_another_amount_each_day_is_found():
+    found = []
+    for seed in range(6):
+        log, rng = make_log(20_000, seed, where=lambda x: 0), np.random.default_rng(seed + 100)
+        log["day"] = (log.ts - log.ts.min()).dt.days // 3
+        loss = rng.gamma(2, 0.6, 100)[log.day] * (log.country == "FR") * (log.day >= 62)
+        log["new"] -= loss * log.y
+        report = evaluate(log, **PAIR, groups="day", explore=["country", "ts", "age"])
+        found.append(any(own.get("country") == "FR" for own in segments(report)))
+    assert sum(found) >= 5

@@ -49,7 +49,7 @@ def test_a_segment_of_eight_clusters_is_judged():
     log = draw("Ordinary", [1] * 10).assign(user=lambda x: x.segment * 8 + np.arange(len(x)) % 8)
     log["new"] = log["new"].mask(log.segment == 3, 1 - log["new"])
     rows = evaluate(log, **MODELS, by="segment", groups="user").check(IN_SEGMENTS).to_dicts()
-    assert [x["segment"] for x in rows[1:] if x["status"] != "inconclusive"] == [{"segment": "3"}]
+    assert [x["segment"] for x in rows[1:]] == [{"segment": "3"}]
     assert rows[1]["status"] == "fail"
 
 

@@ -35,6 +35,7 @@ from skevalopt.metrics._classes._counting import (
 from skevalopt.metrics._classes._rare_classes import RECALLS
 from skevalopt.metrics._docs import documented
 from skevalopt.metrics._metric import Metric, mean_loss_metric, mean_metric
+from skevalopt.metrics._targets import positive_position
 
 
 def _listed_table(true: Labels, predicted: Labels, weights: Array | None, labels: Any) -> Array:
@@ -272,14 +273,19 @@ def bind_kappa(
 @documented(
     cost="array-like or None\n``cost[true, predicted]``, in label order. None charges 1 a mistake.",
     labels="array-like, optional\nAll classes, in the order of `cost`. By default sorted.",
+    false_positive="float, optional\nFor two classes, in place of `cost`: that of a false alarm.",
+    false_negative="float, optional\nThe cost of a missed positive. Either is 1 if left out.",
 )
 def cost_sensitive_error(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    cost: ArrayLike | None,
+    cost: ArrayLike | None = None,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
+    false_positive: float | None = None,
+    false_negative: float | None = None,
+    pos_label: Any = 1,
 ) -> float:
     """Return the mean cost of a row.
 
@@ -292,6 +298,8 @@ def cost_sensitive_error(
     >>> from skevalopt.metrics import cost_sensitive_error
     >>> cost_sensitive_error([0, 0, 1, 1], [0, 1, 0, 1], cost=[[0, 1], [5, 0]])
     1.5
+    >>> cost_sensitive_error(["bad", "good"], ["good"] * 2, false_negative=10, pos_label="bad")
+    5.0
     """
     true, predicted, weights = label_pairs(y_true, y_pred, sample_weight)
     classes, table = count_table(true, predicted, weights, labels)
@@ -303,12 +311,34 @@ def cost_sensitive_error(
                     f"{column.argument} has {describe_classes(unlisted)}; add them to labels "
                     "and cost."
                 )
-    return ConfusionMatrix(table, classes).mean_cost(cost)
+    costs = _costs(classes, cost, false_positive, false_negative, pos_label)
+    return ConfusionMatrix(table, classes).mean_cost(costs)
 
 
-def bind_cost(y_true: Any, y_pred: Any, cost: Any, labels: Any = None) -> Statistic:
+def _costs(
+    classes: Array,
+    cost: ArrayLike | None,
+    false_positive: float | None = None,
+    false_negative: float | None = None,
+    pos_label: Any = 1,
+) -> Array:
+    """Return the table of costs, from whichever way they are given."""
+    named = {"false_positive": false_positive, "false_negative": false_negative}
+    if false_positive is None and false_negative is None:
+        return as_costs(cost, classes)
+    if cost is not None or len(classes) > 2:
+        raise ValueError(
+            "false_positive and false_negative are for two classes, in place of cost; pass either "
+            "those or cost."
+        )
+    alarm, miss = (1 if x is None else check_number(x, name) for name, x in named.items())
+    is_positive = np.arange(len(classes)) == positive_position(classes, pos_label)
+    return alarm * np.outer(~is_positive, is_positive) + miss * np.outer(is_positive, ~is_positive)
+
+
+def bind_cost(y_true: Any, y_pred: Any, cost: Any, labels: Any = None, **named: Any) -> Statistic:
     classes, find, *columns = _listed_pairs(y_true, y_pred, labels)
-    costs = as_costs(cost, classes)
+    costs = _costs(classes, cost, **named)
     summary = RowLoss(lambda t, p: costs[find(t, 0, len(t)), find(p, 0, len(p))])
     return Statistic(summary, None, columns[0], columns[1], low=-math.inf, high=math.inf)
 

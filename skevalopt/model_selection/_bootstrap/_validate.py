@@ -44,7 +44,7 @@ from skevalopt.model_selection._splitters import (
     lazy_bootstrap_splits,
 )
 from skevalopt.scoring import is_row_mean, name_of, range_of
-from skevalopt.stats import OVERLAP, quantile
+from skevalopt.stats import OVERLAP
 
 IN_BAG = 0.632
 OUT_OF_BAG = 0.368
@@ -348,11 +348,11 @@ def _with_interval(
     if len(scores) < 2:
         return replace(result, confidence_level=level)
     variance = scores.var(ddof=1) * (OVERLAP * OUT_OF_BAG / IN_BAG + 1 / len(scores))
-    half_width = math.sqrt(variance) * float(quantile(len(scores) - 1, (1 - level) / 2))
+    spread = math.sqrt(variance), len(scores) - 1, level, bounds
     worse, better = sorted([result.oob, result.point632plus])
     low, high = (
-        interval_ends(worse, half_width, *bounds)[0],
-        interval_ends(better, half_width, *bounds)[1],
+        interval_ends(worse, *spread)[0],
+        interval_ends(better, *spread)[1],
     )
     return replace(result, low=low, high=high, confidence_level=level)
 

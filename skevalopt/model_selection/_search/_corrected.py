@@ -7,6 +7,7 @@ that of a third of the rows, so the interval takes its width from the winner's s
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,6 @@ from skevalopt.stats import (
     ConfidenceInterval,
     caveats_of,
     held_out_variance,
-    quantile,
     satterthwaite,
     warn_of,
     welch_df,
@@ -101,9 +101,12 @@ def corrected_interval(
     scorer, error = kept.scorer_of(name)[0], math.sqrt(variance)
     estimate = float(np.clip(estimate, *(bounds := range_of(scorer))))
     # The winner may really be as far ahead as it looks, and is seldom behind all of its luck.
-    reach, luck = error * float(quantile(df, (1 - level) / 2)), float(own.mean()) - estimate
-    low = min(interval_ends(estimate + min(luck, _EARNED * luck), reach, *bounds)[0], estimate)
-    high = interval_ends(estimate + max(luck, 0), reach, *bounds)[1]
+    luck, ends = (
+        float(own.mean()) - estimate,
+        partial(interval_ends, error=error, df=df, level=level, bounds=bounds),
+    )
+    low = min(ends(estimate + min(luck, _EARNED * luck))[0], estimate)
+    high = ends(estimate + max(luck, 0))[1]
     caveats = _caveats(own, kept.groups is not None and not kept.is_forward)
     return ConfidenceInterval(
         metric=f"Corrected {name_of(scorer) if name == LONE else name}",
@@ -113,6 +116,7 @@ def corrected_interval(
         standard_error=error,
         confidence_level=level,
         method="analytic",
+        method_name="Student's t, with a bootstrap's correction for selection",
         caveats=warn_of(caveats, "The corrected score's interval"),
     )
 

@@ -20,6 +20,7 @@ from skevalopt.stats import CAUSE, FEWEST_UNITS, Estimate, Side, caveats_of, con
 
 # So many other rows for each one inside, and at least so many in all, leave little of their noise.
 _OTHERS_FOR_ONE, _FEWEST_OTHERS = 5, 200_000
+_SLIGHT = 0.1  # A segment's edge is never exact, so it may hold this much of the others' change.
 _NEEDED = "label", "weight", "count", "cluster", "query", "held out"
 
 
@@ -59,12 +60,13 @@ class Confirmation:
     ) -> Iterator[dict[str, Any]]:
         """Yield the candidates that hold. Each comes with the judged cell that found it.
 
-        The chance of a false alarm is shared out in advance: most to the first candidates, and
+        The chance of a false alarm is shared out in advance: most to the first that are tested, and
         half of each one's part to its own metric.
         """
         shares = 1 / np.arange(1, len(candidates) + 1)
         level, earlier = float(self.plan.inference.level or 0), list[Conjunction]()
-        for (conjunction, cell), share in zip(candidates, shares / shares.sum(), strict=True):
+        unspent = iter(shares / shares.sum())
+        for conjunction, cell in candidates:
             if any(self._adjoins(conjunction, other) for other in earlier):
                 continue
             extent: Extent = self.split.rows.total(
@@ -75,7 +77,7 @@ class Confirmation:
             rate = max(_FEWEST_OTHERS, _OTHERS_FOR_ONE * extent.n_testing[0]) / extent.n_testing[1]
             outside, inside = self._measure(conjunction, earlier, rate)
             parts = (np.equal(self.judged, cell) + 1 / len(self.judged)) / 2
-            pvalues = self._pvalues(inside, outside) / (parts * share * share_of_error)
+            pvalues = self._pvalues(inside, outside) / (parts * next(unspent) * share_of_error)
             if not (is_clear := pvalues < 1 - level).any():
                 continue
             if extent.sizes[1] < extent.sizes[0]:
@@ -117,19 +119,27 @@ class Confirmation:
         ]
 
     def _pvalues(self, inside: Tested, outside: Tested) -> Floats:
-        """Return the two-sided p-values of the cells in which the segment is worse; else NaN.
+        """Return the one-sided p-values of the cells in which the segment is worse; else NaN.
 
         Clusters with rows on both sides bring those sides closer, which makes this cautious.
         """
         pvalues = np.full(len(self.judged), np.nan)
         for place, cell in enumerate(self.judged):
             sign = self.plan.sign_of(self.plan.names[cell][1])
-            gap = contrast(inside.estimates[place], outside.estimates[place])
+            gap = contrast(own := inside.estimates[place], rest := outside.estimates[place])
             facing = zip((inside, outside), (Side.HIGH, Side.LOW)[::sign], strict=True)
             is_in_doubt = any(int(rows.causes[place, -1]) & end for rows, end in facing)
-            if sign * gap.value[0] < 0 and gap.units[0] >= FEWEST_UNITS and not is_in_doubt:
-                pvalues[place] = gap.pvalue()[0]
+            if is_in_doubt or gap.units[0] < FEWEST_UNITS or self._is_unchanged(own, rest):
+                continue
+            if sign * gap.value[0] < 0:
+                pvalues[place] = gap.pvalue(0, "less" if sign > 0 else "greater")[0]
         return pvalues
+
+    def _is_unchanged(self, inside: Estimate, outside: Estimate) -> bool:
+        """Rows where the model is like its baseline are sound, however much it gains elsewhere."""
+        low, high = inside.interval(float(self.plan.inference.level or 0))[:, 0]
+        is_slight = abs(inside.value[0]) < _SLIGHT * abs(outside.value[0])
+        return self.baseline is not None and bool(low <= 0 <= high or is_slight)
 
     def _row(
         self,

@@ -23,6 +23,7 @@ from skevalopt.offline._explore._variables import (
     Variable,
     counts_rows,
     holds_ids,
+    is_like_scores,
     of_names,
     of_numbers,
 )
@@ -61,8 +62,8 @@ class Exploration:
         own = column = numbers.cells.index(self.guide)
         if self.guide in numbers.pairs:
             column = len(numbers.cells) + numbers.pairs.index(self.guide)
-        # Models that agree everywhere would not do so where one of them broke.
-        error = max(numbers.columns[column].error[0], numbers.columns[own].error[0] / 4)
+        # Where a model breaks, its errors no longer cancel against the baseline's.
+        error = max(numbers.columns[column].error[0], numbers.columns[own].error[0])
         drop = _ERRORS_TO_FIND * error / math.sqrt(_TYPICAL_SHARE * self.searched_share)
         _, low, high = numbers.traits[self.guide[1]]
         if numbers.columns[column].units[0] < _FEWEST_UNITS or not 0 < drop < high - low:
@@ -138,14 +139,18 @@ def _prepare(
     whole = (x if x.threshold is None else Source(x.truth, x.predicted) for x in read)
     sources = sorted({x.by_class or (x.predicted,): x for x in whole}.items())
     split = Split.of(rows, n_rows, [x for _, x in sources], names, list(numeric.values()), cleanup)
-    sample = split.sample(kept)
+    of_models = sorted({key for cell in plan.cells for key in cell.numbers})
+    sample = split.sample([*kept, *of_models])
 
     def cut(name: str) -> NumericVariable | None:
         key, are_times = numeric[name], features[name].form == "times"
         if name in edges:
             return NumericVariable(request.column_of(name), key, edges[name], False)
-        if skips_ids and not are_times and counts_rows(name, sample.columns[key], n_rows):
-            return None
+        if skips_ids and not are_times:
+            values = sample.columns[key]
+            is_model = any(is_like_scores(values, sample.columns[own]) for own in of_models)
+            if is_model or counts_rows(name, values, n_rows):
+                return None
         return of_numbers(name, key, are_times, sample)
 
     found = {
@@ -219,5 +224,8 @@ def _notes(request: Analysis, used: list[str]) -> list[str]:
         )
     named = [request.column_of(x) if x in request.bins else x for x in request.explore]
     if skipped := [name for name in named if name not in used]:
-        notes.append(f"It skipped ids, free text and columns of one value: {list_names(skipped)}.")
+        notes.append(
+            "It skipped ids, free text, other models' scores and columns of one value: "
+            f"{list_names(skipped)}."
+        )
     return notes if used else ["No column suits the search for segments.", *notes]

@@ -4,6 +4,7 @@ A segment's score is the squared z-value of how much less its rows gain than the
 ranks the candidates, and is never reported.
 """
 
+import operator
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import combinations, product
@@ -28,6 +29,7 @@ _TASK_ROWS = 1 << 19
 _PRICE, _DISCOUNT = 8, 0.92
 _SURELY_REAL = 20  # A score by the segment's own spread that chance hardly reaches.
 _CLEAR_MERIT = 6
+_STRONG_EFFECT = 2  # A design effect at which clusters make half of the noise.
 _MOST_ROUNDS, _RUNNERS_UP = 5, 2
 
 
@@ -68,13 +70,25 @@ class BeamSearch:
     def candidates(self) -> list[Candidate]:
         """Return the best segment, then the best among the other rows, and so on."""
         found: list[Candidate] = []
-        while len(found) < _MOST_ROUNDS and (ranked := self._ranked()):
-            found.append(ranked[0])
+        for _ in range(_MOST_ROUNDS):
+            if not (ranked := self._ranked()):
+                break
+            found += [ranked[0], *self._broader(ranked[0])]
             if ranked[0].merit < _CLEAR_MERIT:
                 return found + _unrelated(ranked)
             self.terms = self.terms.transform(partial(_leave_out, ranked[0].conjunction))
             (self.root,) = self._histograms([()])
         return found
+
+    def _broader(self, best: Candidate) -> list[Candidate]:
+        """Return it without its ranges of clusters, of which it may have picked the unlucky."""
+        kept = tuple(
+            condition
+            for condition in best.conjunction
+            if not self.variables[condition.variable].is_ordered
+            or self.effects[condition.variable] < _STRONG_EFFECT
+        )
+        return [best._replace(conjunction=kept)] if 0 < len(kept) < len(best.conjunction) else []
 
     def _ranked(self) -> list[Candidate]:
         scored: dict[Conjunction, Candidate] = {}
@@ -135,8 +149,11 @@ class BeamSearch:
                     first=max(known.first, added.first), last=min(known.last, added.last)
                 )
         conjunction = tuple(sorted([*(x for x in parent if x.variable != added.variable), added]))
-        n_limits = sum(self.variables[i].count_limits(*bins) for i, *bins in conjunction)
-        return Candidate(conjunction, guide, score, score * _DISCOUNT**n_limits - _PRICE * n_limits)
+        limits = [self.variables[i].count_limits(*bins) for i, *bins in conjunction]
+        # The score is over the largest design effect, and a useless limit gains only by its own.
+        effects = [self.effects[condition.variable] for condition in conjunction]
+        price = _PRICE * sum(map(operator.mul, limits, effects)) / max(effects)
+        return Candidate(conjunction, guide, score, score * _DISCOUNT ** sum(limits) - price)
 
     def _scores(self, inside: Floats, whole: Floats, effects: Floats) -> Floats:
         """Return the scores by option and guide.
@@ -150,10 +167,8 @@ class BeamSearch:
         pooled, own = np.empty((2, len(inside), len(places)))
         for chosen, sums in (by_class, (inside, whole)), (~by_class, (both, total)):
             kept = np.r_[COUNT, WEIGHT, (places[chosen, None] + [0, 1]).ravel()]
-            pooled[:, chosen], own[:, chosen] = (
-                _squared_shortfalls(*(x[..., kept] for x in sums)) / effects
-            )
-        scores = np.where(own > _SURELY_REAL, pooled, np.minimum(own, pooled))
+            pooled[:, chosen], own[:, chosen] = _squared_shortfalls(*(x[..., kept] for x in sums))
+        scores = np.where(own > _SURELY_REAL, pooled, np.minimum(own, pooled)) / effects
         counts = both[:, :, COUNT]
         is_fair = (counts >= _FEWEST_ROWS) & (counts <= _LARGEST_SHARE * total[0, COUNT])
         return np.where(is_fair & np.isfinite(scores), scores, 0)

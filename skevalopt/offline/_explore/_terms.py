@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,25 +105,47 @@ def _terms(
     return Rows(columns).having({"cluster": rows.columns.get("cluster")})
 
 
+class _Halves(NamedTuple):
+    """A variable, cut after the bin `middle`: the lower half's share, and each half's mean gain."""
+
+    middle: int
+    share: float
+    lower: float
+    upper: float
+
+
+def _mean_gain(sums: Floats) -> float:
+    return float(sums[:, GAINS][:, 0].sum() / (sums[:, WEIGHT].sum() or 1))
+
+
 def design_effects(terms: Shards, histograms: Sequence[Floats]) -> Floats:
     """Return how many times clusters raise the variance of a contrast in each variable.
 
     It is near 1 for one that varies within the clusters, and largest for one that describes them.
+    The contrast's own size is no noise, so each half is taken about its mean.
     """
     if "cluster" not in terms.outline()[0]:
         return np.ones(len(histograms))
     shares = [x[:, WEIGHT].cumsum() / x[:, WEIGHT].sum() for x in histograms]
     middles = [int(abs(own - 0.5).round(9).argmin()) for own in shares]
-    halves = [(middle, own[middle]) for middle, own in zip(middles, shares, strict=True)]
+    halves = [
+        _Halves(middle, own[middle], *map(_mean_gain, np.split(sums, [middle + 1])))
+        for middle, own, sums in zip(middles, shares, histograms, strict=True)
+    ]
     spreads = cluster_spreads(terms.transform(partial(_contrasts, halves)), True)[0]
     effects = []
-    for spread, own, (middle, share) in zip(spreads, histograms, halves, strict=True):
+    for spread, own, (middle, share, *_) in zip(spreads, histograms, halves, strict=True):
         squares = own[:, SQUARES][:, 0] * ((np.arange(len(own)) <= middle) - share) ** 2
         effects.append(spread.unit[0] ** 2 * spread.powers[1, 0] / squares.sum())
     return np.fmax(effects, 1)
 
 
-def _contrasts(halves: Sequence[tuple[int, float]], rows: Rows) -> Rows:
-    gains, bins = rows.columns["values"][:, GAINS][:, 0].astype(float), rows.columns["bins"].T
-    pairs = zip(bins, halves, strict=True)
-    return sum_clusters(rows, (gains * ((own <= middle) - share) for own, (middle, share) in pairs))
+def _contrasts(halves: Sequence[_Halves], rows: Rows) -> Rows:
+    values, bins = rows.columns["values"], rows.columns["bins"].T
+    gains, weights = values[:, GAINS][:, 0].astype(float), values[:, WEIGHT]
+
+    def contrast(own: Array, cut: _Halves) -> Floats:
+        is_lower = own <= cut.middle
+        return (gains - weights * np.where(is_lower, cut.lower, cut.upper)) * (is_lower - cut.share)
+
+    return sum_clusters(rows, map(contrast, bins, halves))

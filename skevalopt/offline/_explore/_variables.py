@@ -17,6 +17,7 @@ from skevalopt.offline._read import Feature
 _MOST_NAMES = 254  # With the rarer names and the missing ones, they fill a byte.
 _FEW_VALUES = 100  # So few numbers each get a bin. A column named like an id may have as many.
 _NUMBER_BINS, _TIME_BINS = 48, 200  # A fault often begins on one day.
+_FEWEST_SCORES = 10  # Different values.
 _ROWS_A_NAME = 10  # With fewer on average, names are ids or free text.
 
 
@@ -146,6 +147,17 @@ def counts_rows(name: str, sample: Array, n_rows: int) -> bool:
         return False
     is_like_ids = distinct[-1] / 2 - distinct[0] / 2 <= n_rows or abs(distinct).max() >= 2**53
     return is_id_name(name) or bool(is_like_ids and len(distinct) == len(known))
+
+
+def is_like_scores(values: Array, scores: Array) -> bool:
+    """Say whether numbers are another model's: they follow these scores, and on the same scale."""
+    is_known = np.isfinite(values) & np.isfinite(scores)
+    both = np.array([values[is_known], scores[is_known]], float)
+    if len(np.unique(both[0])) <= _FEWEST_SCORES:
+        return False
+    means, spreads = both.mean(axis=1), both.std(axis=1)
+    is_alike = np.ptp(means) < spreads.min() and spreads.max() < 3 * spreads.min()
+    return bool(is_alike and np.corrcoef(both)[0, 1] > 0.5)
 
 
 def of_names(name: str, key: str, feature: Feature, shards: Shards) -> CategoricalVariable:

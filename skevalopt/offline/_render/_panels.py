@@ -16,6 +16,7 @@ from skevalopt.offline._render._summary import Summary
 
 _TOO_FEW = "It rests on too few rows, groups or positives for any test."
 _ROWS_OPEN, _ROWS_OPEN_UNDER_PLOT, _ROWS_LISTED = 12, 5, 200
+_TINY = 30  # The largest segment has so many times the rows.
 
 
 @dataclass
@@ -100,7 +101,11 @@ def make_panel(summary: Summary, names: tuple[str, ...], title: str) -> Panel:
         for place in places
     }
     drawn = [x for own in limits.values() for limit in own for x in limit[scopes][:_ROWS_LISTED]]
-    axis = Axis.around([*values[sound[:_ROWS_LISTED]].ravel(), *guides, *drawn])
+    # The wide intervals of tiny segments run off the axis, or they would squeeze all the others.
+    listed = sound[:_ROWS_LISTED]
+    sizes = numbers.n_rows[scopes[listed // len(places)]]
+    spanned = values[listed[sizes >= sizes.max(initial=0) / _TINY]]
+    axis = Axis.around([*values[listed, 0], *spanned.ravel(), *guides, *drawn])
 
     def lines(positions: Any) -> list[Line]:
         found = (divmod(position, len(places)) for position in positions.tolist())

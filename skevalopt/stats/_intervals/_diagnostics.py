@@ -1,7 +1,6 @@
 """Checks for the samples on which an interval misses its level, and on which side.
 
-The limits come from `benchmarks/interval_coverage.py`. With them, at most 7% of the runs are wrong
-without a caveat, and at most 10% have a caveat where the intervals hold.
+The limits come from `benchmarks/interval_coverage.py`.
 """
 
 from collections.abc import Iterable, Iterator
