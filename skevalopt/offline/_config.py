@@ -14,7 +14,7 @@ from skevalopt.offline._names import without_secrets
 from skevalopt.offline._options import as_names, did_you_mean
 from skevalopt.offline._read import STANDARD_INPUT
 
-_OWN_KEYS = *OUTPUTS, "format", "scheduler", "no_intervals"
+_OWN_KEYS = *OUTPUTS, "format", "scheduler", "no_intervals", "strictness"
 _BY_NAME = "join", "lookup", "columns", "header", "measurements", "probabilities", "threshold"
 
 

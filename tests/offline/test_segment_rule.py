@@ -81,6 +81,8 @@ def test_strictness_on_the_command_line(tmp_path):
     flags = "--measure old=old --measure new=new --baseline old --by part"
     arguments = ["evaluate", str(path), *flags.split(), "--segments-no-worse", COST, "0.02"]
     assert [main(arguments + x) for x in ([], ["--strictness", "strict"])] == [0, 4]
+    (config := tmp_path / "gates.toml").write_text('strictness = "strict"')
+    assert main([*arguments, "--config", str(config)]) == 4
 
 
 def test_the_real_harm_comes_before_a_stub_of_a_week():

@@ -18,6 +18,24 @@ def scores(rng, size, rate=0.35, cluster_rows=1):
     return {"y": y, "a": a, "b": b, "cluster": cluster}
 
 
+def uneven_users(rng, size):
+    """In each run, the clusters' sizes grow from one row to a tenth of all."""
+    log, place = scores(rng, size), np.arange(size) % 1024
+    cluster = np.arange(size) // 1024 * 61 + (6 * np.log2(1 + place)).astype(int)
+    push = np.exp(rng.uniform(-0.5, 0.5, cluster.max() + 1)[cluster] * (log["y"] - 0.5))
+    return log | {"cluster": cluster} | {x: log[x] ** push for x in "ab"}
+
+
+def weighted(rng, size):
+    return scores(rng, size) | {"weight": rng.gamma(0.4, size=size)}
+
+
+def many_classes(rng, size):
+    y, *guesses = rng.geometric(0.12, (3, size)).clip(max=25)
+    a, b = (np.where(rng.random(size) < 0.7, y, guess) for guess in guesses)
+    return {"y": y, "a": a, "b": b}
+
+
 def values(rng, size, shape=4):
     """Weibull errors, whose tail is the longer the smaller the shape."""
     y, errors = (
@@ -42,6 +60,9 @@ OF_VALUES = ["mean_absolute_error", "mean_squared_error", "r2"]
         (scores, 1000, {}, OF_SCORES, 0.935, 1.08, 1.2),
         (scores, 400, {"rate": 0.025}, OF_SCORES[:3], 0.94, 1.5, 2),
         (scores, 600, {"cluster_rows": 30}, OF_SCORES, 0.945, 1.35, 1.5),
+        (uneven_users, 1024, {}, OF_SCORES[::2], 0.945, 1.4, 1.6),
+        (weighted, 500, {}, OF_SCORES, 0.935, 1.2, 1.3),
+        (many_classes, 600, {}, ["f1_macro", "balanced_accuracy"], 0.94, 1.3, 1.5),
         (values, 100, {"shape": 1.5}, OF_VALUES, 0.94, 1.2, 1.4),
         (values, 300, {"shape": 0.6}, OF_VALUES, 0.91, 1.5, 1.7),
         (normal_errors, 50, {}, OF_VALUES[1:2], 0.94, 1.3, 1.45),
@@ -51,9 +72,10 @@ OF_VALUES = ["mean_absolute_error", "mean_squared_error", "r2"]
 def test_coverage_and_width(source, size, options, metrics, least, typical, widest):
     log = source(np.random.default_rng(35), size * N_RUNS, **options)
     log["run"] = np.arange(size * N_RUNS) // size
-    models = {"scores" if source is scores else "predictions": ["a", "b"], "baseline": "a"}
-    groups = "cluster" if "cluster_rows" in options else None
-    report = evaluate(log, label="y", **models, metrics=metrics, by="run", groups=groups)
+    models = {"scores" if metrics[0] in OF_SCORES else "predictions": ["a", "b"], "baseline": "a"}
+    design = {"weight": "weight"} if source is weighted else {}
+    design |= {"groups": "cluster"} if source is uneven_users or "cluster_rows" in options else {}
+    report = evaluate(log, label="y", **models, metrics=metrics, by="run", **design)
     # All the runs together give the truth.
     table = np.hstack([report._numbers.estimates, report._numbers.differences[:, :, :3]])
     truth, (estimate, low, high) = table[0, :, 0], table[1:].transpose(2, 0, 1)

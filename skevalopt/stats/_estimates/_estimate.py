@@ -140,19 +140,27 @@ class Estimate(ByScope):
         return replace(super().concatenate(parts), parts=joined)
 
     def to_plain(self) -> Plain:
-        parts = {
-            name: {"scopes": scopes.tolist(), "method": method.to_plain()}
-            for name, (scopes, method) in sorted(self.parts.items())
-        }
-        return self._plain_fields(skipped="parts") | {"parts": parts}
+        """A method's fields that only repeat the estimate's are listed as "shared"."""
+        parts = {}
+        for name, (scopes, method) in sorted(self.parts.items()):
+            shared = [
+                key
+                for key in ("value", "error", "df")
+                if np.array_equal(vars(method).get(key, ()), getattr(self, key)[scopes])
+            ]
+            own = method._plain_fields(skipped=shared)
+            parts[name] = {"scopes": scopes.tolist(), "method": own, "shared": shared}
+        return self._plain_fields(skipped=["parts"]) | {"parts": parts}
 
     @classmethod
     def _from_fields(cls, fields: Plain) -> Self:
-        parts = {
-            name: _Part(np.array(own["scopes"], np.intp), cls.from_plain(own["method"]))
-            for name, own in fields.pop("parts").items()
-        }
-        return replace(super()._from_fields(fields), parts=parts)
+        stored, parts = fields.pop("parts"), {}
+        estimate = super()._from_fields(fields)
+        for name, own in stored.items():
+            scopes = np.array(own["scopes"], np.intp)
+            shared = {key: getattr(estimate, key)[scopes].tolist() for key in own["shared"]}
+            parts[name] = _Part(scopes, cls.from_plain(own["method"] | shared))
+        return replace(estimate, parts=parts)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the arrays, and names no method's module."""

@@ -41,8 +41,8 @@ class ByScope:
         """Return the fields as lists and numbers. Stored reports name the class and its fields."""
         return self._plain_fields()
 
-    def _plain_fields(self, skipped: str = "") -> Plain:
-        fields = {name: _plain(x) for name, x in vars(self).items() if name != skipped}
+    def _plain_fields(self, skipped: Sequence[str] = ()) -> Plain:
+        fields = {name: _plain(x) for name, x in vars(self).items() if name not in skipped}
         return {"kind": type(self).__name__} | fields
 
     @classmethod
@@ -60,7 +60,7 @@ def _plain(field: Any) -> Any:
     if isinstance(field, ByScope):
         return field.to_plain()
     if isinstance(field, tuple):
-        return {"shared": list(field)}
+        return {"tuple": list(field)}
     numbers = np.asarray(field, float)
     plain, is_odd = numbers.astype(object), ~np.isfinite(numbers)
     plain[is_odd] = numbers[is_odd].astype(str)  # JSON has no NaN or infinity.
@@ -69,7 +69,7 @@ def _plain(field: Any) -> Any:
 
 def _restored(plain: Any) -> Any:
     if isinstance(plain, dict):
-        return ByScope.from_plain(plain) if "kind" in plain else tuple(map(float, plain["shared"]))
+        return ByScope.from_plain(plain) if "kind" in plain else tuple(map(float, plain["tuple"]))
     return np.array(plain, float) if isinstance(plain, list) else float(plain)
 
 
