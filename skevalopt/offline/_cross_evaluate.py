@@ -15,7 +15,7 @@ from skevalopt._base.warn import silenced
 from skevalopt.model_selection import Contest, named_estimators, with_weights
 from skevalopt.offline._evaluate import evaluate
 from skevalopt.offline._held_out import HeldOutLog, Inflation
-from skevalopt.offline._prediction_log import PredictionLog, columns_of, without_column
+from skevalopt.offline._prediction_log import PredictionLog, columns_of, without_columns
 from skevalopt.offline._report import Report
 from skevalopt.stats import held_out_variance, quantile
 
@@ -58,8 +58,10 @@ def cross_evaluate(
         left out of the report.
     groups : array-like of shape (n_samples,) or str, optional
         Each row's cluster or time, or their column in X, for the splits and for the intervals.
-    sample_weight : array-like of shape (n_samples,), optional
-        Weighs the rows in each model's last step, and in the report.
+        The estimators do not get that column.
+    sample_weight : array-like of shape (n_samples,) or str, optional
+        Weighs the rows in each model's last step, and in the report. The estimators do not get a
+        column that this or `weight` names.
     params : dict, optional
         Further arguments for every estimator's ``fit``.
     n_jobs : int, optional
@@ -91,8 +93,8 @@ def cross_evaluate(
     """
     if unknown := options.keys() - (signature(evaluate).parameters.keys() - _SETTLED):
         raise InvalidOptionError(
-            f"cross_evaluate has no option {min(unknown)!r}. It takes those of evaluate, apart "
-            "from the ones that name the labels and predictions."
+            f"cross_evaluate has no option {min(unknown)!r}. It writes the log itself, a row for "
+            f"each of X, and takes those of evaluate apart from {', '.join(sorted(_SETTLED))}."
         )
     if hasattr(estimators, "fit"):
         estimators = {"model": estimators}
@@ -103,7 +105,8 @@ def cross_evaluate(
             raise InvalidOptionError("Pass either sample_weight or weight, not both.")
         given["weight"] = sample_weight
     columns = {role: _column(table, value, role) for role, value in given.items()}
-    X = without_column(X, y) if isinstance(y, str) else X
+    named = *given.values(), options.get("weight")
+    X = without_columns(X, {name for name in named if isinstance(name, str) and name in table})
     seed = draw_seed(random_state)
     contest = Contest(models, X, columns["label"], columns["groups"], seed, n_jobs, verbose)
     splits = contest.splits(cv)

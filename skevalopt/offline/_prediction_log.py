@@ -1,7 +1,7 @@
 """Held-out predictions beside the columns of their table, as `evaluate` takes them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from copy import copy
 from typing import Any, Self
 
@@ -11,8 +11,11 @@ from sklearn.base import is_classifier
 from skevalopt._base.arrays import Array, Floats, as_vector
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt.model_selection import Responses, take
-from skevalopt.offline._options import DEFAULT_THRESHOLD
+from skevalopt.offline._gates import as_gates
+from skevalopt.offline._names import natural_order
+from skevalopt.offline._options import DEFAULT_THRESHOLD, as_metrics
 from skevalopt.offline._plan import DEFAULT_METRICS
+from skevalopt.offline._read import class_key
 
 _USUAL_NAMES = {"label": "y", "groups": "group", "weight": "weight"}
 _NAME_MODELS = "baseline", "threshold", "title"
@@ -26,7 +29,9 @@ def columns_of(X: Any) -> dict[str, Any]:
     if hasattr(X, "columns"):
         if len(set(map(str, X.columns))) < len(X.columns):
             raise ValueError("X has two columns of one name; rename one of them.")
-        return {str(name): X[name] for name in X.columns}
+        levels = [x for x in X.index.names if x is not None] if hasattr(X, "iloc") else []
+        index = {str(x): X.index.get_level_values(x).to_series() for x in levels}
+        return index | {str(name): X[name] for name in X.columns}
     if isinstance(X, list) and X and isinstance(X[0], (list, tuple)):
         X = np.array(X) if len(set(map(len, X))) == 1 else None
     if isinstance(X, np.ndarray) and X.ndim == 2:
@@ -34,10 +39,16 @@ def columns_of(X: Any) -> dict[str, Any]:
     return {}
 
 
-def without_column(X: Any, name: str) -> Any:
+def without_columns(X: Any, names: Collection[str]) -> Any:
+    if not names:
+        return X
     if not hasattr(X, "columns"):
-        raise InvalidOptionError("y can name a column only of a DataFrame; pass the targets.")
-    return X.drop(columns=name) if hasattr(X, "iloc") else X.drop(name)
+        raise InvalidOptionError(
+            f"{min(names)!r} is a column of an array, whose other columns would move if it were "
+            "withheld. Pass a DataFrame, or the values as y, groups or sample_weight."
+        )
+    found = [x for x in getattr(X, "column_names", X.columns) if str(x) in names]
+    return X.drop(columns=found) if hasattr(X, "iloc") else X.drop(found)
 
 
 class PredictionLog:
@@ -70,6 +81,8 @@ class PredictionLog:
                 self.options[role] = values if isinstance(values, str) else self._add(role, values)
         y = np.asarray(self.columns[self.options["label"]])
         self.classes = np.unique(y) if kinds.pop() else None
+        gates = self.options["gates"] = as_gates(options.get("gates"))
+        self._metrics = as_metrics(options.get("metrics"), [gate.metric for gate in gates])
         held = np.concatenate(tests)
         self._order = np.argsort(held, kind="stable")
         self.rows = held[self._order]
@@ -110,9 +123,10 @@ class PredictionLog:
             y = np.asarray(self.columns[self.options["label"]], float)
             outputs = {"predict": np.full(size, np.nanmean(y))}
         else:
+            shares = np.full((size, len(classes)), 1 / len(classes))
             outputs = {
-                "predict": np.full(size, classes[0], classes.dtype),
-                "predict_proba": np.full((size, len(classes)), 1 / len(classes)),
+                "predict": _likeliest(shares, classes),
+                "predict_proba": shares,
                 "decision_function": np.full(size, -1.0),
             }
         own = {
@@ -128,18 +142,28 @@ class PredictionLog:
         scores, predictions, probabilities = list[str](), list[str](), dict[str, Any]()
         for name, own in responses.items():
             outputs = {method: output[self._order] for method, output in own.outputs.items()}
-            shares = outputs.get("predict_proba")
+            shares, labels = outputs.get("predict_proba"), np.ravel(outputs["predict"])
             if classes is not None and len(classes) == 2 and outputs.keys() - {"predict"}:
-                scores.append(name)
-                self.columns[name], thresholds[name] = self._scores(name, outputs)
-            elif classes is not None and shares is not None:
+                column, threshold = self._scores(name, outputs)
+                if threshold is not None or self._is_judged_by_scores(name):
+                    scores.append(name)
+                    self.columns[name] = column
+                    thresholds[name] = DEFAULT_THRESHOLD if threshold is None else threshold
+                    continue
+            elif (
+                classes is not None
+                and shares is not None
+                and (
+                    (_likeliest(shares, classes) == labels).all() or self._is_judged_by_scores(name)
+                )
+            ):
                 probabilities[name] = {}
                 for label, column in zip(classes.tolist(), shares.T, strict=True):
                     probabilities[name][label] = key = self.unused_name(f"{name} {label}")
                     self.columns[key] = column
-            else:
-                predictions.append(name)
-                self.columns[name] = np.ravel(outputs["predict"])
+                continue
+            predictions.append(name)
+            self.columns[name] = labels
         roles = {"scores": scores, "predictions": predictions, "probabilities": probabilities}
         self.options |= {role: names for role, names in roles.items() if names}
         if thresholds and isinstance(given := self.options.get("threshold", {}), Mapping):
@@ -149,8 +173,25 @@ class PredictionLog:
             kind = "values" if classes is None else "classes" if len(classes) > 2 else "two classes"
             self.options["metrics"] = DEFAULT_METRICS[kind]
 
-    def _scores(self, name: str, outputs: Mapping[str, Array]) -> tuple[Floats, float]:
-        """Return the positive class's scores, and the threshold that gives the model's labels."""
+    def _is_judged_by_scores(self, name: str) -> bool:
+        """Choose for a model whose labels do not follow from its scores, since a log holds one."""
+        of_scores = [x.title for x in self._metrics if x.reads_scores]
+        if not of_scores:
+            self.notes.append(
+                f"{name!r} is judged by the labels that it predicts, which do not follow from its "
+                "scores. To judge its scores, list only metrics of scores, such as roc_auc."
+            )
+        elif len(of_scores) < len(self._metrics) or not as_metrics(self.options.get("metrics")):
+            raise ValueError(
+                f"The labels that {name!r} predicts do not follow from its scores by one rule, as "
+                "when each fit tunes a threshold, so one report cannot judge both. List only "
+                f"metrics of scores, such as {of_scores[0]}, or only metrics of classes, such as "
+                "accuracy; or, for two classes, pass a threshold."
+            )
+        return bool(of_scores)
+
+    def _scores(self, name: str, outputs: Mapping[str, Array]) -> tuple[Floats, float | None]:
+        """Return the positive class's scores, and the given threshold or the model's, if any."""
         classes: Any = self.classes
         if (wanted := self.options.get("pos_label")) is None:
             is_first = str(classes[0]).lower() in _POSITIVE
@@ -158,21 +199,29 @@ class PredictionLog:
             is_first = classes.tolist()[0] == wanted or str(classes[0]) == str(wanted)
         if "predict_proba" in outputs:
             scores, usual = outputs["predict_proba"][:, 0 if is_first else 1], DEFAULT_THRESHOLD
+        elif needs := [x.title for x in self._metrics if x.prediction == "probability"]:
+            raise ValueError(
+                f"{name!r} has no predict_proba, which {needs[0]} needs. Choose another metric, or "
+                "wrap the model in CalibratedClassifierCV."
+            )
         else:
             scores, usual = outputs["decision_function"] * (-1 if is_first else 1), 0.0
+        if not isinstance(given := self.options.get("threshold", {}), Mapping):
+            return scores, given
+        if name in given or None in given:
+            return scores, given.get(name, given.get(None))
         is_positive = np.ravel(outputs["predict"]) == classes[0 if is_first else 1]
         if ((scores >= usual) == is_positive).all():
             return scores, usual
         highest_negative = scores[~is_positive].max(initial=-np.inf)
         lowest = scores[is_positive].min() if is_positive.any() else highest_negative + 1e-6
-        if lowest > highest_negative:
-            return scores, float(lowest)
-        if "threshold" not in self.options:
-            self.notes.append(
-                f"No one threshold gives the labels that {name!r} predicts, so its metrics of "
-                "classes are not those of its predict method."
-            )
-        return scores, usual
+        return scores, float(lowest) if lowest > highest_negative else None
+
+
+def _likeliest(shares: Floats, classes: Array) -> Array:
+    """Return the classes that `evaluate` reads from probabilities, with ties as it breaks them."""
+    order = sorted(range(len(classes)), key=lambda at: natural_order(class_key(str(classes[at]))))
+    return classes[order][shares[:, order].argmax(axis=1)]
 
 
 def _mentions(option: Any, name: str) -> bool:

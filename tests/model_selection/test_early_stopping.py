@@ -10,7 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context, metrics
 from sklearn import model_selection as theirs
 from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
+from sklearn.ensemble import StackingClassifier, VotingClassifier
+from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -151,11 +154,56 @@ def routed(model):
         lambda x: bootstrap_validate(x, TAGGED, Y, groups=GROUPS, cv=2),
         lambda x: compare_estimators({"a": x, "b": x}, TAGGED, Y, groups=GROUPS, cv=2),
         routed,
+        lambda x: routed(VotingClassifier([("m", x)])),
+        lambda x: routed(CalibratedClassifierCV(x, cv=2)),
+        lambda x: cross_val_score(
+            GridSearchCV(Pipeline([("m", booster("xgboost.XGB"))]), {"m": [x]}, cv=GroupKFold(2)),
+            TAGGED,
+            Y,
+            groups=GROUPS,
+            cv=GroupKFold(2),
+        ),
     ],
 )
 def test_groups_stay_whole_wherever_it_is_fitted(run, cv):
     run(spied(cv=cv))
     assert Spy.seen and all(fitted and aside and not fitted & aside for fitted, aside in Spy.seen)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda x: VotingClassifier([("m", x)]),
+        CalibratedClassifierCV,
+        lambda x: theirs.GridSearchCV(x, {}),
+        lambda x: make_pipeline(SelectFromModel(x), x),
+    ],
+)
+@pytest.mark.parametrize("run", [cross_val_score, cross_val_predict])
+def test_groups_that_cannot_reach_it_are_refused(wrap, run):
+    with pytest.raises(ValueError, match="groups cannot reach the EarlyStopping inside"):
+        run(wrap(spied()), TAGGED, Y, groups=GROUPS, cv=GroupKFold(2))
+    assert not Spy.seen
+
+
+def test_routing_must_reach_each_of_them():
+    stack = StackingClassifier([("m", spied())], final_estimator=spied())
+    with config_context(enable_metadata_routing=True), pytest.raises(ValueError, match="reach"):
+        cross_val_score(stack, TAGGED, Y, cv=GroupKFold(2), params={"groups": GROUPS})
+
+
+@pytest.mark.parametrize(("objective", "y"), [("binary:logitraw", Y % 2), ("multi:softmax", Y)])
+def test_objectives_without_probabilities_take_no_scoring(objective, y):
+    model = EarlyStopping(booster("xgboost.XGB", objective=objective), patience=2)
+    assert model.fit(X, y).best_iteration_ == 1 + model.validation_scores_.argmax()
+    with pytest.raises(ValueError, match="of the same loss"):
+        model.set_params(scoring="accuracy").fit(X, y)
+
+
+def test_importances_are_those_of_the_booster():
+    model = spied().fit(X, Y)
+    assert_array_equal(model.feature_importances_, model.estimator_[-1].feature_importances_)
+    assert not hasattr(spied(), "feature_importances_")
 
 
 @pytest.mark.parametrize("cv", [0.2, 4])

@@ -3,17 +3,20 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn import metrics
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.datasets import make_classification
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GroupKFold,
     KFold,
     RepeatedKFold,
+    TunedThresholdClassifierCV,
     cross_val_predict,
 )
 from sklearn.naive_bayes import GaussianNB
@@ -29,6 +32,7 @@ X, Y = make_classification(600, 4, flip_y=0.1, random_state=0)
 FRAME = pd.DataFrame(X, columns=["age", "b", "c", "d"], index=np.arange(600)[::-1])
 FOLDS = KFold(5, shuffle=True, random_state=1)
 MODELS = {"old": GaussianNB(), "new": LogisticRegression()}
+TUNED = TunedThresholdClassifierCV(GaussianNB(), cv=2, thresholds=20, random_state=0)
 
 
 def estimates(report):
@@ -71,6 +75,7 @@ def test_metrics_of_classes_are_those_of_predict(pos_label):
     labels = np.where(Y, "good", "bad")
     models = {"ties": KNeighborsClassifier(2), "margin": RidgeClassifier()}
     models["moved"] = FixedThresholdClassifier(LogisticRegression(), threshold=0.2)
+    models["tuned"] = TUNED
     found = estimates(
         cross_evaluate(models, X, labels, cv=FOLDS, metrics="f1", pos_label=pos_label)
     )
@@ -79,6 +84,62 @@ def test_metrics_of_classes_are_those_of_predict(pos_label):
         assert found[name, "f1"] == pytest.approx(
             metrics.f1_score(labels, held, pos_label=pos_label)
         )
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [(TUNED, Y), (DummyClassifier(strategy="uniform", random_state=0), Y + (X[:, 0] > 0))],
+)
+def test_labels_that_do_not_follow_from_the_scores(model, y):
+    def judged(**options):
+        return estimates(cross_evaluate(model, X, y, cv=FOLDS, **options))
+
+    labels = cross_val_predict(model, X, y, cv=FOLDS)
+    shares = cross_val_predict(model, X, y, cv=FOLDS, method="predict_proba")
+    assert (labels == y).mean() != (shares.argmax(axis=1) == y).mean()
+    for found in judged(), judged(metrics="accuracy"):
+        assert found["model", "accuracy"] == pytest.approx((labels == y).mean())
+    loss = judged(metrics="log_loss")["model", "log_loss"]
+    assert loss == pytest.approx(metrics.log_loss(y, shares))
+    for both in {"metrics": ["accuracy", "log_loss"]}, {"gates": Gate("log_loss", at_most=1)}:
+        with pytest.raises(ValueError, match="cannot judge both"):
+            judged(**both)
+    for threshold in (0.3, {"model": 0.3}, {None: 0.3}) if model is TUNED else ():
+        found = judged(metrics=["accuracy", "log_loss"], threshold=threshold)
+        assert found["model", "accuracy"] == pytest.approx(((shares[:, 1] >= 0.3) == y).mean())
+
+
+def test_a_tie_among_several_classes_goes_as_in_predict():
+    y, model = np.array([10, 9, 2])[Y + (X[:, 0] > 0)].astype(str), KNeighborsClassifier(2)
+    found = estimates(cross_evaluate(model, X, y, cv=FOLDS))["model", "accuracy"]
+    assert found == pytest.approx((cross_val_predict(model, X, y, cv=FOLDS) == y).mean())
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("option", ["sample_weight", "weight"])
+def test_columns_of_groups_and_weights_are_no_features(kind, option):
+    if kind is pa.table:
+        pytest.importorskip("sklearn", "1.7", "Earlier releases cannot take an Arrow table's rows.")
+    ids, weights, cv = np.arange(600) // 3, 1.0 + Y, GroupKFold(3)
+    table = kind({**FRAME.to_dict("list"), "id": [f"u{x:03}" for x in ids], "w": weights})
+    options = {"groups": "id", option: "w", "metrics": "accuracy"}
+    found = estimates(cross_evaluate(GaussianNB(), table, Y, cv=cv, **options))
+    params = {"sample_weight": weights} if option == "sample_weight" else {}
+    held = cross_val_predict(GaussianNB(), X, Y, cv=cv, groups=ids, params=params)
+    assert found["model", "accuracy"] == pytest.approx(np.average(held == Y, weights=weights))
+
+
+def test_a_named_index_counts_as_a_column():
+    ids, options = np.arange(600) // 3, {"cv": TimeSplit(2), "metrics": "roc_auc"}
+    named = cross_evaluate(
+        GaussianNB(),
+        FRAME.set_index([FRAME.index, pd.Index(ids, name="day")]),
+        Y,
+        groups="day",
+        **options,
+    )
+    given = cross_evaluate(GaussianNB(), X, Y, groups=ids, **options)
+    assert named.to_dicts() == given.to_dicts()
 
 
 def test_several_classes_and_whole_numbers():
@@ -145,6 +206,9 @@ class Untouchable(GaussianNB):
         ({"where": "agee > 0"}, "agee"),
         ({"gates": [Gate("roc_auc", no_worse_by=0.1)]}, "baseline"),
         ({"scores": "age"}, "no option 'scores'"),
+        ({"count": "age"}, "apart from classes, count"),
+        ({"X": X, "groups": "x0"}, "column of an array"),
+        ({"estimators": RidgeClassifier(), "metrics": "log_loss"}, "no predict_proba"),
         ({"y": "target"}, "not a column"),
         ({"y": np.where(Y, "a", "b")}, "pos_label"),
         ({"cv": RepeatedKFold(n_repeats=2)}, "more than once"),

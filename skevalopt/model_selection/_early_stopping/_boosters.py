@@ -29,6 +29,7 @@ _HISTOGRAM_LOSSES = {
     "gamma": "neg_mean_gamma_deviance",
     "quantile": "neg_mean_pinball_loss",
 }
+_WITH_PROBABILITIES = {"binary:logitraw": "binary:logistic", "multi:softmax": "multi:softprob"}
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,12 @@ def _xgboost(fit: Boosting) -> tuple[int, list[float]]:
     booster, valid = fit.booster, fit.validation
     params = {"verbose": False} | fit.params | {"eval_set": [(valid.X, valid.y)]}
     if fit.scorer is not None:
-        margins = callable(booster.objective) or booster.objective == "binary:logitraw"
+        margins = callable(booster.objective)
+        if valid.classes is not None and not margins and booster.objective in _WITH_PROBABILITIES:
+            raise InvalidOptionError(
+                f"Under objective={booster.objective!r} XGBoost gives no probabilities for scoring "
+                f"to judge. Use {_WITH_PROBABILITIES[booster.objective]!r}, of the same loss."
+            )
         return _xgboost_by_scorer(fit, params, partial(fit.score, margins=margins))
     if (weights := fit.loss_weights()) is not None:
         params["sample_weight_eval_set"] = [weights]

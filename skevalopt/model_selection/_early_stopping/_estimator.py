@@ -58,6 +58,8 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
         The number of that round, from 1.
     validation_scores_ : ndarray of shape (n_rounds,)
         The score after each round that was judged. Higher is better, so a loss is negated.
+    feature_importances_ : ndarray
+        Those of the booster, if it has them, for the columns that the last step gets.
     classes_, n_features_in_, feature_names_in_
         Those of `estimator_`.
 
@@ -191,6 +193,10 @@ class EarlyStopping(MetaEstimatorMixin, BaseEstimator):
     @property
     def feature_names_in_(self) -> Array:
         return self.estimator_.feature_names_in_
+
+    @property
+    def feature_importances_(self) -> Array:
+        return steps_of(self.estimator_, {})[-1].estimator.feature_importances_
 
     def __sklearn_tags__(self) -> Tags:
         tags, inner = super().__sklearn_tags__(), deepcopy(get_tags(self.estimator))

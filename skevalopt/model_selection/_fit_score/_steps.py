@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 from sklearn import get_config
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import process_routing
+from sklearn.utils.metadata_routing import get_routing_for_object, process_routing
 
 from skevalopt._base.sklearn_private import has_callbacks
 
@@ -107,22 +108,40 @@ def is_early_stopping(model: Any) -> bool:
     return getattr(type(model), "_sets_groups_aside", False)
 
 
-def _groups_name(model: Any) -> str | None:
-    """Return the name under which ``fit`` hands groups on to an `EarlyStopping`, if it has one."""
+def _receiver(model: Any, prefix: str = "") -> tuple[Any, str]:
+    """Return the innermost part that ``fit`` is known to hand groups on to, and their name."""
     if isinstance(model, Pipeline) and model.steps:
-        inner = _groups_name(model.steps[-1][1])
-        return inner if is_routing() else inner and f"{model.steps[-1][0]}__{inner}"
+        return _receiver(model.steps[-1][1], f"{prefix}{model.steps[-1][0]}__")
     if kind_of(model) == "sklearn.TransformedTargetRegressor":
-        return _groups_name(model.regressor)
-    if is_search(model) and hasattr(model, "keep_predictions"):
-        return _groups_name(model.estimator) and "groups"
-    return "groups" if is_early_stopping(model) else None
+        return _receiver(model.regressor, prefix)
+    return model, "groups" if is_routing() else f"{prefix}groups"
+
+
+def _is_routed_to(part: Any, model: Any) -> bool:
+    """Say whether routing takes groups to this very part, by a name that no other asks for."""
+    part, model = deepcopy((part, model))
+    part.set_fit_request(groups="probed_groups")
+    return bool(get_routing_for_object(model).consumes("fit", ["probed_groups"]))
 
 
 def with_groups(model: Any, params: dict[str, Any], groups: Any) -> dict[str, Any]:
     """Add the groups of the outer splits, which a model's validation rows must respect too."""
-    name = None if groups is None else _groups_name(model)
-    return {name: groups} | params if name else params
+    found = [] if groups is None else [x for x in parts_in(model) if is_early_stopping(x[0])]
+    if not found:
+        return params
+    receiver, name = _receiver(model)
+    is_our_search = is_search(receiver) and hasattr(receiver, "keep_predictions")
+    for part, around in found:
+        if part is receiver or (is_our_search and any(x is receiver for x in around)):
+            continue
+        if not (is_routing() and _is_routed_to(part, model)):
+            raise ValueError(
+                f"groups cannot reach the EarlyStopping inside {type(around[-1]).__name__}, which "
+                "would split them between its fitted and validation rows. Use it as the whole "
+                "model or a pipeline's last step, or where metadata routing, if you enable it, "
+                "takes them."
+            )
+    return {name: groups} | params
 
 
 def steps_of(model: Any, params: Mapping[str, Any], is_whole: bool = False) -> list[Step]:
