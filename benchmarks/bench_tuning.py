@@ -26,6 +26,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 from tuning_problems import (
     HALVES,
     LOG,
@@ -89,7 +90,7 @@ def measure(model: Any, problem: TuningProblem) -> Result:
         fitted.fit(X, y)
         times.append(time.perf_counter() - start)
         if times[-1] < 0.05:  # The first run of so short a fit mostly times the caches.
-            times[-1] = best_time(lambda m=fitted, X=X, y=y: m.fit(X, y), budget=0.02)[0]
+            times[-1] = best_time(lambda m=fitted, X=X, y=y: m.fit(X, y), budget=0.01, rounds=2)[0]
         predictions = getattr(fitted, "predict_proba", fitted.predict)(X_test)
         losses.append(SCORES[problem.loss](y_test, predictions))
     return Result(float(np.mean(losses)), float(np.median(times)))
@@ -98,7 +99,9 @@ def measure(model: Any, problem: TuningProblem) -> Result:
 def yardstick(tuned: Any, problem: TuningProblem) -> Result:
     """Return the result of the tuned model with a scaler or without, whichever loses less."""
     scaler = StandardScaler(with_mean=not sparse.issparse(problem.folds[0].X))
-    return min(measure(tuned, problem), measure(make_pipeline(scaler, tuned), problem))
+    # Its iterative solvers are much slower on several threads, where two BLAS libraries compete.
+    with threadpool_limits(1 if problem.loss != SQUARED else None):
+        return min(measure(tuned, problem), measure(make_pipeline(scaler, tuned), problem))
 
 
 def constant_loss(problem: TuningProblem) -> float:
