@@ -34,28 +34,27 @@ SOLVERS: dict[str, Solver] = {
 _STOCHASTIC: Solver = Stochastic()
 _USUAL_READS = 40  # of X, that an iterative solver takes
 _SMALL = 1e7  # multiplications in a Hessian, below which L-BFGS would mostly wait for Python
-_SHORT_ROWS = 10  # see `row_length`
+_FEW_ROWS = 400  # whose inner products take about those reads
+_SHORT_ROWS = 30  # see `row_length`
 
 
 def _preferred(problem: Problem, n_penalties: int) -> Iterator[str]:
     """Yield names, the most promising first. The first solver that suits is taken."""
-    X, loss, side = problem.data.X, problem.options.loss, problem.side
-    n_rows, size = (
-        problem.data.n_weighted,
-        side * (problem.target.n_outputs if loss.competes else 1),
-    )
-    is_wide = side > n_rows
-    matrix_pays = gram_reads(X, n_rows, side) <= _USUAL_READS * n_penalties**0.5
-    if loss.is_quadratic and is_wide and (n_rows <= 10 * _USUAL_READS * n_penalties):
+    loss, side, n_rows = problem.options.loss, problem.side, problem.data.n_weighted
+    n_parameters, is_wide = side * problem.target.n_outputs, side > n_rows
+    matrix_reads = gram_reads(problem.data.X, n_rows, side)
+    matrix_pays = matrix_reads <= _USUAL_READS * n_penalties**0.5
+    if loss.is_quadratic and is_wide and n_rows <= _FEW_ROWS * n_penalties:
         yield "dual_cholesky"
     if loss.is_quadratic and matrix_pays:
         yield from ("cholesky", "gram_coordinate_descent")
-    if (n_rows + size) * size**2 <= _SMALL:
+    if (n_rows + n_parameters) * n_parameters**2 <= _SMALL:
         yield "newton"
     if is_wide or not matrix_pays or problem.data.lazy:
         yield "coordinate_descent"
-    if problem.penalty.is_ridge and (is_wide or not loss.smooth):
-        longest = _SHORT_ROWS if loss.smooth else _SHORT_ROWS * gram_reads(X, n_rows, side)
+    # The dual has a variable for each row, which pays where those are the fewer by far.
+    if problem.penalty.is_ridge and ((is_wide and n_parameters > 2 * n_rows) or not loss.smooth):
+        longest = _SHORT_ROWS if loss.smooth else _SHORT_ROWS * matrix_reads / 3
         if loss.curvature * row_length(problem) <= longest:
             yield "dual_coordinate_descent"
     yield from (LBFGS, "interior_point", "dual_coordinate_descent")
