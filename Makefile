@@ -34,7 +34,9 @@ lint: .venv/installed .venv/lint.group
 	lint-imports --no-cache
 	PYTHONPATH=. $(PY) .ci/check_interfaces.py
 
+# adelie asks for NumPy 1, though it runs on 2.
 bench: .venv/installed .venv/bench.group
+	$(PIP) --no-deps adelie
 	for script in benchmarks/bench_*.py; do $(PY) $$script || exit; done
 
 docs: .venv/installed .venv/docs.group

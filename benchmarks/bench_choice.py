@@ -23,7 +23,7 @@ MODELS = [
     ("log_loss", "l1", 2, True),
     ("hinge", "l2", 2, True),
 ]
-UNSEEN_MODELS = [  # The rule was not written with these in view.
+RARER_MODELS = [
     ("log_loss", "l1", 2, False),
     ("log_loss", "l2", 5, True),
     ("squared_hinge", "l2", 5, False),
@@ -99,7 +99,7 @@ def compare(models: list[tuple[str, str, int, bool]]) -> list[float]:
 
 def main() -> None:
     warnings.simplefilter("error")
-    for name, models in ("usual", MODELS), ("unseen", UNSEEN_MODELS):
+    for name, models in ("usual", MODELS), ("rarer", RARER_MODELS):
         print(f"\n## The choice of solver: {name} models\n")
         print("| Work | Choice | Time | Best | Ratio |\n| --- | --- | ---: | --- | ---: |")
         if ratios := compare(models):
