@@ -120,3 +120,22 @@ def test_a_table_of_clicks_alone(clicked, tables, assert_same):
         run, **options, join={"t": clicks}, on="id", pos_label=clicked.get("pos_label")
     )
     assert_same(report, evaluate(run.assign(rel=run.id % 5 == 0), **options))
+
+
+@pytest.mark.parametrize(("grade", "expected"), [("greatest(rel, 0)", 0.625), ("rel >= 2", 0.5)])
+def test_computed_grades_from_untidy_text(grade, expected, tmp_path):
+    run, qrels = tmp_path / "run.txt", tmp_path / "qrels.txt"
+    run.write_text("tea\tQ0  d1 1 0.9 t\ntea Q0 d2 2 0.5 t\nmug\tQ0\td3 1 0.7 t\n")
+    qrels.write_text("tea 0 d1 -1\ntea 0 d2 1\ntea 0 d7 2\nmug 0 d3 2\n")
+    report = evaluate(
+        run,
+        join={"q": qrels},
+        header={
+            "data": ["query", "_", "doc", "_", "score", "_"],
+            "q": ["query", "_", "doc", "rel"],
+        },
+        columns={"rel": grade},
+        metrics="grouped_average_precision",
+        **OPTIONS,
+    )
+    assert report.to_dicts()[0]["estimate"] == pytest.approx(expected)

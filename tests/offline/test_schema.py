@@ -290,3 +290,91 @@ def test_hints(tmp_path):
         archive.writestr("log.csv", json.dumps([1]))
     with pytest.raises(ValueError, match="is a ZIP archive"):
         count(tmp_path / "log.csv")
+
+
+NESTED = [
+    {"p": [9, 10], "deep": [[9], [10]], "rs": [{"lp": -9.5, "ok": True}], "g": {"s": 9, "t": 10}},
+    {"p": [-0.5, None], "deep": [[20, 3], [4]], "rs": [{"lp": -10}, {"lp": 2}], "g": {"s": 20}},
+    {"p": [20, 3], "deep": [], "rs": [], "g": {}},
+]
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        ("p[1] < p[2]", 1),
+        ("list_max(p) = 10", 1),
+        ("list_position(p, list_max(p)) = 1", 2),
+        ("list_sum(p) > 0", 2),
+        ("deep[1][1] < deep[2][1]", 1),
+        ("rs[1].lp < -9", 2),
+        ("rs[1].ok", 1),
+        ("list_max([r.lp for r in rs]) = 2", 1),
+        ("g['s'] < g['t']", 1),
+        ("(g->'s')::int = 20", 1),
+    ],
+)
+def test_values_within_json_keep_their_types(where, expected, tmp_path):
+    rows = [row | {"m": 1} for row in NESTED]
+    for position, row in enumerate(rows):
+        (tmp_path / f"{position}.jsonl").write_text(json.dumps(row))
+    assert count(tmp_path, where) == count(pa.Table.from_pylist(rows), where) == expected
+
+
+def test_lists_within_a_cell_of_csv(text):
+    path = text("g", '"{""p"": [9, 10]}"', '"{""p"": [20, 3]}"')
+    assert count(path, "g.p[1] < g.p[2] and g.p[1] = 9") == 1
+
+
+def test_mixed_values_within_json(tmp_path):
+    rows = [
+        {"p": [9, "?"], "q": [9, 10], "g": {"s": 1, "x": "a"}, "ids": [2**63 + 1], "m": 1},
+        {"p": [9, 10], "q": "failed", "g": {"s": 0, "x": 3}, "ids": [2**63], "m": 1},
+    ]
+    (path := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    for where in "p[1] < p[2]", "q[1] < q[2]", "g['x'] > 1":
+        with pytest.raises(ValueError, match="needs one type"):
+            count(path, where)
+    for where in "g['s'] = 1", "try_cast(p->>'$[1]' as double) = 10", f"ids[1] = {2**63}":
+        assert count(path, where) == 1
+
+
+@pytest.mark.parametrize(
+    "where", ["a::int = 2", "cast(a as bigint) = 2", "ok::int = 1", "ok = 1", "ok <> 0"]
+)
+def test_casts_are_those_of_the_typed_table(where, tmp_path):
+    log = pl.DataFrame({"a": [2.5, 0.5, 1.5], "ok": [True, False, True], "m": [1, 1, 1]})
+    log.write_csv(tmp_path / "log.csv")
+    log.write_ndjson(tmp_path / "log.jsonl")
+    assert {count(data, where) for data in (log, *tmp_path.iterdir())} == {2}
+
+
+def test_padded_numbers_are_numbers_beside_numbers(text):
+    assert count(text("h,n", "09,1", "11,2", "02,10"), "h > n") == 2
+    assert count(text("a,b", "007,07", "01,01"), "a = b") == 1
+
+
+def test_days_in_whole_numbers_lack_their_leading_zero(text):
+    days, options = [31012026, 1022026, 1102026], {"time_format": "%d%m%Y"}
+    for data in {"day": days}, text("day", *days):
+        assert count(data, "day >= '2026-02-01'", **options) == 2
+        assert list(segments(data, "day:day", **options))[1:] == ["2026-02-01", "2026-10-01"]
+
+
+def test_a_table_may_store_a_key_that_another_computes(text):
+    users, key = {"u": ["a@x", "b@x"], "k": ["p", "q"]}, {"u": "lower(email)"}
+    log = text("email", "A@x", "b@X")
+    for options in {"lookup": {"us": (users, "u")}}, {"join": {"us": users}, "on": "u"}:
+        assert segments(log, "k", columns=key, **options) == {"p": 1, "q": 1}
+        assert segments(log, "u", columns=key, where="u = 'a@x'", **options) == {"a@x": 1}
+    pd.DataFrame(users).to_csv(path := log.with_name("users.csv"), index=False)
+    joined = {"join": {"us": path}, "on": "u", "columns": key}
+    assert segments(log, "k", **joined) == {"p": 1, "q": 1}
+
+
+def test_messages_name_the_cause(tmp_path):
+    (path := tmp_path / "log.jsonl").write_text('{"g": {"score": 1}, "m": 1}')
+    with pytest.raises(ValueError, match="check the field's name"):
+        evaluate(path, measurements="g.scor")
+    with pytest.raises(ValueError, match=r"sum\(\) is an aggregate"):
+        evaluate(path, columns={"v": "sum(m)"}, measurements="v")

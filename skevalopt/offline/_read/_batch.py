@@ -64,6 +64,7 @@ class Batch:
     columns: dict[str, Any]
     is_delimited: bool = False  # Then words such as NA are missing values.
     untyped: frozenset[str] = frozenset()  # Columns that are text only for want of a type.
+    in_json: frozenset[str] = frozenset()  # Fields that were taken from a cell of JSON.
     n_skipped: int = 0  # Rows before these, which the reader knew not to meet the condition.
     notes: dict[str, str] = field(default_factory=dict)  # For the report, one for each topic.
     lacking: dict[str, str] = field(default_factory=dict)  # By column: the error if all lack it.

@@ -12,7 +12,7 @@ from skevalopt.offline._read._sql import literal, project
 
 NO_SUCH_FIELD = "No row of {} has the field {!r}; check its name and its case."
 
-_TYPED_LOOKING = rf'(?i)"({NUMBER}|true|false|\[.*)"'
+_TYPED_LOOKING = rf'(?i)"({NUMBER}|true|false|[\[{{].*)"'
 
 
 def as_pointer(path: str) -> str:
@@ -43,7 +43,7 @@ def as_declared(column: Any, kind: Any) -> Any:
 
 def with_fields(batch: Batch, found: dict[str, Found], reading: Reading) -> Batch:
     """Return a batch that has each wanted field in place of the column that holds it."""
-    columns, untyped, lacking = dict(batch.columns), set(batch.untyped), dict(batch.lacking)
+    columns, in_json, lacking = dict(batch.columns), set[str](), dict(batch.lacking)
     for name, (_, path) in found.items():
         column, is_open = columns[name], False  # Whether only the rows tell the fields.
         while path:
@@ -58,11 +58,14 @@ def with_fields(batch: Batch, found: dict[str, Found], reading: Reading) -> Batc
                 column = pc.map_lookup(column, pa.scalar(key, column.type.key_type), "last")
             else:
                 column, path, is_open = _from_json(batch, name, column, path, reading), "", True
-                untyped.add(name)
+                in_json.add(name)
         if is_open and column.null_count == len(column):
             lacking[name] = NO_SUCH_FIELD.format(batch.origin, name)
         columns[name] = column
-    return replace(batch, columns=columns, untyped=frozenset(untyped), lacking=lacking)
+    untyped = batch.untyped | in_json
+    return replace(
+        batch, columns=columns, untyped=untyped, in_json=frozenset(in_json), lacking=lacking
+    )
 
 
 def _from_json(batch: Batch, name: str, column: Any, path: str, reading: Reading) -> Any:

@@ -122,6 +122,8 @@ def _from_format(texts: Any, clock: Clock) -> Any:
     pattern = str(clock.format)
     if "%z" in pattern:
         texts = pc.replace_substring_regex(texts, "(Z|UTC)$", "+00")
+    if re.fullmatch(r"%[dmyH](%[dmyYHMS])+", pattern):  # A number loses its leading zero.
+        texts = pc.utf8_lpad(texts, len(datetime(2000, 1, 1).strftime(pattern)), "0")
     try:
         times = project(f"try_strptime(text, {literal(pattern)})", {"text": texts})
     except duckdb.Error as error:

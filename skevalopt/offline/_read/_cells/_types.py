@@ -1,5 +1,6 @@
 """A column in the type that the schema gives it."""
 
+import json
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from skevalopt.offline._read._cells._values import (
     parse_numbers,
     without_missing_words,
 )
-from skevalopt.offline._read._sql import project
+from skevalopt.offline._read._sql import literal, project
 
 
 class Column(NamedTuple):
@@ -56,10 +57,22 @@ def conform(batch: Batch, wanted: Column, clock: Clock) -> Any:
     return column.cast(pa.int64()) if is_narrow else column  # Else arithmetic would overflow.
 
 
-def _parsed(batch: Batch, name: str, texts: Any, kind: Any) -> Any:
+def _structure(kind: Any) -> Any:
+    """Return an Arrow type as DuckDB's from_json takes it."""
     if pa.types.is_list(kind):
-        item = "DOUBLE" if is_number(kind.value_type) else "VARCHAR"
-        return project(f"""from_json(text, '["{item}"]')""", {"text": texts})
+        return [_structure(kind.value_type)]
+    if pa.types.is_struct(kind):
+        return {field.name: _structure(field.type) for field in kind}
+    if pa.types.is_decimal(kind):
+        return f"DECIMAL({kind.precision}, {kind.scale})"
+    if is_number(kind) or pa.types.is_null(kind):
+        return "DOUBLE" if pa.types.is_floating(kind) else "BIGINT"
+    return "BOOLEAN" if pa.types.is_boolean(kind) else "VARCHAR"
+
+
+def _parsed(batch: Batch, name: str, texts: Any, kind: Any) -> Any:
+    if pa.types.is_list(kind) or pa.types.is_struct(kind):
+        return project(f"from_json(text, {literal(json.dumps(_structure(kind)))})", {"text": texts})
     if pa.types.is_boolean(kind):
         words = pa.array(["false", "0", "true", "1"], texts.type)
         places = pc.index_in(pc.ascii_lower(texts), words)

@@ -22,6 +22,9 @@ _BYTES = "binary", "large_binary", "fixed_size_binary"
 
 def refuse_missing(batch: Batch, name: str, position: int) -> NoReturn:
     """Stop at a null, NaN or empty value."""
+    if batch.homes.get(name, (None, name))[1] in batch.lacking:
+        problem = "the value is missing, as in the rows around it; check the field's name and case."
+        batch.refuse(name, position, problem)
     batch.refuse(name, position, "the value is missing; fill it in or remove the row.")
 
 

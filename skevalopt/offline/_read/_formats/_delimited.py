@@ -121,6 +121,7 @@ class _Blocks:
             try:
                 with self._parse(data, n_above, self.encoding, self._tidy) as reader:
                     blocks = map(self._with_tidied, map(pa.Table.from_batches, zip(reader)))
+                    blocks = map(_parted_at_tabs, blocks) if self.header.is_spaced else blocks
                     yield from map(self._checked, blocks)
                     yield self._checked(self._with_tidied(reader.schema.empty_table()))
             except pa.ArrowInvalid as error:
@@ -234,6 +235,21 @@ class _Blocks:
 
     def _refuse(self, line: int, problem: str) -> NoReturn:
         raise ValueError(f"{self.file}, line {line}: {problem}.")
+
+
+def _parted_at_tabs(block: Any) -> Any:
+    """Mend the rows in which a tab hid a cell, and a double space made up for it."""
+    if not len(block) or not any(b"\t" in bytes_of(x.chunk(0)).tobytes() for x in block.columns):
+        return block
+    lines = pc.binary_join_element_wise(*(x.chunk(0).view(pa.string()) for x in block.columns), " ")
+    words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
+    fits = pc.equal(pc.list_value_length(words), block.num_columns)
+    fits = pc.and_(fits, pc.match_substring(lines, "\t"))
+    columns = [
+        pc.replace_with_mask(x.chunk(0), fits, pc.list_element(words.filter(fits), i).view(x.type))
+        for i, x in enumerate(block.columns)
+    ]
+    return pa.table(columns, block.column_names)
 
 
 @contextmanager

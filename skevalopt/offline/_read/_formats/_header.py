@@ -29,6 +29,11 @@ class Header:
     rows: Sequence[list[str]] = ()  # The first few.
     n_cells: int = 0  # In a row, with any empty ones at its end.
 
+    @property
+    def is_spaced(self) -> bool:
+        """Whether any run of spaces and tabs parts the cells, as it may without a header."""
+        return self.dialect.delimiter == " " and not self.n_lines
+
     @cached_property
     def _numeric(self) -> list[int]:
         columns = enumerate(zip(*self.rows, strict=False))

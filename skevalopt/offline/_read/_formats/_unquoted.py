@@ -27,6 +27,7 @@ def read_unquoted(
     if reading.encoding or header.n_cells != len(header.names) or not positions:
         return
     marks = [mark.encode() for mark in header.dialect.marks[1:] if mark]
+    marks += [b"\t"] * header.is_spaced
     types = dict.fromkeys(map(str, positions.values()), pa.string())
     has_points = header.dialect.delimiter == ","  # Without quotes, no number then has a comma.
     for name, position in positions.items():

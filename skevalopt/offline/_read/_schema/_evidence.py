@@ -25,23 +25,24 @@ from skevalopt.offline._read._cells import (
     trimmed,
     without_missing_words,
 )
+from skevalopt.offline._read._schema._shapes import EMPTY, Shape, merged, shape_of
+from skevalopt.offline._read._sql import project
 
 NUMBERS = frozenset(["whole", "huge", "number"])
-LISTS = frozenset(["list", "list of numbers"])
 TIMES = frozenset(["date", "time"])
 
 # Runs a task on each piece, on a cluster's workers.
 Scatter = Callable[[Callable[[Piece], Any], Sequence[Piece]], Iterable[Any]]
 
+_NAMES = "text", "padded", "object"
 _FEW_SPELLINGS = 250
 _PATTERNS = {
     "whole": r"-?(0|[1-9]\d*)",  # Not 007, which is a name.
     "number": r"[-+−]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf|infinity)",
     "quoted": f'"{NUMBER}"',  # In JSON.
     "truth": "true|false",
-    "list of numbers": r"\[[-+\d.e, ]*\]",
-    "list": r"\[.*\]",
 }
+_NESTED = {"list": r"\[.*\]", "object": r"\{.*\}"}
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _LIKE_A_TIME = (
     r"(\w+,? )?(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-.]\d\d?[-.]\d{4}|\d\d?/\d\d?/\d\d|\d{8}T\d"
@@ -59,6 +60,7 @@ class Evidence:
     is_categorical: bool = False
     origin: str = ""  # Where that type was seen, and perhaps a value.
     cells: dict[str, str] = field(default_factory=dict)  # Of each class, the first and its place.
+    shape: Shape = EMPTY  # Of JSON's lists and objects.
     time_types: set[Any] = field(default_factory=set)
     spellings: set[str] = field(default_factory=set)  # Of numbers, until they are many.
 
@@ -82,13 +84,16 @@ class Evidence:
         if use in ("key", "time key"):
             return not seen <= TIMES
         if use == "text or list":
-            return not seen <= LISTS
-        return use in ("loose", "null") and "text" in seen
+            return not seen <= {"list"}
+        if use == "flag":
+            return not seen <= {"truth"}
+        return use in ("loose", "converted", "null") and not seen.isdisjoint(_NAMES)
 
     def merge(self, later: "Evidence") -> None:
         if not self.is_started:
             vars(self).update(vars(later))
         self.cells = self.cells | later.cells | self.cells
+        self.shape = merged(self.shape, later.shape)
         self.time_types |= later.time_types
         self.spellings |= later.spellings
 
@@ -129,11 +134,16 @@ class Evidence:
             is_own = pc.match_substring_regex(rest, f"(?is)^(?:{pattern})$")
             return rest.filter(is_own), rest.filter(pc.invert(is_own))
 
-        rest = distinct
+        rest, is_json = distinct, not batch.is_delimited or name in batch.in_json
+        for kind, pattern in _NESTED.items() if is_json else ():
+            own, rest = split(rest, pattern)
+            if len(own):
+                is_valid = project("json_valid(text)", {"text": own})
+                note("text", own.filter(pc.invert(is_valid)))
+                note(kind, own := own.filter(is_valid))
+                self.shape = merged(self.shape, shape_of(own))
         for kind, pattern in _PATTERNS.items():
-            if (kind in (*LISTS, "quoted") and batch.is_delimited) or (
-                kind == "whole" and "number" in self.cells
-            ):
+            if (kind == "quoted" and not is_json) or (kind == "whole" and "number" in self.cells):
                 continue
             own, rest = split(rest, pattern)
             if kind == "whole" and not _fit_int64(own):
@@ -144,6 +154,8 @@ class Evidence:
         moments, words = split(without_missing_words(rest, "nat").drop_null(), _LIKE_A_TIME)
         if clock.format and len(words) and _as_times(words, clock) is not None:
             moments, words = pa.concat_arrays([moments, words]), words[:0]
+        padded, words = split(words, r"-?0\d+")
+        note("padded", padded)
         note("text", words)
         if len(moments) and (times := _as_times(moments, clock)) is not None:
             self.time_types.add(times.type)

@@ -11,7 +11,13 @@ from typing import NamedTuple
 from skevalopt._base.checks import InvalidOptionError
 from skevalopt.offline._libraries import duckdb
 from skevalopt.offline._names import first_line, fold_name
-from skevalopt.offline._read._schema._mentions import Mention, find_mentions, is_choice, is_volatile
+from skevalopt.offline._read._schema._mentions import (
+    Mention,
+    find_mentions,
+    is_aggregate,
+    is_choice,
+    is_volatile,
+)
 from skevalopt.offline._read._schema._trees import (
     ALIAS,
     Node,
@@ -119,6 +125,8 @@ class _Parser:
             raise SyntaxError(f"it has {_REFUSED[kind]}")
         if kind == "FUNCTION" and is_volatile(name := node["function_name"].lower()):
             raise SyntaxError(f"{name}() may differ each time")
+        if kind == "FUNCTION" and is_aggregate(name):
+            raise SyntaxError(f"{name}() is an aggregate of many rows")
         if kind == "FUNCTION" and node.get("schema", "") not in _SCHEMAS:  # As in name.upper().
             path = node.get("qualified_name", {}).get("path") or [
                 node["catalog"],

@@ -10,13 +10,22 @@ from skevalopt.offline._read._sql import sandbox
 
 # "text", "number" and "time" settle the type of untyped text. "cast" is text that may have decimal
 # commas. For the others the cells decide: a "value" is never text; "any" may be, if no cell is
-# something else; "loose", and the test for "null", are text if any cell is.
-Use = Literal["text", "text or list", "cast", "number", "time", "value", "any", "loose", "null"]
+# something else; "loose", what is "converted" to a number, and the test for "null", are text if any
+# cell is; a "flag" is a number unless all its cells are true or false.
+Use = (
+    Literal["text", "cast", "number", "time"]
+    | Literal["text or list", "value", "any", "loose", "converted", "null", "flag"]
+)
 
 _TEXT = re.compile(r"'(?:[^']|'')*'")
 _TIME = re.compile(r"'\d{4}-\d\d?-\d\d?([T ]\d.*)?'")
 _TEMPORAL = r"(?:date|timestamp|timestamptz|timestamp with time zone)"
 _OF_TIME = re.compile(rf" AS {_TEMPORAL}\)|\b(now\(|today\(|current_date|current_timestamp)", re.I)
+_TO_NUMBER = re.compile(
+    r' AS "?(u?(tiny|small|big|huge)?int(eger|\d*)|float\d?|real|double|decimal|numeric|bool(ean)?)'
+    r'"?(\([\d, ]*\))?\)$',
+    re.I,
+)
 _TEXT_TYPES = {"VARCHAR", "JSON"}
 # Macros, and functions of any type, which the catalog does not show to be for text.
 _OF_TEXT = re.compile(r"\|\||concat.*|split_part|json.*")
@@ -36,13 +45,14 @@ class _Signature(NamedTuple):
     further: str | None  # The type of any more arguments.
     result: str | None
     is_volatile: bool
+    is_aggregate: bool
 
 
 @cache
 def _catalog() -> dict[str, list[_Signature]]:
     query = (
-        "SELECT function_name, parameter_types, varargs, return_type, has_side_effects "
-        "FROM duckdb_functions()"
+        "SELECT function_name, parameter_types, varargs, return_type, has_side_effects, "
+        "function_type = 'aggregate' FROM duckdb_functions()"
     )
     found: dict[str, list[_Signature]] = {}
     with sandbox() as database:
@@ -54,6 +64,11 @@ def _catalog() -> dict[str, list[_Signature]]:
 def is_volatile(function: str) -> bool:
     """Say whether a function may differ from call to call."""
     return any(signature.is_volatile for signature in _catalog().get(function, ()))
+
+
+def is_aggregate(function: str) -> bool:
+    """Say whether a function needs many rows."""
+    return {signature.is_aggregate for signature in _catalog().get(function, ())} == {True}
 
 
 def is_choice(node: Node) -> bool:
@@ -87,6 +102,7 @@ def find_mentions(root: Node, columns: dict[str, str], trees: Trees) -> dict[str
         if node["class"] == "CAST" and alias_of(node["child"]):
             sql = trees.sql(node)
             use: Use = "text" if sql.endswith(" AS VARCHAR)") else "cast"
+            use = "converted" if _TO_NUMBER.search(sql) else use
             note([node["child"]], "time" if _OF_TIME.search(sql) else use)
         elif node["type"] in ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"):
             for each in _choices(node["children"][0]):
@@ -116,6 +132,8 @@ def _compared(node: Node, values: list[Node], trees: Trees) -> Use:
     if all(re.fullmatch(NUMBER, sql) for _, sql in others):
         # A float compares exactly with a short constant, even where it cannot hold a long id.
         is_exact = sides_of(node) and not re.search(r"\d{16}|\de", trees.sql(node), re.I)
+        if is_exact and re.search("_(NOT)?EQUAL|IN$", node["type"]) and sql in ("0", "1"):
+            return "flag"
         return "number" if is_exact else "value"
     if _TEXT.fullmatch(sql):
         is_ordered = re.search("LESS|GREATER|BETWEEN", node["type"])

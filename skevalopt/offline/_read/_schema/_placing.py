@@ -60,7 +60,8 @@ class Placement:
 
     def _place(self, name: str, table: int | None = None) -> int:
         """Make a name in its own table, or in this one, and return the table."""
-        if parsed := self.tables.computed(name):
+        parsed = self.tables.computed(name)
+        if parsed and (table is None or not self.tables.stores_key(table, name)):
             table = self._table_of(parsed) if table is None else table
             self.sources[table, name] = parsed
             return table

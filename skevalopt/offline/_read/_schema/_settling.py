@@ -83,16 +83,17 @@ class _Draft:
 
     def _expression(self, parts: list[Parsed], table: int) -> Expression:
         """Return conditions that all hold, or one computed column, with its operands typed."""
-        operands, zones = {}, set()
+        operands, zones, sql = {}, set(), " AND ".join(f"({part.sql})" for part in parts)
         for alias, mention in (pair for part in parts for pair in part.mentions.items()):
             home, stored = self.placed.find(mention.column, table)
             peers = [
                 self.placed.evidence_for(*self.placed.find(name, table)) for name in mention.peers
             ]
-            column = type_of_mention(mention, stored, self.placed.evidence_for(home, stored), peers)
+            own = self.placed.evidence_for(home, stored)
+            column = type_of_mention(mention, stored, own, peers, sql)
             if self.placed.use(mention, table) != mention.use:
                 column = column._replace(drops_words=True)
-            if is_number(column.type) or mention.use == "cast":
+            if is_number(column.type) or mention.use in ("cast", "converted"):
                 self._numeric[home].append(stored)
             # Instants that are only compared with each other need no zone.
             if getattr(column.type, "tz", None) and not (peers and mention.use == "any"):
@@ -109,7 +110,7 @@ class _Draft:
             )
         return Expression(
             parts[0].argument,
-            " AND ".join(f"({part.sql})" for part in parts),
+            sql,
             operands,
             clock._replace(zone=clock.zone or min(zones - {"UTC"}, default=None)),
             " AND ".join(f"({part.bounds})" for part in parts if part.bounds),

@@ -55,14 +55,26 @@ class Tables:
     def _columns(self) -> list[Sequence[str]]:
         found: list[Sequence[str]] = []
         for table, pieces in enumerate(self._pieces):
-            known = self.inputs(*self.keys(table) or self._spec.roles.outcomes)
+            keys = self.keys(table)
+            known = self.inputs(*keys or self._spec.roles.outcomes)
             with self.reading(table, known).opened() as reading:
-                found.append(next(filter(None, (x.column_names(reading) for x in pieces)), []))
-            if found[-1] and self.keys(table):
+                found.append(
+                    own := next(filter(None, (x.column_names(reading) for x in pieces)), [])
+                )
+            if own and keys:
+                needed = self.inputs(*(x for x in keys if not self._is_ready(x, own)))
                 find_columns(
-                    known, found[-1], f"The table {self.names[table]!r}" if table else "The log"
+                    needed, own, f"The table {self.names[table]!r}" if table else "The log"
                 )
         return found
+
+    def _is_ready(self, key: str, present: Sequence[str]) -> bool:
+        lacks_input = not all(head_among(name, present) for name in self.inputs(key))
+        return lacks_input and bool(matching_columns(key, present))
+
+    def stores_key(self, table: int, key: str) -> bool:
+        """Say whether a table stores a computed key, and lacks what that is computed from."""
+        return self._is_ready(key, self._columns[table])
 
     @cached_property
     def present(self) -> list[str]:

@@ -1,13 +1,15 @@
 """From the evidence on a column to its type in an expression, in a key, or in `explore`."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import combinations
 from typing import Any, Literal
 
 from skevalopt.offline._libraries import pa
 from skevalopt.offline._read._cells import Column, is_bytes, is_number, is_time
-from skevalopt.offline._read._schema._evidence import LISTS, NUMBERS, TIMES, Evidence
+from skevalopt.offline._read._schema._evidence import NUMBERS, TIMES, Evidence
 from skevalopt.offline._read._schema._mentions import Mention
+from skevalopt.offline._read._schema._shapes import merged, type_of_shape
 from skevalopt.offline._read._sql import quoted
 
 # "other" is what has no place in a segment's condition.
@@ -15,21 +17,23 @@ Form = Literal["numbers", "times", "names", "other"]
 
 
 def type_of_mention(
-    mention: Mention, name: str, own: Evidence, peers: Sequence[Evidence]
+    mention: Mention, name: str, own: Evidence, peers: Sequence[Evidence], sql: str
 ) -> Column:
     """Return how an expression reads a column, which has this name in its table."""
     use, text = mention.use, pa.large_string()
     if own.is_typed:
         is_converted = use == "time" and (is_number(own.stored) or pa.types.is_date(own.stored))
         return Column(name, pa.timestamp("us") if is_converted else own.stored)
-    if use in ("number", "time"):
-        return Column(name, pa.float64() if use == "number" else pa.timestamp("us"))
+    if use == "flag" and own.cells.keys() == {"truth"} and own.stored is None:
+        return Column(name, pa.bool_())
+    if use in ("number", "flag", "time"):
+        return Column(name, pa.timestamp("us") if use == "time" else pa.float64())
     if not own.is_started:
         return Column(name, pa.null())
     if use == "null":
         has_names = own.stored is not None or "text" in _pooled([own]) or not own.cells
         return Column(name, text, drops_words=not has_names)
-    if use in ("text", "cast") or (use == "text or list" and not own.cells.keys() <= LISTS):
+    if use in ("text", "cast") or (use == "text or list" and own.cells.keys() != {"list"}):
         return Column(name, text)
     for kind in (peer.stored for peer in peers if peer.is_typed):
         if is_time(kind):
@@ -37,15 +41,23 @@ def type_of_mention(
         return Column(name, kind if is_number(kind) or pa.types.is_boolean(kind) else text)
     if use != "value" and any(x.stored is not None for x in (own, *peers)):
         return Column(name, text)
-    cells = _pooled([own, *peers])
+    classes = {kind for x in (own, *peers) for kind in x.cells}
+    if classes in ({"list"}, {"object"}) and use not in ("loose", "converted"):
+        shape = reduce(merged, (x.shape for x in peers), own.shape)
+        return Column(name, type_of_shape(shape, mention.column, sql))
+    has_numbers = any(x.cells and x.cells.keys() <= NUMBERS for x in peers)
+    cells = _pooled([own, *peers], pads_numbers=has_numbers and use == "any")
     if use == "value":  # Text is then refused in its row.
         cells = {kind: cell for kind, cell in cells.items() if kind != "text"} or {"number": ""}
     return Column(name, _type_of_cells(cells, mention))
 
 
-def _pooled(found: Sequence[Evidence]) -> dict[str, str]:
+def _pooled(found: Sequence[Evidence], pads_numbers: bool = False) -> dict[str, str]:
     """Return the first cell of each class. JSON's "7" is a number only beside real ones."""
     cells = {kind: cell for each in reversed(found) for kind, cell in each.cells.items()}
+    for kind, meant in ("padded", "whole" if pads_numbers else "text"), ("object", "text"):
+        if cell := cells.pop(kind, None):
+            cells.setdefault(meant, cell)
     if quoted_one := cells.pop("quoted", None):
         cells.setdefault("text" if NUMBERS.isdisjoint(cells) else "number", quoted_one)
     return cells
@@ -54,9 +66,6 @@ def _pooled(found: Sequence[Evidence]) -> dict[str, str]:
 def _type_of_cells(cells: dict[str, str], mention: Mention) -> Any:
     types = [
         ({"text"}, pa.large_string()),
-        ({"list of numbers"}, pa.list_(pa.float64())),
-        (LISTS, pa.list_(pa.string())),
-        (LISTS | {"text"}, pa.large_string()),
         ({"truth"}, pa.bool_()),
         ({"whole"}, pa.int64()),
         ({"whole", "huge"}, pa.decimal128(38)),
@@ -67,7 +76,7 @@ def _type_of_cells(cells: dict[str, str], mention: Mention) -> Any:
     for classes, kind in types:
         if cells.keys() <= classes:
             return kind
-    if mention.use == "loose":
+    if mention.use in ("loose", "converted") or len(cells) == 1:
         return pa.large_string()
     first, second = next(
         (cells[a], cells[b])
