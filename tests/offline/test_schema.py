@@ -321,6 +321,14 @@ def test_values_within_json_keep_their_types(where, expected, tmp_path):
     assert count(tmp_path, where) == count(pa.Table.from_pylist(rows), where) == expected
 
 
+def test_odd_values_within_json(tmp_path):
+    row = {"rs": [{"lp": np.nan, "top": {"Yes": 1, "yes": 2}}], "tags": [], "m": 1}
+    (path := tmp_path / "log.jsonl").write_text(json.dumps(row))
+    assert count(path, "rs[1].lp is null and not list_contains(tags, 'a')") == 1
+    with pytest.raises(ValueError, match="differ only in case"):
+        count(path, "rs[1].top.yes = 2")
+
+
 def test_lists_within_a_cell_of_csv(text):
     path = text("g", '"{""p"": [9, 10]}"', '"{""p"": [20, 3]}"')
     assert count(path, "g.p[1] < g.p[2] and g.p[1] = 9") == 1
@@ -335,6 +343,7 @@ def test_mixed_values_within_json(tmp_path):
     for where in "p[1] < p[2]", "q[1] < q[2]", "g['x'] > 1":
         with pytest.raises(ValueError, match="needs one type"):
             count(path, where)
+    assert count(path, """(g->'x') = '"a"'""") == 1
     for where in "g['s'] = 1", "try_cast(p->>'$[1]' as double) = 10", f"ids[1] = {2**63}":
         assert count(path, where) == 1
 
@@ -376,5 +385,5 @@ def test_messages_name_the_cause(tmp_path):
     (path := tmp_path / "log.jsonl").write_text('{"g": {"score": 1}, "m": 1}')
     with pytest.raises(ValueError, match="check the field's name"):
         evaluate(path, measurements="g.scor")
-    with pytest.raises(ValueError, match=r"sum\(\) is an aggregate"):
+    with pytest.raises(ValueError, match=r"sum\(\) aggregates"):
         evaluate(path, columns={"v": "sum(m)"}, measurements="v")

@@ -65,7 +65,7 @@ def _structure(kind: Any) -> Any:
         return {field.name: _structure(field.type) for field in kind}
     if pa.types.is_decimal(kind):
         return f"DECIMAL({kind.precision}, {kind.scale})"
-    if is_number(kind) or pa.types.is_null(kind):
+    if is_number(kind):
         return "DOUBLE" if pa.types.is_floating(kind) else "BIGINT"
     return "BOOLEAN" if pa.types.is_boolean(kind) else "VARCHAR"
 

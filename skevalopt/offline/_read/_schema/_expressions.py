@@ -126,7 +126,7 @@ class _Parser:
         if kind == "FUNCTION" and is_volatile(name := node["function_name"].lower()):
             raise SyntaxError(f"{name}() may differ each time")
         if kind == "FUNCTION" and is_aggregate(name):
-            raise SyntaxError(f"{name}() is an aggregate of many rows")
+            raise SyntaxError(f"{name}() aggregates many rows")
         if kind == "FUNCTION" and node.get("schema", "") not in _SCHEMAS:  # As in name.upper().
             path = node.get("qualified_name", {}).get("path") or [
                 node["catalog"],
@@ -166,11 +166,12 @@ class _Parser:
         return Parsed(self._argument, self._trees.sql(node), mentions, bounds)
 
     def _drop_nan(self, node: Node, is_argument: bool = False) -> None:
-        """Make NaN null where a function or a cast gives it, as 0 / 0 does.
+        """Make NaN null where a function, a cast or a subscript gives it, as 0 / 0 does.
 
         Functions pass NaN on, so only the outermost of them needs this.
         """
         passes_on = node["class"] in ("FUNCTION", "CAST") and not is_choice(node)
+        passes_on = passes_on or node["type"] in ("ARRAY_EXTRACT", "STRUCT_EXTRACT")
         for child in children(node):
             self._drop_nan(child, passes_on and node["class"] != "CAST")
         if passes_on and not is_argument and any(map(alias_of, walk(node))):

@@ -104,6 +104,8 @@ def find_mentions(root: Node, columns: dict[str, str], trees: Trees) -> dict[str
             use: Use = "text" if sql.endswith(" AS VARCHAR)") else "cast"
             use = "converted" if _TO_NUMBER.search(sql) else use
             note([node["child"]], "time" if _OF_TIME.search(sql) else use)
+        elif node["class"] == "LAMBDA":  # JSON's arrow, if a column is on its left.
+            note([node["lhs"]], "text")
         elif node["type"] in ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"):
             for each in _choices(node["children"][0]):
                 note([each], "null")

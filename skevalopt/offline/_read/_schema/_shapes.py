@@ -24,7 +24,8 @@ _STRUCTURE = (
 def shape_of(texts: Any) -> Shape:
     """Return the shape that holds all these cells of valid JSON."""
     found = project(_STRUCTURE, {"text": texts}).unique().to_pylist() if len(texts) else ()
-    return reduce(merged, map(json.loads, found), EMPTY)
+    shapes: list[Shape] = [EMPTY, *map(json.loads, found)]
+    return reduce(merged, shapes)
 
 
 def merged(first: Shape, second: Shape) -> Shape:
@@ -45,6 +46,8 @@ def type_of_shape(shape: Shape, name: str, sql: str, is_used: bool = True) -> An
     """Return an Arrow type. What has several types is refused, unless the SQL never names it."""
     if isinstance(shape, list):
         return pa.list_(type_of_shape(shape[0], name, sql, is_used))
+    if isinstance(shape, dict) and len(set(map(str.lower, shape))) < len(shape):
+        shape = _MIXED  # DuckDB's fields have no case.
     if isinstance(shape, dict):
         return pa.struct(
             (key, type_of_shape(own, f"{name}.{key}", sql, is_used and _names(sql, key)))
@@ -54,12 +57,13 @@ def type_of_shape(shape: Shape, name: str, sql: str, is_used: bool = True) -> An
     if shape == _MIXED and is_used:
         raise ValueError(
             f"An expression needs one type for the values in {name!r}, but their types differ, or "
-            f"they have more than {_MOST_KEYS:,} keys. Correct the cells, or pick a value from "
-            f"the JSON, as in try_cast({quoted(name.partition('.')[0])}->>'$[0]' as double)."
+            f"their keys differ only in case or are more than {_MOST_KEYS:,}. Correct the cells, "
+            "or pick a value from the JSON, "
+            f"as in try_cast({quoted(name.partition('.')[0])}->>'$[0]' as double)."
         )
     if shape in _NUMBERS:
         return {"HUGEINT": pa.decimal128(38), "DOUBLE": pa.float64()}.get(str(shape), pa.int64())
-    return {"BOOLEAN": pa.bool_(), EMPTY: pa.null()}.get(shape, pa.string())
+    return pa.bool_() if shape == "BOOLEAN" else pa.large_string()
 
 
 def _names(sql: str, key: str) -> bool:
