@@ -152,6 +152,8 @@ class Check:
             status = FAIL if self.evidence == Evidence.TEST else INCONCLUSIVE
             count = f"{len(self.culprits):,} of {len(self.shares) - 1:,} segments"
             reason = f"{count} {'are' if self.culprits[1:] else 'is'} {_COUNTED[self.evidence]}."
+        elif doubt := self._doubt_beside_segments():
+            status, reason = INCONCLUSIVE, doubt
         elif n_judged:
             self.assurance = self._assurance()
             status, reason = PASS, self.assurance
@@ -173,6 +175,17 @@ class Check:
                 )
         for scope in self.skipped:
             yield self._row(scope, NOT_JUDGED, own.obstacle(scope))
+
+    def _doubt_beside_segments(self) -> str:
+        """Say what stands against a pass although no one segment does."""
+        if self.comparison.lies_beyond[0] and not self.is_shown[1:].all():
+            return "No one segment is to blame, but the whole log's interval lies beyond the limit."
+        for scopes in self.report._slicings.values() if self.gate.strictness == "strict" else ():
+            # A hidden segment is smaller than all that are shown, and than all hidden together.
+            shown = self.shares[scopes]
+            if min(1 - shown.sum(), shown.min(initial=1)) >= _NOTABLE:
+                return "A segment that min_rows hides may have 1% of the rows; lower min_rows."
+        return ""
 
     def _assurance(self) -> str:
         """Say what a pass rests on, and what harm it leaves possible."""

@@ -170,7 +170,9 @@ class Comparison:
         needed: float = units_needed(error, size, abs(slack), tail, DEFAULT_POWER, False)
         if scope or self.is_too_few[scope]:
             needed = max(needed, size * _FEW_UNITS / max(1, self.tested.units[scope]))
-        step = 10 ** max(0, len(str(int(needed := max(needed, size + 1)))) - 2)
+        if needed <= size:  # The standard error is not what leaves it open, as for a far quantile.
+            return None
+        step = 10 ** max(0, len(str(int(needed))) - 2)
         return int(-(-needed // step) * step)
 
     def deciders(self, scope: int) -> str:

@@ -55,6 +55,7 @@ class Numbers:
     constant: tuple[Place, ...] = ()  # Where a model gives every row the same number.
     deciders: dict[Place, Deciders] = field(default_factory=dict)
     n_groups: int | None = None  # The clusters of the whole log.
+    assumed: tuple[str, ...] = ()  # Metrics whose direction nobody stated, so that a gate must.
 
     def columns_of(self, *, paired: bool) -> tuple[Estimate, ...]:
         """Return the estimates of the differences, or of the results."""

@@ -69,8 +69,8 @@ class Gate:
         check_option(self.strictness, "strictness", STRICTNESSES)
 
     def _direction(self, of_report: bool | None) -> bool | None:
-        """Return whether greater is better, which a gate may say where the report does not."""
-        return _meaning(_title(self))[1].get(DIRECTION) if of_report is None else of_report
+        """Return whether greater is better. What the gate says of that comes before the report."""
+        return _meaning(_title(self))[1].get(DIRECTION, of_report)
 
     @property
     def _is_paired(self) -> bool:

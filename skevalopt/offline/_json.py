@@ -48,6 +48,7 @@ def json_pieces(report: Findings, verdict: Verdict | None = None) -> Iterator[st
         },
         "metrics": {
             title: {"greater_is_better": is_greater, "range": with_nulls(np.array(ends))}
+            | ({"direction_is_assumed": True} if title in numbers.assumed else {})
             for title, (is_greater, *ends) in numbers.traits.items()
         },
         "degrees_of_freedom": {
@@ -218,6 +219,7 @@ def _additions(stored: dict[str, Any]) -> dict[str, Any]:
     marks = stored.get("inference") or stored.get("for_gates", {})
     return {
         "traits": {title: traits(metric) for title, metric in stored["metrics"].items()},
+        "assumed": tuple(k for k, x in stored["metrics"].items() if x.get("direction_is_assumed")),
         "periods": tuple(stored["about"]["periods"].items()),
         "n_hidden": int(stored["about"]["n_hidden_segments"]),
         "n_groups": stored["about"].get("n_groups"),

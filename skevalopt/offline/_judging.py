@@ -24,7 +24,9 @@ def judge(report: Findings, gates: Sequence[Gate]) -> Verdict:
             report.baseline,
             has_intervals=report.confidence_level is not None,
             has_segments=bool(report._slicings),
-            undirected=[title for title, own in numbers.traits.items() if own[0] is None],
+            undirected=[
+                x for x, own in numbers.traits.items() if own[0] is None or x in numbers.assumed
+            ],
         )
     ]
     n_candidates = max(1, len({model for _, model, _ in asked} - {report.baseline}))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from skevalopt._base.arrays import Floats
-from skevalopt.metrics import find_metric
+from skevalopt.metrics import DIRECTION, MEASURES, find_metric
 from skevalopt.offline._findings import Numbers, Traits
 from skevalopt.stats import Estimate, Tabulated, Use, quantile, tails_to_tabulate
 
@@ -21,6 +21,9 @@ def migrated(stored: Mapping[str, Any], level: float | None, by: tuple[str, ...]
         known.setdefault(f"{kind}_df", np.full(table.shape[:2], np.inf))
     if "traits" not in known:
         known["traits"] = {title: _traits(title) for _, title in known["cells"]}
+    known["assumed"] = tuple(
+        title for title, own in known["traits"].items() if _is_assumed(title, own)
+    )
     if by and not known.get("slicings"):
         known["slicings"] = ((by, len(known["segments"])),)
     ends, df = (
@@ -39,6 +42,12 @@ def migrated(stored: Mapping[str, Any], level: float | None, by: tuple[str, ...]
 def _traits(title: str) -> Traits:
     metric = find_metric(title, "The report's metric")
     return metric.greater_is_better, *metric.bounds()
+
+
+def _is_assumed(title: str, traits: Traits) -> bool:
+    """Say whether more of a measurement was taken to be better, though it is no pass or fail."""
+    is_unstated = title.partition("(")[0].strip() in MEASURES and DIRECTION not in title
+    return is_unstated and tuple(traits[1:]) != (0, 1)
 
 
 def _estimate(

@@ -213,3 +213,41 @@ def test_stored_reports_can_be_gated_and_stored_again(release, tmp_path):
         assert statuses == (["inconclusive"] * 2 if row["caveats"] else ["pass", "inconclusive"])
         report.to_json(path := tmp_path / "report.json")
         assert Report.from_json(path).check(gates) == report.check(gates)
+
+
+def test_a_gates_own_direction_comes_before_the_reports():
+    errors = {"old": np.zeros(1000, bool), "new": np.arange(1000) % 10 == 0}
+    report = evaluate(errors, measurements=["old", "new"], baseline="old")
+    assert report.check(Gate("mean", no_worse_by=0.01)).status == "pass"
+    assert report.check(Gate(COST, no_worse_by=0.01)).status == "fail"
+
+
+def test_harm_in_every_small_segment_does_not_pass():
+    log = costs([50] * 200, [0.05] * 200, [0.1] * 200)
+    verdict = judged(log)
+    assert verdict.status == "inconclusive" and "whole log's interval" in repr(verdict)
+    assert judged(log.assign(new=log.new - 0.05)).status == "pass"
+
+
+def test_a_strict_gate_does_not_pass_over_a_large_hidden_segment():
+    rng = np.random.default_rng(0)
+    log = {"cost": rng.normal(size=1000), "site": np.arange(1000) // 450}
+    gate = Gate("mean", at_most=1, segments=True, strictness="strict")
+    hiding, showing = (
+        evaluate(log, measurements="cost", slices="site", min_rows=x) for x in (200, 50)
+    )
+    assert (hiding.check(gate).status, showing.check(gate).status) == ("inconclusive", "pass")
+
+
+def test_no_size_is_promised_for_a_quantile_beyond_the_rows():
+    report = evaluate({"ms": np.arange(51.0)}, measurements="ms", metrics="quantile(q=0.99)")
+    (row,) = report.check(Gate("quantile(q=0.99)", at_most=1000)).to_dicts()
+    assert (row["status"], row["rows_needed"]) == ("inconclusive", None)
+
+
+def test_a_gate_asks_for_the_direction_of_a_stored_latency(tmp_path):
+    Report.from_json(RELEASES[2] / "measurements.json").to_json(tmp_path / "again.json")
+    report = Report.from_json(tmp_path / "again.json")
+    with pytest.raises(ValueError, match="whether more of this measurement is better"):
+        report.check(Gate("mean", no_worse_by="1%"))
+    assert report.check(Gate(COST, no_worse_by="1%")).status == "fail"
