@@ -10,7 +10,8 @@ from scipy.sparse import issparse
 
 from skevalopt._base.arrays import Array, Floats
 from skevalopt._base.features import Model, linear_outputs
-from skevalopt._kernels.fitting import batch, lasso
+from skevalopt._kernels.fitting import lasso
+from skevalopt.linear_model._leverage import row_derivatives
 from skevalopt.linear_model._problem import ROWS_A_COLUMN, Problem, sample_rows
 from skevalopt.linear_model._solvers import Solution, gram_matrix, known_gram, objective_size
 from skevalopt.linear_model._tuning._cases import cases_of, fingerprints
@@ -209,10 +210,7 @@ def _derivatives(
 ) -> tuple[Floats, Floats]:
     """Return the gradients and curvatures of the rows' losses in their outputs, at unit scale."""
     target, gain = problem.target, problem.target.units.gain
-    shifted = outputs if target.offsets is None else outputs + target.offsets[rows, None]
-    _, gradients, curvatures = batch.differentiate_outputs(
-        target.kernel_loss, shifted, target.values[rows]
-    )
+    gradients, curvatures = row_derivatives(target, rows, outputs)
     gradients *= gain
     if target.loss.smooth:
         return gradients, gain * curvatures
